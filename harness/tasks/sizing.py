@@ -103,25 +103,10 @@ def _counted(
 
 
 def _with_one_number(task: Task, declared: OneNumber, shape: dict[str, Any], rules: Rules) -> Sized:
-    number = declared.of(shape)
-    amount = declared_work({"bytes": number}, "bf16", False).bytes  # checks it
+    amount = declared_work({"bytes": declared.of(shape)}, "bf16", False).bytes  # checks it
     if declared.unit == "link_bytes":
         return Sized(Work(link_bytes=amount), "bf16", "declared", unit="link_bytes")
-    counted = Sized(Work(), "bf16", "declared")
-    try:
-        if rules.counts or rules.timed or declared.unit is None:
-            inputs = _meta_inputs(task, shape, None, rules)
-            counted = dataclasses.replace(counted, dtype=_dtype_of(inputs))
-            if rules.counts or declared.unit is None:
-                counted = _counted(task, shape, None, rules, inputs)
-    except NeedsData:
-        raise
-    except Exception as error:
-        if rules.timed and isinstance(error, BadInput):
-            raise
-        cause = explain(error, 300).removeprefix("BadInput: ").partition("\n")[0]
-        warning = f"Only the declared roof applies, since the work could not be counted: {cause}"
-        counted = dataclasses.replace(counted, work=Work(estimated=True), warnings=(warning,))
+    counted = _counted_beside(task, shape, rules, needed=rules.counts or declared.unit is None)
     unit = declared.unit or _nearer_unit(amount, counted.work)
     work = counted.work if rules.counts else Work()
     if unit == "bytes":
@@ -129,13 +114,32 @@ def _with_one_number(task: Task, declared: OneNumber, shape: dict[str, Any], rul
         work = dataclasses.replace(work, bytes=amount)
     else:
         warnings = _far("FLOPs", amount, _matrix(work) or work.flops) if work.flops else ()
-        shares = {
-            precision: flops / _matrix(work) for precision, flops in work.matrix_flops.items()
-        }
+        shares = {key: flops / _matrix(work) for key, flops in work.matrix_flops.items()}
         matrix = {key: amount * share for key, share in (shares or {counted.dtype: 1}).items()}
         work = dataclasses.replace(work, matrix_flops=matrix, vector_flops=0)
     warnings += counted.warnings
     return Sized(work, counted.dtype, "declared", counted.tensor_bytes, unit, warnings)
+
+
+def _counted_beside(task: Task, shape: dict[str, Any], rules: Rules, needed: bool) -> Sized:
+    """The count beside a declared number. That number gives a floor, so a failure only warns."""
+    dtype = "bf16"
+    if not (needed or rules.timed):
+        return Sized(Work(), dtype, "declared")
+    try:
+        inputs = _meta_inputs(task, shape, None, rules)
+        dtype = _dtype_of(inputs)
+        if needed:
+            return _counted(task, shape, None, rules, inputs)
+    except NeedsData:
+        raise
+    except Exception as error:
+        if rules.timed and isinstance(error, BadInput):
+            raise
+        cause = explain(error, 300).removeprefix("BadInput: ").partition("\n")[0]
+        warning = f"Only the declared roof applies, since the work could not be counted: {cause}"
+        return Sized(Work(estimated=True), dtype, "declared", warnings=(warning,))
+    return Sized(Work(), dtype, "declared")
 
 
 def _nearer_unit(amount: float, counted: Work) -> str:

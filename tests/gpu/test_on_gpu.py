@@ -143,3 +143,11 @@ def test_a_triton_reference_without_declared_work_is_sized_by_its_tensors(cli, t
     run = cli("task=file", "task.path=spin.py", "incumbent=eager", "--json").run
     assert (run["tags"]["status"], run["metrics"]["bytes"]) == ("ok", 2 + 2)
     assert "estimated_work" in run["tags"]["caveats"]
+
+
+def test_compiled_incumbents_are_right_and_fuse_what_eager_does_not(cli):
+    run = cli("task=swiglu", "task.shape.rows=2048", "timer.max_s=0.1", "--json").run
+    kernels = {name: run["metrics"][f"{name}.kernels"] for name in ("compile", "max_autotune")}
+    assert kernels == {"compile": 1, "max_autotune": 1}
+    assert run["metrics"]["eager.kernels"] > 1
+    assert (run["tags"]["autocast.status"], run["tags"]["tier"]) == ("ok", "T4")
