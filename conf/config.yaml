@@ -7,5 +7,7 @@ defaults:
   - incumbent: all
   - timer: trace
   - env: default
+  - candidate: none
+  - gate: none
   - preset: null
   - sweep: null

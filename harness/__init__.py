@@ -7,9 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.api import BadInput, Run, load_runs, measure, roofline
+    from harness.api import BadInput, Run, gate, load_runs, measure, roofline
 
-__all__ = ["BadInput", "Run", "load_runs", "measure", "roofline"]
+__all__ = ["BadInput", "Run", "gate", "load_runs", "measure", "roofline"]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,17 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.model.errors import BadInput
+from harness.model.observer import Observer
+from harness.model.point import Point
 from harness.model.run import Run
 
 if TYPE_CHECKING:
     import pandas
 
-__all__ = ["BadInput", "Run", "load_runs", "measure", "roofline"]
+__all__ = ["BadInput", "Run", "gate", "load_runs", "measure", "roofline"]
 
 Folder = str | os.PathLike[str] | None
 _SHORT_KEYS = {"shape": "task.shape", "dtype": "task.dtype", "path": "task.path"}
@@ -27,19 +29,39 @@ def measure(*overrides: str, config_dir: Folder = None, **settings: Any) -> Run:
     Raises BadInput for a request that cannot be carried out. A measurement that fails is
     returned, with `status == "failed"` and the reason in `tags["error"]`.
     """
-    from harness.config.points import points_of
-    from harness.model.observer import Observer
-    from harness.pipeline.expanding import expanded
     from harness.pipeline.launcher import Launcher
 
-    typed = [
-        each for key, value in settings.items() for each in _typed(_SHORT_KEYS.get(key, key), value)
-    ]
-    observer = Observer()
-    point, *more = expanded(points_of([*overrides, *typed], config_dir=_path(config_dir)), observer)
+    point, *more = _points(overrides, config_dir, settings)
     if more:
         raise BadInput("measure() makes one run. Call it once for each point of the sweep.")
-    return Launcher(observer).run(point)
+    return Launcher(Observer()).run(point)
+
+
+def gate(*overrides: str, config_dir: Folder = None, **settings: Any) -> list[Run]:
+    """Judges a candidate in a test, with the arguments of `measure`. A step runs all of its rows.
+
+        gate("gate=tirx_gemm_b200", "gate.step=4", candidate="kernels.py:hgemm_v4")
+
+    Raises AssertionError if it is wrong, broken or too slow, and BadInput if a reference time is
+    missing. The incumbents are left out, unless they are named or are the gate.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    from harness.pipeline.launcher import Launcher
+    from harness.report.candidate import candidate_statements
+
+    [first, *_] = _points(overrides, config_dir, settings, expands=False)
+    if not (first.request and first.request.candidate.name):
+        raise BadInput("gate() needs a candidate, such as candidate='kernel.py:run'.")
+    lean = () if first.request.gate.incumbent else ("incumbent=none",)
+    launcher = Launcher(Observer())
+    runs = [launcher.run(point) for point in _points((*lean, *overrides), config_dir, settings)]
+    complaints = []
+    for run in (each for each in runs if not each.passed):
+        said = [f"{label}: {text}" for label, text, bad in candidate_statements(run) if bad]
+        complaints.append(f"{run.name}. {' '.join(said) or run.tags['error']}")
+    if complaints:
+        raise AssertionError("\n".join(complaints))
+    return runs
 
 
 def roofline(
@@ -52,7 +74,6 @@ def roofline(
     config_dir: Folder = None,
 ) -> Run:
     """The floor of some matrix FLOPs and bytes or, with neither, the ceilings. Logs nothing."""
-    from harness.model.observer import Observer
     from harness.pipeline.floors import roofline_run
 
     return roofline_run(flops, bytes, dtype, hardware, time_us, _path(config_dir), Observer())
@@ -78,6 +99,19 @@ def load_runs(experiment: str | None = None) -> "pandas.DataFrame":
     first = ["run_id", "name", "experiment", "started", "task", "dtype", "status", "tier"]
     first += ["headroom", "time_us", "floor_us"]
     return frame.reindex(columns=[*first, *sorted(set(frame.columns) - set(first))])
+
+
+def _points(
+    overrides: Sequence[str], config_dir: Folder, settings: dict[str, Any], expands: bool = True
+) -> list[Point]:
+    from harness.config.points import points_of
+    from harness.pipeline.expanding import expanded
+
+    typed = [
+        each for key, value in settings.items() for each in _typed(_SHORT_KEYS.get(key, key), value)
+    ]
+    points = points_of([*overrides, *typed], config_dir=_path(config_dir))
+    return expanded(points, Observer()) if expands else points
 
 
 def _path(folder: Folder) -> Path | None:

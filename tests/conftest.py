@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -96,6 +97,17 @@ def cli(bare, move_to):
 def quick(cli):
     """A short eager measurement on the CPU, as JSON."""
     return lambda *words: cli(*QUICK, *words, "--json")
+
+
+@pytest.fixture
+def judge(quick, task_file):
+    """Judges a kernel's text on the task that doubles a vector, without incumbents."""
+
+    def run(text, *words, task="", name="kernel.py"):
+        Path(name.partition(":")[0]).write_text(text, encoding="utf-8")
+        return quick(*task_file(task), "incumbent=none", f"candidate.path={name}", *words)
+
+    return run
 
 
 @pytest.fixture

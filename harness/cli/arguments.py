@@ -11,6 +11,8 @@ COMMANDS = {
     "audit": "size a folder of tasks, without a GPU",
     "compare": "compare two runs, two sweeps, or runs by a param",
     "replay": "measure a stored run again",
+    "table": "make a gate's table of reference times from runs",
+    "grade": "a CSV of candidates by step",
     "runs": "list logged runs",
     "show": "print one run or sweep",
     "ui": "open MLflow's UI with prepared views",

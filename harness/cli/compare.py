@@ -9,13 +9,14 @@ from harness.cli.comparing import (
     print_comparisons,
     threshold_of,
 )
+from harness.cli.selecting import selected
 from harness.comparison.changes import compare
 from harness.comparison.pairing import Pairing, differing_params, pair_by, pair_runs
 from harness.model.errors import BadInput
 from harness.model.run import Run
 from harness.report.listing import short_name
 from harness.report.progress import warn
-from harness.tracking.records import Records, find_run
+from harness.tracking.records import find_run
 
 
 def add_arguments(parser: Parser) -> None:
@@ -37,19 +38,15 @@ def run(arguments: Namespace) -> int:
     threshold = threshold_of(arguments)
     if not arguments.by and (len(arguments.run_ids) != 2 or arguments.baseline):
         raise BadInput("name two runs or two sweeps, or give --by PARAM.")
-    if arguments.run_ids and arguments.experiment:
-        raise BadInput("name runs or an experiment, not both.")
-    named = [find_run(text, warn) for text in arguments.run_ids]
-    groups = [(home, home.points(each) if each.is_sweep else [each]) for home, each in named]
-    groups = groups or [_experiment(arguments.experiment)]
+    groups = selected(arguments)
     homes = {each.run_id: home for home, runs in groups for each in runs}
     sides = [_measured(runs) for _, runs in groups]
     if arguments.by:
         runs = list({each.run_id: each for side in sides for each in side}.values())
         pairings = pair_by(runs, arguments.by, arguments.baseline, arguments.mixed)
     else:
-        names = short_name(named[0][1]), short_name(named[1][1])
-        pairings = [pair_runs(sides[0], sides[1], names, arguments.mixed)]
+        old, new = (short_name(find_run(text, warn)[1]) for text in arguments.run_ids)
+        pairings = [pair_runs(sides[0], sides[1], (old, new), arguments.mixed)]
     comparisons = [
         compare(pairing, lambda each: homes[each.run_id].measurement(each), threshold)
         for pairing in pairings
@@ -58,12 +55,6 @@ def run(arguments: Namespace) -> int:
         raise BadInput(f"nothing to pair: {_why_unpaired(pairings[0], arguments.by)}")
     print_comparisons(comparisons, arguments)
     return int(check_fails(comparisons, arguments))
-
-
-def _experiment(name: str | None) -> tuple[Records, list[Run]]:
-    records = Records(warn)
-    name = name or next((each.experiment for each in records.runs(limit=1)), None)
-    return records, records.runs(name)
 
 
 def _measured(runs: list[Run]) -> list[Run]:

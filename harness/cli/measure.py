@@ -15,8 +15,10 @@ examples:
   harness -m task=softmax env.torch=2.12,2.13
   harness sweep=llama3_8b_decode
   harness task=file task.path=my_task.py
+  harness task=softmax candidate.path=kernel.py:run gate.reference_us=400
 
-groups: task, hardware, incumbent, timer, env, preset, sweep. --cfg prints every key.
+groups: task, hardware, incumbent, candidate, gate, timer, env, preset, sweep.
+--cfg prints every key.
 
 commands:
 """
@@ -66,7 +68,7 @@ def run(arguments: Namespace) -> int:
         print_sweep(sweep, runs)
     else:
         print_run(runs[0])
-    return int(any(each.status == "failed" for each in runs))
+    return int(not all(each.passed for each in runs))
 
 
 def _require_no_command(overrides: list[str]) -> None:

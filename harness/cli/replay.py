@@ -71,7 +71,8 @@ def run(arguments: Namespace) -> int:
     if arguments.check and not comparison.rows:
         warn("--check has no times to compare.")
         return 1
-    return int(new.status == "failed" or check_fails([comparison], arguments))
+    passed = all(each.passed for _, each in pairs)
+    return int(not passed or check_fails([comparison], arguments))
 
 
 def _replay(
@@ -97,7 +98,7 @@ def _replay(
 def _obstacle(records: Records, old: Run, new: Run) -> str | None:
     if new.floor_us and any(k.startswith(("dtype", "shape.")) for k in differing_params(old, new)):
         return "the replay has another shape or dtype"
-    if old.time_us and not records.measurement(old):
+    if old.timed and not records.measurement(old):
         return "the old samples are gone"
     return None
 

@@ -101,7 +101,7 @@ def _pair(
     old: Run, new: Run, then: Measurement | None, now: Measurement | None, threshold: float
 ) -> Pair:
     for run, measurement in ((old, then), (new, now)):
-        if run.time_us and not measurement:
+        if run.timed and not measurement:
             raise BadInput(f"the samples of run {run.run_id} are gone. Replay it for new ones.")
     before, after = (by_incumbent(results_of(each)) if each else {} for each in (then, now))
     rows = []

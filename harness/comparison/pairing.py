@@ -25,6 +25,7 @@ _VERSIONS = (
     "env.index_url",
     "env.packages",
 )
+_CANDIDATE = ("candidate", "candidate.path", "candidate.sha256")
 # These do not move an implementation's time, or are logged beside what does.
 _INCIDENTAL = (
     "label",
@@ -60,7 +61,7 @@ def differing_params(old: Run, new: Run) -> dict[str, tuple[str, str]]:
 
 def other_instruments(old: Run, new: Run) -> dict[str, tuple[str, str]]:
     """A run that failed used no instrument, so it differs from none."""
-    if not (old.time_us and new.time_us):
+    if not (old.timed and new.timed):
         return {}
     return {key: both for key, both in differing_params(old, new).items() if key in _INSTRUMENTS}
 
@@ -125,8 +126,10 @@ def _problem(run: Run, by: str) -> object:
         if key in ("task", "dtype") or key.startswith("shape."):
             return True
         # A label is how people name a change of any kind.
-        if by in ("", "label") or key in _INCIDENTAL or key.startswith("hardware."):
+        if by in ("", "label") or key in _INCIDENTAL or key.startswith(("hardware.", "gate.")):
             return False
+        if key in _CANDIDATE:
+            return by not in _CANDIDATE
         return key not in _VERSIONS or by not in (*_VERSIONS, "env", "device")
 
     return frozenset((key, value) for key, value in run.params.items() if matters(key))

@@ -19,11 +19,12 @@ from harness.config.folders import BUILT_IN, choices_in, staged
 from harness.config.overrides import Setting
 from harness.config.schema import EXACT_TEXT, GROUPS, register
 from harness.config.text import quoted
+from harness.gating.tables import shipped_tables
 from harness.model.codec import decode, flatten
 from harness.model.dtypes import parse_dtype
 from harness.model.errors import BadInput
 from harness.model.files import absolute, task_name
-from harness.model.request import Request
+from harness.model.request import Request, split_function
 
 Config = dict[str, Any]
 
@@ -80,7 +81,7 @@ def request_of(config: Config) -> Request:
     for key, value in flatten(config).items():
         if key.startswith(EXACT_TEXT) and isinstance(value, bool | float | list):
             raise BadInput(f"{key} was read as {value}. Put its value in quotes in the YAML file.")
-    if not config["incumbent"]["names"]:
+    if not config["incumbent"]["names"] and config["incumbent"]["name"] != "none":
         raise BadInput("incumbent.names is empty.")
     task = task | {
         "dtype": task["dtype"] and parse_dtype(task["dtype"]),
@@ -93,7 +94,24 @@ def request_of(config: Config) -> Request:
         "vars": {name: str(value) for name, value in env["vars"].items() if value is not None},
         "inductor": flatten(env["inductor"]),
     }
-    return decode(Request, config | {"task": task, "env": env})
+    candidate, gate = _candidate(config["candidate"]), _gate(config["gate"])
+    settled = {"task": task, "env": env, "candidate": candidate, "gate": gate}
+    return decode(Request, config | settled)
+
+
+def _candidate(candidate: Config) -> Config:
+    if candidate["path"] is None:
+        return candidate
+    file, function = split_function(candidate["path"])
+    if not file:
+        raise BadInput("candidate.path is empty.")
+    path, named = absolute(file), f":{function}" if function else ""
+    return candidate | {"path": f"{path}{named}", "name": candidate["name"] or path.stem + named}
+
+
+def _gate(gate: Config) -> Config:
+    table = gate["table"]
+    return gate | {"table": table if table in (None, *shipped_tables()) else str(absolute(table))}
 
 
 def _interpreter(text: str) -> str:
@@ -116,6 +134,10 @@ def _name_choices(
     for group in ("hardware", "env"):
         if f"{group}.name" not in keys:
             config[group]["name"] = chosen[group]
+    if chosen["gate"] != "none":
+        config["gate"]["name"] = chosen["gate"]
+    if chosen["candidate"] == "challenger" and config["candidate"]["path"] is not None:
+        raise BadInput("choose one of candidate=challenger and candidate.path.")
     incumbent, task = config["incumbent"], config["task"]
     if any(each.startswith("incumbent.names=") for each in overrides):
         incumbent["name"] = ",".join(incumbent["names"])

@@ -15,8 +15,9 @@ from harness.config.schema import GROUPS, key_types, type_of
 from harness.config.text import inside, quoted, split_commas, unquoted
 from harness.model.datasheets import match_hardware
 from harness.model.errors import BadInput, unknown
+from harness.model.request import split_function
 
-_PATHS = ("task.path", "task.workloads", "env.python")
+_PATHS = ("task.path", "task.workloads", "env.python", "candidate.path", "gate.table")
 _CODE = ("task.expr", "task.library")
 _OPTIONAL_GROUPS = ("preset", "sweep")
 
@@ -39,6 +40,8 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
     if not equals:
         hint = f" Did you mean task={key}?" if key in choices["task"] else ""
         raise BadInput(f"{argument!r} is not of the form key=value.{hint}")
+    if key == "candidate" and "." in text:  # no choice has a dot, and every file has
+        key = "candidate.path"
     kind = type_of(key)
     if key in GROUPS:
         settings = _group(key, text.strip(), choices[key])
@@ -105,7 +108,7 @@ def _choice(group: str, text: str, names: list[str]) -> str:
 
 def _incumbents(names: list[str]) -> Setting:
     if not names:
-        raise BadInput("incumbent=[] names no incumbent.")
+        raise BadInput("incumbent=[] names no incumbent. To time none, write incumbent=none.")
     listed = ",".join(dict.fromkeys(names))
     overrides = f"incumbent.name={quoted(listed)}", f"incumbent.names=[{listed}]"
     return Setting("incumbent", f"[{listed}]", overrides)
@@ -113,9 +116,18 @@ def _incumbents(names: list[str]) -> Setting:
 
 def _texts(key: str, text: str, multirun: bool, optional: bool) -> list[Setting]:
     is_path = key in _PATHS
-    splits = multirun or key in ("task.dtype", "task.shapes", "env.torch", "env.triton", "cache")
+    splits = multirun or key in (
+        "task.dtype",
+        "task.shapes",
+        "env.torch",
+        "env.triton",
+        "cache",
+        "gate.step",
+    )
     # A comma in a lambda's parameters, or between an expression's outputs, is no sweep.
-    if (is_path and Path(text).exists()) or (key in _CODE and text[:1] not in "'\""):
+    if (is_path and Path(split_function(text)[0]).exists()) or (
+        key in _CODE and text[:1] not in "'\""
+    ):
         splits = False
     settings = []
     for each in _alternatives(text) if splits else [text]:
@@ -128,11 +140,16 @@ def _texts(key: str, text: str, multirun: bool, optional: bool) -> list[Setting]
 
 
 def _files(text: str) -> list[str]:
+    if named := re.fullmatch(r"(glob\(.*\))(:.+)", text):
+        return [path + named[2] for path in _files(named[1])]
     patterns = inside(text, "glob(", ")")
     if patterns is None and ("*" not in text or Path(unquoted(text)).exists()):
         return [unquoted(text)]
-    expanded = [str(Path(unquoted(each)).expanduser()) for each in patterns or [text]]
-    return [path for each in expanded for path in sorted(glob.glob(each, recursive=True))]  # noqa: PTH207
+    return [
+        ":".join(filter(None, [path, function]))
+        for pattern, function in (split_function(unquoted(each)) for each in patterns or [text])
+        for path in sorted(glob.glob(str(Path(pattern).expanduser()), recursive=True))  # noqa: PTH207
+    ]
 
 
 def _list(key: str, text: str) -> Setting:

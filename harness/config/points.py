@@ -49,7 +49,8 @@ def overridden(
             raise BadInput(f"a replay keeps its {min(fixed)}. To change that, start a new run.")
         composed = composer.compose(settings)
     config = encode(request)
-    for key in sorted(keys, key=lambda key: key not in GROUPS):
+    named = {"candidate.name"} if "candidate.path" in keys else set()
+    for key in sorted(keys | named, key=lambda key: key not in GROUPS):
         _copy_key(key.replace("incumbent.names", "incumbent").split("."), composed, config)
     return request_of(config), keys
 

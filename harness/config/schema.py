@@ -11,7 +11,7 @@ from harness.model.codec import encode
 from harness.model.datasheets import datasheets
 from harness.model.request import Request
 
-GROUPS = ("task", "hardware", "incumbent", "timer", "env", "preset", "sweep")
+GROUPS = ("task", "hardware", "incumbent", "candidate", "timer", "gate", "env", "preset", "sweep")
 
 # YAML reads 2.10 as 2.1, and a str field would hide that. These are left untyped, and checked.
 EXACT_TEXT = ("env.torch", "env.triton", "env.vars")

@@ -72,6 +72,12 @@ def match_hardware(text: str, choices: Iterable[str]) -> str:
     raise unknown("hardware", text, spellings)
 
 
+def names_device(text: str, device_name: str) -> bool:
+    """Whether `text` is the driver's name for this device, or that of its datasheet."""
+    cards = [card for name, card in datasheets().items() if _key(name) == _key(text)]
+    return _key(text) == _key(device_name) or any(describes(card, device_name) for card in cards)
+
+
 def describes(hardware: Hardware, device_name: str) -> bool:
     """Whether the datasheet is that of the device which the driver calls `device_name`."""
     return _key(device_name) in map(_key, hardware.device_names)

@@ -1,6 +1,7 @@
 """The errors that users see without a traceback, and help in wording them."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 _MOST_LISTED = 25
@@ -33,3 +34,11 @@ def explain(error: BaseException, limit: int = 2000) -> str:
     message = str(error).strip()
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def death(who: str, exit_status: int) -> str:
+    """How a process ended. A negative status is a signal."""
+    if exit_status >= 0:
+        return f"{who} exited with status {exit_status}"
+    hint = ", probably for lack of memory" if exit_status == -signal.SIGKILL else ""
+    return f"{who} was killed by signal {-exit_status} ({signal.strsignal(-exit_status)}){hint}"

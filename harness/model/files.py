@@ -11,10 +11,11 @@ from pathlib import Path
 from harness.model.errors import BadInput
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, otherwise: str | None = None) -> str:
     """The text, without the byte-order mark or line endings that it was saved with.
 
-    It is UTF-8 unless a byte-order mark or a `# coding:` line says otherwise.
+    It is UTF-8 unless a byte-order mark or a `# coding:` line names another encoding.
+    `otherwise` is the encoding to assume for a file that is not valid.
     """
     try:
         data = path.read_bytes()
@@ -24,6 +25,8 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}.") from error
     except (SyntaxError, UnicodeDecodeError) as error:
+        if otherwise:
+            return "\n".join(data.decode(otherwise, errors="replace").splitlines())
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 

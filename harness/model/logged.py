@@ -21,6 +21,7 @@ _LOGGED_OTHERWISE = (
     "task.shape.",
     "hardware.name",
     "incumbent.",
+    "candidate.name",
     "timer.name",
     "env.name",
     "experiment",
@@ -51,6 +52,7 @@ def request_params(request: Request) -> dict[str, str]:
         **{f"shape.{dim}": size for dim, size in request.task.shape.items()},
         "hardware": request.hardware.name,
         "incumbent": request.incumbent.name,
+        "candidate": request.candidate.name or None,
         "timer": request.timer.name,
         "seed": request.seed,
         "env": None if request.env.name == defaults["env.name"] else request.env.name,
@@ -79,6 +81,8 @@ def params_of(spec: Spec, measurement: Measurement) -> dict[str, str]:
         params |= {name: versions[name] for name in ("python", "torch")}
     if spec.sources.folder:
         params["task.sha256"] = spec.sources.sha256
+    if spec.candidate:
+        params["candidate.sha256"] = spec.candidate.sha256
     return params
 
 
@@ -98,6 +102,19 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
             "error": result.error,
         }
         metrics |= {f"{name}.{key}": value for key, value in figures.items() if value is not None}
+    return metrics | _score(spec, verdict)
+
+
+def _score(spec: Spec, verdict: Verdict) -> dict[str, float]:
+    metrics = {"gate.reference_us": verdict.gate_us} if verdict.gate_us else {}
+    if not (verdict.candidate and (own_us := verdict.candidate.time_us)):
+        return metrics
+    rates = roofline_metrics(spec.work, verdict.floor, own_us)
+    metrics |= {f"candidate.{k}": rates[k] for k in ("headroom", "tflops", "gbps") if k in rates}
+    if best_us := verdict.time_us:
+        metrics["candidate.speedup"] = best_us / own_us
+        if (available_us := best_us - verdict.floor.us) > 0:
+            metrics["candidate.recovered_pct"] = 100 * (best_us - own_us) / available_us
     return metrics
 
 
@@ -109,6 +126,8 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         "bound": verdict.floor.bound,
         "size": size_of(verdict.floor.us),
         "best": verdict.best.incumbent if verdict.best else None,
+        "gate": verdict.gate,
+        "gate.origin": spec.gate_time.origin if spec.gate_time else None,
         "ceilings": measurement.ceilings.source,
         "work": spec.work_source,
         "unit": spec.unit,
@@ -130,5 +149,5 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
 
 
 def _named_results(verdict: Verdict) -> dict[str, Result]:
-    """Each incumbent, and each backend of one that has several."""
-    return by_incumbent(verdict.results) | {each.name: each for each in verdict.results}
+    """Each incumbent, each backend of one that has several, and the candidate."""
+    return by_incumbent(verdict.results) | {each.name: each for each in verdict.every_result}

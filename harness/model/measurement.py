@@ -51,6 +51,7 @@ class Outcome:
     graph_breaks: tuple[str, ...] = ()
     timing: Timing | None = None
     call: str | None = None  # the library call that was found for a task without one
+    caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,4 +70,4 @@ class Measurement:
 
     @property
     def timer(self) -> str | None:
-        return self.trials[0].timer if self.trials else None
+        return next((trial.timer for trial in self.trials if trial.timer), None)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from harness.model.request import Request
-from harness.model.spec import Sources
+from harness.model.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -13,5 +13,5 @@ class Point:
     settings: dict[str, str] = field(default_factory=dict)  # as they were typed
     request: Request | None = None
     refusal: str | None = None
-    sources: Sources | None = None  # stored ones, in place of the task's files as they are now
+    stored: Spec | None = None  # of a replayed run, in place of its files as they are now
     tags: dict[str, str] = field(default_factory=dict)

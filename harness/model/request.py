@@ -82,6 +82,59 @@ class Incumbents:
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A kernel to be judged. Without a name there is none."""
+
+    name: str = ""
+    path: str | None = None  # FILE or FILE:NAME. None: the harness's own challenger
+    factory: bool = False  # NAME takes the shape, and returns the kernel
+    out_param: bool = False  # it writes into trailing arguments
+    zeroed: bool = False  # and those start as zeros
+    args: dict[str, Any] = field(default_factory=dict)
+    seeds: int = 3  # checked before it is timed
+
+    def __post_init__(self) -> None:
+        require_positive("candidate.seeds", self.seeds)
+        for name in self.args:
+            if not name.isidentifier():
+                raise BadInput(f"{name!r} in candidate.args is not the name of an argument.")
+
+    @property
+    def function(self) -> str | None:
+        return split_function(self.path or "")[1]
+
+
+def split_function(path: str) -> tuple[str, str | None]:
+    """The two parts of FILE:NAME. A colon elsewhere in a path is part of it."""
+    found = re.fullmatch(r"(.*\.\w+):([\w${}.]+)", path, re.DOTALL)
+    return (found[1], found[2]) if found and not found[2].endswith(".py") else (path, None)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The time that a candidate must keep up with."""
+
+    name: str = ""
+    reference_us: float | None = None
+    run: str | None = None
+    incumbent: bool = False
+    table: str | None = None
+    step: str | None = None
+    tolerance: float = 1.3
+
+    def __post_init__(self) -> None:
+        require_positive("gate.reference_us", self.reference_us)
+        require_positive("gate.tolerance", self.tolerance)
+        if len(self.kinds) > 1:
+            raise BadInput(f"a gate has one reference time. Choose {' or '.join(self.kinds)}.")
+
+    @property
+    def kinds(self) -> list[str]:
+        given = [key for key in ("reference_us", "run", "table") if getattr(self, key) is not None]
+        return [f"gate.{key}" for key in (*given, *["incumbent"] * self.incumbent)]
+
+
+@dataclass(frozen=True)
 class TimerSettings:
     name: str = "trace"
     # The bare timers, best_of and loop. None: the recipe's own count.
@@ -151,6 +204,8 @@ class Request:
     task: TaskRequest = field(default_factory=TaskRequest)
     hardware: Hardware = field(default_factory=Hardware)
     incumbent: Incumbents = field(default_factory=Incumbents)
+    candidate: Candidate = field(default_factory=Candidate)
+    gate: Gate = field(default_factory=Gate)
     timer: TimerSettings = field(default_factory=TimerSettings)
     check: Tolerance = field(default_factory=Tolerance)
     env: Env = field(default_factory=Env)
@@ -173,6 +228,11 @@ class Request:
             raise BadInput("experiment must be a name of 1 to 255 characters.")
         if self.label and len(self.label) > 500:
             raise BadInput("label must be at most 500 characters long.")
+        if not self.candidate.name and (self.gate.kinds or self.candidate.args):
+            what = "a gate" if self.gate.kinds else "candidate.args"
+            raise BadInput(f"{what} needs a candidate. Add candidate.path=FILE.")
+        if self.gate.incumbent and not self.incumbent.names:
+            raise BadInput("gate=incumbent has no reference time with incumbent=none.")
 
 
 def default_request() -> Request:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.model.measurement import Kernel, Measurement, Outcome, Timing
 from harness.model.statistics import median_noise
 
+CANDIDATE = "candidate"
 BAD_STATUSES = ("wrong", "failed", "timeout")
 
 

@@ -57,6 +57,22 @@ class Run:
         return self.metrics.get("floor_us")
 
     @property
+    def speedup(self) -> float | None:
+        """The candidate's, over the best incumbent."""
+        return self.metrics.get("candidate.speedup")
+
+    @property
+    def passed(self) -> bool:
+        """False if the run failed, its candidate has no time, or its gate said no."""
+        right = self.tags.get("candidate.status", "ok") == "ok"
+        return self.status != "failed" and right and self.tags.get("gate") != "fail"
+
+    @property
+    def timed(self) -> bool:
+        """Whether any implementation has a time."""
+        return bool(self.time_us or self.metrics.get("candidate.time_us"))
+
+    @property
     def caveats(self) -> tuple[str, ...]:
         return tuple(filter(None, self.tags.get("caveats", "").split(",")))
 

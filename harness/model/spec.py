@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.model.errors import BadInput
+from harness.model.gate import GateTime
 from harness.model.request import Request
 from harness.model.work import Work
 
@@ -20,15 +21,17 @@ def require_known_format(version: int) -> None:
 
 @dataclass(frozen=True)
 class Sources:
-    """A task's code: its file, and the modules that it imports from beside itself."""
+    """A task's or a candidate's code: its file, and what it imports from beside itself."""
 
     entry: str
     texts: dict[str, str]  # by path relative to `folder`
-    folder: str | None = None  # None for a built-in task
+    folder: str | None = None  # None for a built-in one
+    binary: str | None = None  # the entry in base64, if it is a compiled library
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(json.dumps(self.texts, sort_keys=True).encode()).hexdigest()
+        whole = json.dumps(self.texts, sort_keys=True) + (self.binary or "")
+        return hashlib.sha256(whole.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Spec:
     work_source: str = "declared"  # or counted, or counted_on_data
     unit: str | None = None  # of work that was declared as one number
     warnings: tuple[str, ...] = ()
+    candidate: Sources | None = None
+    gate_time: GateTime | None = None
     format_version: int = FORMAT_VERSION
 
     @property

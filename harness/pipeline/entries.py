@@ -12,7 +12,7 @@ from harness.model.point import Point
 from harness.model.request import Request
 from harness.model.run import Run
 from harness.model.spec import Spec
-from harness.model.verdict import verdict_of
+from harness.model.verdict import Verdict, verdict_of
 from harness.report.kernels import kernel_table
 from harness.report.plot import roofline_svg
 from harness.tracking.journal import Entry, new_id
@@ -35,17 +35,28 @@ def measured_entry(
         run_id=new_id(),
         started_ms=started_ms,
         ended_ms=now_ms(),
+        metrics=figures.metrics | _speedup_interval(verdict, measurement),
         tags=figures.tags | point.tags,
     )
     texts = {
         **_spec_files(spec),
         "measurement.json": to_json(measurement),
         "environment.json": _environment(measurement),
-        "kernels.csv": kernel_table(verdict.results),
+        "kernels.csv": kernel_table(verdict.every_result),
         "roofline.svg": roofline_svg(run, spec.work, measurement.ceilings),
         **made,
     }
     return Entry(run, _encoded(texts))
+
+
+def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, float]:
+    if not (verdict.best and verdict.candidate and verdict.candidate.time_us):
+        return {}
+    # It needs SciPy, which the drop-in scripts do without.
+    from harness.comparison.intervals import ratio_of
+
+    ratio = ratio_of(verdict.candidate, verdict.best, measurement, measurement)
+    return {"candidate.speedup_low": ratio.low, "candidate.speedup_high": ratio.high}
 
 
 def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = None) -> Entry:
@@ -69,6 +80,8 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
 
 def _spec_files(spec: Spec) -> dict[str, str]:
     sources = {f"sources/{name}": text for name, text in spec.sources.texts.items()}
+    if spec.candidate:
+        sources |= {f"candidate/{name}": text for name, text in spec.candidate.texts.items()}
     return {"spec.json": to_json(spec), **sources}
 
 

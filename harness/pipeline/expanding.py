@@ -1,21 +1,25 @@
-"""Turns a folder of tasks, or all the shapes that a task lists, into points."""
+"""Turns a folder of tasks, the shapes that a task lists, or a gate's step into points."""
 
 import dataclasses
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from harness.gating.choosing import at_step, fits
 from harness.model.errors import BadInput, Failure
 from harness.model.files import task_name
 from harness.model.observer import Observer
 from harness.model.point import Point
 from harness.model.request import Request
 from harness.pipeline.devices import environment_for
+from harness.pipeline.gates import source_of, times_of
 
 
 def expanded(points: Iterable[Point], observer: Observer) -> list[Point]:
     tasks = [each for point in points for each in _of_folder(point, observer)]
-    return [each for point in tasks for each in _of_shapes(point, observer)]
+    shapes = [each for point in tasks for each in _of_shapes(point, observer)]
+    return [each for point in shapes for each in _of_step(point, observer)]
 
 
 def tasks_in(folder: Path, request: Request, observer: Observer) -> list[Path]:
@@ -46,7 +50,7 @@ def _of_shapes(point: Point, observer: Observer) -> list[Point]:
     if not request or request.task.shapes != "all":
         return [point]
     try:
-        count = _survey(request, {"task": request.task}, observer)
+        count = len(_survey(request, {"task": request.task}, observer))
     except (BadInput, Failure):
         return [point]  # measuring it will meet the same error, and record it
     tasks = [dataclasses.replace(request.task, shapes=str(index)) for index in range(count)]
@@ -56,6 +60,40 @@ def _of_shapes(point: Point, observer: Observer) -> list[Point]:
         )
         for task in tasks
     ]
+
+
+def _of_step(point: Point, observer: Observer) -> list[Point]:
+    """A point for each of the table's rows that agrees with the sizes that were given."""
+    request = point.request
+    if not request or request.gate.table is None or request.task.shapes != "largest":
+        return [point]
+    gate, task = request.gate, request.task
+    try:
+        rows = at_step(times_of(gate, observer), gate.step, source_of(gate))
+        dims = _survey(request, {"task": task}, observer)[0]
+    except (BadInput, Failure):
+        return [point]  # measuring it will meet the same error, and record it
+    shapes = [
+        {dim: _size(row.shape[dim.lower()]) for dim in dims if dim.lower() in row.shape}
+        | task.shape
+        for row in rows
+        if fits(row, task.shape) and (row.task or task.name).lower() == task.name.lower()
+    ]
+    distinct = {json.dumps(shape): shape for shape in shapes if shape != task.shape}
+    return [
+        Point(
+            point.settings | {"task.shape": text},
+            dataclasses.replace(request, task=dataclasses.replace(task, shape=shape)),
+        )
+        for text, shape in distinct.items()
+    ] or [point]
+
+
+def _size(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
 
 
 def _survey(request: Request, job: dict[str, Any], observer: Observer) -> Any:

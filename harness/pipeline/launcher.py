@@ -7,8 +7,14 @@ from harness.model.errors import BadInput
 from harness.model.observer import Observer
 from harness.model.point import Point
 from harness.model.run import Run
-from harness.pipeline.devices import ceilings_for, environment_for
+from harness.pipeline.devices import (
+    candidate_environment,
+    ceilings_for,
+    environment_for,
+    platform_for,
+)
 from harness.pipeline.entries import failed_entry, measured_entry, now_ms
+from harness.pipeline.gates import with_gate_time
 from harness.runner.measuring import describe, measure
 from harness.runner.workers import WorkerError
 from harness.tracking.connection import import_mlflow
@@ -43,15 +49,18 @@ class Launcher:
             raise BadInput(point.refusal)
         try:
             environment = environment_for(request.env, observer)
-            spec = describe(environment, request, observer, point.sources)
-            self.records.journal.prepare()
+            spec = describe(environment, request, observer, point.stored)
             self._importing.join()  # it would compete with a timing
+            device = platform_for(request.env, request.hardware, observer).device
+            spec = with_gate_time(spec, point.stored, device, observer)
+            self.records.journal.prepare()
             precisions = spec.work.precisions
             measurement, made = measure(
                 environment,
                 spec,
                 observer,
                 lambda: ceilings_for(request.env, request.hardware, observer, precisions),
+                candidate_environment(spec, device, observer),
             )
         except WorkerError as error:
             return failed_entry(point, str(error), started_ms, spec)

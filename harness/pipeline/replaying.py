@@ -52,7 +52,9 @@ def replay_point(records: Records, run: Run, replay: Replay, observer: Observer)
     if not replay.bisect:
         request = dataclasses.replace(request, env=_with_versions(request, run, typed, observer))
     tags = {"replay_of": run.journal_id}
-    return Point(request=request, sources=spec.sources, tags=tags)
+    if typed & {"candidate", "candidate.path"}:
+        spec = dataclasses.replace(spec, candidate=None)
+    return Point(request=request, stored=spec, tags=tags)
 
 
 def _without_outdated(env: Env, typed: set[str], bisect: bool, observer: Observer) -> Env:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from harness.comparison.scores import scores_of
 from harness.model.errors import BadInput
 from harness.model.point import Point
 from harness.model.run import Run
@@ -83,4 +84,8 @@ def _closed(parent: Run, runs: list[Run], total: int) -> Run:
         error = f"stopped after {len(runs)} of {total} points"
     tags = {"status": "failed", "error": error} if error else {"status": "ok"}
     metrics = {"points": float(len(runs)), "failed_points": float(failed)}
+    scores = scores_of(runs)
+    if len(scores) == 1 and len(scores[0].runs) == total and (mean := scores[0].geometric_mean):
+        worst = scores[0].worst.metrics["candidate.speedup"]
+        metrics |= {"candidate.speedup_geomean": mean, "candidate.speedup_worst": worst}
     return dataclasses.replace(parent, ended_ms=now_ms(), metrics=metrics, tags=parent.tags | tags)

@@ -29,5 +29,11 @@ def require_harmless(run_id: str, spec: Spec) -> None:
     shown = {key: text for key, text in settings.items() if text}
     if name not in catalogue_names() or sources != builtin_sources(name):
         shown |= {f"source {file}": text for file, text in sources.texts.items()}
+    if candidate := spec.candidate:
+        shown |= {f"candidate {file}": text for file, text in candidate.texts.items()}
+        if candidate.binary is not None:
+            shown[f"candidate {candidate.entry}"] = "a compiled library, which cannot be shown"
+    elif path := spec.request.candidate.path:
+        shown["candidate.path"] = path
     if shown:
         raise Untrusted(run_id, shown)

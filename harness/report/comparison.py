@@ -133,7 +133,7 @@ def _kernels(row: Row) -> str:
 
 def _shared(pairs: list[Pair]) -> list[tuple[str, str]]:
     """What a reader of a bug report needs to know, and both sides have in common."""
-    runs = [run for pair in pairs for run in (pair.old, pair.new) if run.time_us]
+    runs = [run for pair in pairs for run in (pair.old, pair.new) if run.timed]
     keys = ("device", "driver", "cuda", "torch", "triton", "timer")
     values = {key: {run.params.get(key) for run in runs} for key in keys}
     same = {key: each.pop() for key, each in values.items() if len(each) == 1}

@@ -4,11 +4,14 @@ import datetime
 from collections.abc import Sequence
 
 from harness.model.run import Run
+from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import counted, digits, times
+from harness.report.verdict import as_facts
 
 SHORT_ID = 8
 _FIGURES = ("time µs", "floor µs", "headroom")
+_JUDGED = ("candidate µs", "speed-up", "gate")
 # The name holds these, or another param says the same more briefly.
 _NOT_SETTINGS = (
     "task",
@@ -20,6 +23,8 @@ _NOT_SETTINGS = (
     "cuda",
     "device",
     "task.shapes",
+    "task.sha256",
+    "candidate.sha256",
 )
 
 
@@ -29,7 +34,7 @@ def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
     say(f"{counted(len(points), 'point')}{' on ' if places else ''}{', '.join(places)}", "bold")
     say()
     varying = varying_params(timed)
-    headers = ("run", "task", *varying, "best", *_FIGURES, "tier", "bound", "caveats")
+    headers = ("run", "task", *varying, "best", *_FIGURES, "tier", "bound", *_JUDGED, "caveats")
     rows = [
         [
             run.run_id[:SHORT_ID],
@@ -38,23 +43,31 @@ def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
             run.tags.get("best", ""),
             *_figures(run),
             run.bound or "",
+            *_judged(run),
             " ".join(run.caveats),
         ]
         for run in points
     ]
-    print_table(headers, rows, _FIGURES)
+    print_table(headers, rows, (*_FIGURES, *_JUDGED[:2]))
     say()
     failures: list[tuple[str, Cell]] = [
         ("Failed", styled(f"{run.run_id[:SHORT_ID]}: {run.tags['error'][:400]}", "red"))
         for run in points
         if run.status == "failed"
     ]
-    print_facts([*failures, ("Sweep", sweep.run_id)])
+    rejections = [
+        (label, f"{run.run_id[:SHORT_ID]}: {text[:400]}", True)
+        for run in points
+        for label, text, bad in candidate_statements(run)
+        if bad
+    ]
+    judged = as_facts([*rejections, *score_statements(points)])
+    print_facts([*failures, *judged, ("Sweep", sweep.run_id)])
 
 
 def print_runs(runs: Sequence[Run]) -> None:
     experiments = len({run.experiment for run in runs}) > 1
-    headers = ("run", "started", "experiment", "name", "label", "on", *_FIGURES, "tier")
+    headers = ("run", "started", "experiment", "name", "label", "on", *_FIGURES, "tier", *_JUDGED)
     rows = [
         [
             run.run_id[:SHORT_ID],
@@ -64,10 +77,11 @@ def print_runs(runs: Sequence[Run]) -> None:
             run.params.get("label", ""),
             run.params.get("device") or run.params.get("hardware", ""),
             *_figures(run),
+            *_judged(run),
         ]
         for run in runs
     ]
-    print_table(headers, rows, _FIGURES)
+    print_table(headers, rows, (*_FIGURES, *_JUDGED[:2]))
 
 
 def short_name(run: Run) -> str:
@@ -80,20 +94,20 @@ def varying_params(runs: Sequence[Run]) -> list[str]:
 
     def varies(key: str) -> bool:
         # A projected run has no Triton or driver, which is no difference in settings.
-        among = [run for run in runs if key not in ("triton", "driver", "timer") or run.time_us]
+        among = [run for run in runs if key not in ("triton", "driver", "timer") or run.timed]
         return len({run.params.get(key) for run in among}) > 1
 
     named = tuple(key for key in _NOT_SETTINGS if key.endswith("."))
-    hidden = [
-        key for key in keys if key in (*_NOT_SETTINGS, "task.sha256") or key.startswith(named)
-    ]
+    hidden = [key for key in keys if key in _NOT_SETTINGS or key.startswith(named)]
     shown = [key for key in keys if key not in hidden and varies(key)]
     if "torch" in shown:
         shown = [key for key in shown if key != "env.python"]
     if "env" in shown:
         shown = [key for key in shown if not key.startswith("env.")]
-    if len({run.params.get("task.path") for run in runs}) <= len({r.params["task"] for r in runs}):
-        shown = [key for key in shown if key != "task.path"]
+    for named_by in ("task", "candidate"):
+        names, paths = ({run.params.get(k) for run in runs} for k in (named_by, f"{named_by}.path"))
+        if len(paths) <= len(names):
+            shown = [key for key in shown if key != f"{named_by}.path"]
     return shown
 
 
@@ -103,3 +117,9 @@ def _figures(run: Run) -> list[Cell]:
         styled(run.tier, "bold") if run.tier else styled(status or "", "red" * (status == "failed"))
     )
     return [digits(run.time_us), digits(run.floor_us), times(run.headroom), tier]
+
+
+def _judged(run: Run) -> list[Cell]:
+    status, gate = run.tags.get("candidate.status", "ok"), run.tags.get("gate", "")
+    own = digits(run.metrics.get("candidate.time_us")) if status == "ok" else styled(status, "red")
+    return [own, times(run.speedup), styled(gate, "red" * (gate == "fail"))]

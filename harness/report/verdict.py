@@ -1,9 +1,11 @@
 """One run in the terminal: a short table, the verdict, and what it means."""
 
 from harness.model.ceilings import GIGA, TERA, US_PER_S
+from harness.model.results import CANDIDATE
 from harness.model.run import Run
 from harness.model.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
 from harness.model.verdict import CAVEAT_MEANINGS
+from harness.report.candidate import Statement, candidate_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import digits, prefixed, times
 
@@ -29,6 +31,8 @@ def print_run(run: Run) -> None:
     say(f"{run.name} on {where}" if where else run.name, "bold")
     if run.tags.get("unit") == "link_bytes":
         say("Projected. The task spans several GPUs, so there is no time and no tier.")
+    elif run.status == "projected" and params["incumbent"] == "none":
+        say("Nothing was timed, so there is no tier.")
     elif run.status == "projected":
         say("Projected from the datasheet. That GPU is not here, so there is no time and no tier.")
     elif "device" in params:
@@ -38,16 +42,23 @@ def print_run(run: Run) -> None:
     # An incumbent with several backends is shown as those.
     names = [name for name in names if not any(each.startswith(f"{name}.") for each in names)]
     if rows := _rows(run, names):
-        headers = "incumbent", "time µs", "over floor", "noise", "kernels", "compile s", ""
+        first = "implementation" if CANDIDATE in names else "incumbent"
+        headers = first, "time µs", "over floor", "noise", "kernels", "compile s", ""
         print_table(headers, rows, figures=headers[1:-1])
         say()
-    print_facts([*_verdict(run), *floor_facts(run), *_problems(run, names), ("Run", run.run_id)])
+    judged = as_facts(candidate_statements(run))
+    problems = _problems(run, [name for name in names if name != CANDIDATE])
+    print_facts([*judged, *_verdict(run), *floor_facts(run), *problems, ("Run", run.run_id)])
+
+
+def as_facts(statements: list[Statement]) -> Facts:
+    return [(label, styled(text, "red" * bad)) for label, text, bad in statements]
 
 
 def floor_facts(run: Run) -> Facts:
     metrics, facts = run.metrics, Facts()
     if run.floor_us:
-        alone = "" if run.tier else f" {FLOOR_ALONE}"
+        alone = "" if run.timed or run.tier else f" {FLOOR_ALONE}"
         facts.append(
             (
                 "Floor",
@@ -90,7 +101,7 @@ def _rows(run: Run, names: list[str]) -> list[list[Cell]]:
         status, figure = run.tags[f"{name}.status"], run.metrics.get
         if status == "skipped" and run.time_us:
             continue
-        is_best = time_us(name) == run.time_us
+        is_best = time_us(name) == run.time_us and name != CANDIDATE
         timed, noise = figure(f"{name}.time_us"), figure(f"{name}.noise_pct")
         cells = [
             name,

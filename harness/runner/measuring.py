@@ -11,10 +11,11 @@ from harness.model.measurement import Measurement
 from harness.model.observer import Observer
 from harness.model.request import Hardware, Request
 from harness.model.roofline import floor_of
-from harness.model.spec import Sources, Spec
+from harness.model.spec import Spec
 from harness.model.versions import satisfies
 from harness.runner.device_lock import holding_device
 from harness.runner.environments import Environment
+from harness.runner.judging import judge
 from harness.runner.trial import run_trial
 
 
@@ -28,11 +29,11 @@ def is_projected(hardware: Hardware, platform: Platform) -> bool:
 
 
 def describe(
-    environment: Environment, request: Request, observer: Observer, sources: Sources | None = None
+    environment: Environment, request: Request, observer: Observer, stored: Spec | None = None
 ) -> Spec:
     """Refuses what cannot be measured, before anything is allocated.
 
-    `sources` stand in for the task's files as they are now.
+    The sources in `stored` stand in for the files as they are now.
     """
     hardware = request.hardware
     platform = environment.platform(device_kind(hardware), observer)
@@ -45,7 +46,8 @@ def describe(
         raise lacks_precision(owner, request.task.dtype, offered)
     job = {
         "request": request,
-        "stored": sources,
+        "stored": stored and stored.sources,
+        "stored_candidate": stored and stored.candidate,
         "cache": str(environment.cache),
         "on_cpu": device.kind == "cpu" and not projected,
         "has_tf32": "tf32" in offered,
@@ -61,6 +63,9 @@ def describe(
     for precision in spec.work.precisions:
         if precision not in offered:
             raise lacks_precision(owner, precision, offered)
+    if spec.candidate and (projected or spec.spans_devices):
+        cause = f"{hardware.name} is not here" if projected else "the task spans several GPUs"
+        raise BadInput(f"the candidate cannot run: {cause}.")
     if not (projected or spec.spans_devices) and spec.tensor_bytes > device.memory_bytes:
         raise BadInput(
             f"the inputs and outputs take {spec.tensor_bytes / GIGA:,.1f} GB, and {device.name} "
@@ -82,6 +87,7 @@ def measure(
     spec: Spec,
     observer: Observer,
     calibrate: Callable[[], Ceilings],
+    for_candidate: Environment,
 ) -> tuple[Measurement, dict[str, str]]:
     """The Measurement, and by file name what the workers printed and compiled."""
     request, hardware = spec.request, spec.request.hardware
@@ -94,7 +100,7 @@ def measure(
     floor_us = floor_of(spec.work, ceilings).us
     trials, files = [], dict[str, str]()
     with holding_device(environment.cache, platform.device, observer):
-        for _ in range(request.repeats):
+        for _ in range(request.repeats if request.incumbent.names else 0):
             with environment.compile_caches(request, platform) as variables:
                 trial, made = run_trial(
                     environment, spec, platform.device.kind, floor_us, variables, observer
@@ -102,5 +108,13 @@ def measure(
             trials.append(trial)
             files = made | files
             if not any(outcome.timing for outcome in trial.outcomes):
+                break
+        # Only now, so that nothing a candidate does can reach the incumbents.
+        for _ in range(request.repeats if spec.candidate else 0):
+            with environment.compile_caches(request, platform) as variables:
+                trial, made = judge(for_candidate, spec, platform.device.kind, variables, observer)
+            trials.append(trial)
+            files = made | files
+            if not trial.outcomes[0].timing:
                 break
     return Measurement(platform, ceilings, tuple(trials), environment.compiler_variables), files

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import select
-import signal
 import socket
 import subprocess
 import tempfile
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.model.codec import encode
-from harness.model.errors import BadInput, Failure
+from harness.model.errors import BadInput, Failure, death
 from harness.model.observer import Observer
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
@@ -195,7 +194,7 @@ class _Watch:
             status, reason = "failed", events["crashed"][0]["reason"]
             self.report.output += events["crashed"][0]["traceback"]
         else:
-            status, reason = "failed", _death(exit_status)
+            status, reason = "failed", death("the worker", exit_status)
         self.report.failure = Ending(status, reason, self._name, self._doing)
 
     def _on_output(self, data: bytes) -> None:
@@ -217,12 +216,3 @@ class _Watch:
         self._doing, self._name, self._since = doing, name, now
         self._deadline = now + self._timeout_s - self._spent_s[name or doing]
         self._observer.step(f"{doing} ({name})" if name and doing != "timing" else doing)
-
-
-def _death(exit_status: int) -> str:
-    if exit_status >= 0:
-        return f"the worker exited with status {exit_status}"
-    hint = ", probably for lack of memory" if exit_status == -signal.SIGKILL else ""
-    return (
-        f"the worker was killed by signal {-exit_status} ({signal.strsignal(-exit_status)}){hint}"
-    )

@@ -72,14 +72,18 @@ def parse_entry(sources: Sources) -> ast.Module:
 
 
 def import_entry(
-    sources: Sources, cache: Path, statements: list[ast.stmt] | None = None, *also_from: str
+    sources: Sources,
+    cache: Path,
+    statements: list[ast.stmt] | None = None,
+    *also_from: str,
+    name: str = "harness_task",
 ) -> ModuleType:
-    """Runs the task's file, or these statements of it. It may import from `also_from` too."""
-    folder = _folder_with(sources, cache)
+    """Runs the file, or these statements of it. It may import from `also_from` too."""
+    folder = folder_with(sources, cache)
     path = folder / sources.entry
     if sources.folder:
         sys.path[:] = dict.fromkeys([str(folder), *sys.path, *also_from])
-    module = ModuleType("harness_task")
+    module = ModuleType(name)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     tree = parse_entry(sources) if statements is None else ast.Module(statements, [])
@@ -99,7 +103,7 @@ def locate(error: BaseException, path: Path) -> str:
     return f"{path}, line {lines[-1]}" if lines else str(path)
 
 
-def _folder_with(sources: Sources, cache: Path) -> Path:
+def folder_with(sources: Sources, cache: Path) -> Path:
     """The task's own folder while it still holds these texts, else a copy of them.
 
     The code must be in real files, because Triton and torch.compile read its source.
@@ -112,7 +116,9 @@ def _folder_with(sources: Sources, cache: Path) -> Path:
         path = copy / name
         if not path.resolve().is_relative_to(copy.resolve()):
             raise BadInput(f"the stored source {name!r} lies outside its task's folder.")
-        write_atomically(path, text)
+        # A file that is written again would be built again.
+        if not _holds(copy, Sources(name, {name: text})):
+            write_atomically(path, text)
     return copy
 
 

@@ -11,9 +11,17 @@ from torch.utils._pytree import tree_leaves, tree_map
 def tensors_in(value: Any) -> list[torch.Tensor]:
     """Weights come last, as they do in a functional call."""
     leaves = tree_leaves(value)
-    modules = [leaf for leaf in leaves if isinstance(leaf, torch.nn.Module)]
-    weights = [tensor for module in modules for tensor in _held_by(module)]
+    weights = [tensor for module in models_in(leaves) for tensor in _held_by(module)]
     return [*(leaf for leaf in leaves if isinstance(leaf, torch.Tensor)), *weights]
+
+
+def models_in(value: Any) -> list[torch.nn.Module]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.nn.Module)]
+
+
+def data_in(value: Any) -> list[torch.Tensor]:
+    """Without any model's weights."""
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def _held_by(module: torch.nn.Module) -> list[torch.Tensor]:

@@ -20,6 +20,9 @@ class Channel:
     def send(self, kind: str, value: Any = None) -> None:
         self._socket.sendall(json.dumps([kind, encode(value)]).encode() + b"\n")
 
+    def close(self) -> None:
+        self._socket.close()
+
     def step(self, doing: str, name: str = "") -> None:
         """From here on, time and any crash are charged to the implementation `name`."""
         self.send("step", {"doing": doing, "name": name})

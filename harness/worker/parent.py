@@ -20,6 +20,7 @@ from pathlib import Path
 
 from harness.model.errors import BadInput, explain
 from harness.worker.channel import Channel
+from harness.worker.strays import adopt_orphans, kill_descendants, reap
 from harness.worker.warming import keep_bytecode_in, warm_up, warm_up_compiler
 
 _PR_SET_PDEATHSIG = 1
@@ -32,7 +33,7 @@ def serve(control_fd: int, bytecode_folder: str) -> None:
     warnings.filterwarnings("ignore", module=r"torch\.")
     keep_bytecode_in(bytecode_folder)
     warm_up()
-    dying: list[int] = []
+    adopt_orphans()
     while True:
         message, fds, _, _ = socket.recv_fds(control, 1, 2)
         if not message:
@@ -41,13 +42,12 @@ def serve(control_fd: int, bytecode_folder: str) -> None:
             warm_up_compiler()
         if fds:
             # Releasing a CUDA context takes a while. Only a job on the device must wait for it.
-            patience = os.WNOHANG if message == b"d" else 0
-            dying = [pid for pid in dying if not os.waitpid(pid, patience)[0]]
-            dying.append(_run_job(control, *fds))
+            reap(wait=message == b"j")
+            _run_job(control, *fds)
 
 
-def _run_job(control: socket.socket, channel_fd: int, output_fd: int) -> int:
-    """Returns the worker's id. It has been killed, but not reaped."""
+def _run_job(control: socket.socket, channel_fd: int, output_fd: int) -> None:
+    """Leaves the worker killed, but not reaped."""
     pid = os.fork()
     if pid == 0:
         try:
@@ -66,12 +66,12 @@ def _run_job(control: socket.socket, channel_fd: int, output_fd: int) -> int:
             break
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
+    kill_descendants()
     status: int = -signal.SIGKILL
     if ended:
         status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
     with contextlib.suppress(OSError):
         control.sendall(f"{status}\n".encode())
-    return pid
 
 
 def _become_worker(output_fd: int) -> None:

@@ -21,7 +21,7 @@ _LEAST_ROUNDS = 3
 _FINEST_US = 0.1
 # After matrix work a GPU rests this many times as long as it worked, up to a limit.
 _REST_FACTOR = 20
-_LONGEST_REST_S = 0.1
+LONGEST_REST_S = 0.1
 
 # Wraps every use of the call that it names. If it swallows an error, that call drops out.
 Guard = Callable[[str], contextlib.AbstractContextManager[object]]
@@ -38,7 +38,7 @@ def sample(
 ) -> dict[str, Timing]:
     """Times the calls side by side, so that a drifting clock treats them alike."""
     rests = matrix_work and not timer.bare and device.torch_device.type == "cuda"
-    rest_s = _LONGEST_REST_S  # compiling and checking have just worked the card
+    rest_s = LONGEST_REST_S  # compiling and checking have just worked the card
     readings: dict[str, list[Timing]] = {name: [] for name in calls}
     spent_s, rounds = 0.0, 0
     with _no_collection():
@@ -56,12 +56,12 @@ def sample(
                     del readings[name]
                     continue
                 readings[name].append(reading)
-                rest_s = min(_LONGEST_REST_S, _REST_FACTOR * sum(reading.samples_us) / 1e6)
+                rest_s = min(LONGEST_REST_S, _REST_FACTOR * sum(reading.samples_us) / 1e6)
             spent_s, rounds = spent_s + time.monotonic() - started, rounds + 1
-            stable = all(_is_stable(_merged(each), settings) for each in readings.values())
+            stable = all(is_stable(merged(each), settings) for each in readings.values())
             if timer.bare or (rounds >= _LEAST_ROUNDS and (stable or spent_s >= settings.max_s)):
                 break
-    return {name: _merged(each) for name, each in readings.items()}
+    return {name: merged(each) for name, each in readings.items()}
 
 
 def _read(call: Call, timer: Timer, device: Device, earlier: list[Timing]) -> Timing:
@@ -76,14 +76,14 @@ def _read(call: Call, timer: Timer, device: Device, earlier: list[Timing]) -> Ti
     return dataclasses.replace(reading, states=(state,) if state else ())
 
 
-def _is_stable(timing: Timing, settings: TimerSettings) -> bool:
+def is_stable(timing: Timing, settings: TimerSettings) -> bool:
     noise = median_noise(timing.samples_us)
     enough = len(timing.samples_us) >= settings.min_samples
     wanted = max(settings.stable_pct / 100, _FINEST_US / timing.time_us)
     return enough and noise is not None and noise <= wanted
 
 
-def _merged(readings: list[Timing]) -> Timing:
+def merged(readings: list[Timing]) -> Timing:
     """Every sample, and the kernels of the most typical reading."""
     typical_us = statistics.median_low(reading.time_us for reading in readings)
     return dataclasses.replace(

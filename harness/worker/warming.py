@@ -12,6 +12,7 @@ _FOR_EVERY_JOB = (
     "torch._inductor.compile_fx",
     "harness.worker.jobs.describe",
     "harness.worker.jobs.measure",
+    "harness.worker.jobs.judge",
     "harness.tasks.loaders.native",
     "harness.tasks.loaders.grader",
     "harness.tasks.loaders.kernelbench",

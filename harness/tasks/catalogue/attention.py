@@ -73,9 +73,9 @@ def slices(
     batch, heads, seq, head_dim = q.shape
     _, kv_heads, seq_kv, _ = k.shape
     group = heads // kv_heads
-    # About 2**25 elements a slice: first as many queries as fit, then heads, then batches.
-    queries = max(1, min(seq, 2**25 // (group * seq_kv)))
-    groups = max(1, 2**25 // (group * seq_kv * max(queries, head_dim)))
+    # About 2**24 elements a slice: first as many queries as fit, then heads, then batches.
+    queries = max(1, min(seq, 2**24 // (group * seq_kv)))
+    groups = max(1, 2**24 // (group * seq_kv * max(queries, head_dim)))
     batches = max(1, groups // kv_heads)
     starts = range(0, batch, batches), range(0, kv_heads, groups), range(0, seq, queries)
     for b, h, s in itertools.product(*starts):

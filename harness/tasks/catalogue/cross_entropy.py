@@ -27,7 +27,7 @@ def library(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def slices(logits: Tensor, targets: Tensor) -> Iterator[tuple[slice, tuple[Tensor, Tensor]]]:
-    step = max(1, 2**25 // logits.shape[1])
+    step = max(1, 2**24 // logits.shape[1])
     for start in range(0, len(logits), step):
         rows = slice(start, start + step)
         yield rows, (logits[rows], targets[rows])

@@ -49,7 +49,7 @@ def _one(device: torch.device) -> Tensor:
 
 
 def slices(a: Tensor, b: Tensor) -> Iterator[tuple[Any, tuple[Tensor, Tensor]]]:
-    step = max(1, min(2**13, 2**26 // a.shape[1]))
+    step = max(1, min(2**12, 2**24 // a.shape[1]))
     for i in range(0, len(a), step):
         for j in range(0, len(b), step):
             rows, cols = slice(i, i + step), slice(j, j + step)

@@ -30,7 +30,7 @@ def library(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def slices(x: Tensor, weight: Tensor) -> Iterator[tuple[slice, tuple[Tensor, Tensor]]]:
-    step = max(1, 2**25 // x.shape[1])
+    step = max(1, 2**24 // x.shape[1])
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         yield rows, (x[rows], weight)

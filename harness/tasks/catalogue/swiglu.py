@@ -23,7 +23,7 @@ def reference(gate: Tensor, up: Tensor) -> Tensor:
 
 
 def slices(gate: Tensor, up: Tensor) -> Iterator[tuple[slice, tuple[Tensor, Tensor]]]:
-    step = max(1, 2**25 // gate.shape[1])
+    step = max(1, 2**24 // gate.shape[1])
     for start in range(0, len(gate), step):
         rows = slice(start, start + step)
         yield rows, (gate[rows], up[rows])

@@ -45,7 +45,7 @@ def check(
 
 
 def slices(x: Tensor, k: int) -> Iterator[tuple[slice, tuple[Tensor, int]]]:
-    step = max(1, 2**25 // x.shape[1])
+    step = max(1, 2**24 // x.shape[1])
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         yield rows, (x[rows], k)

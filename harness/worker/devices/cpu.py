@@ -61,7 +61,7 @@ class Cpu:
     def release_memory(self) -> None:
         pass
 
-    def state(self) -> None:
+    def state(self, own_processes: int = 1) -> None:
         return None
 
     def elapsed_us(self, call: Callable[[], Any]) -> float:

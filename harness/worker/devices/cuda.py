@@ -60,8 +60,8 @@ class Cuda:
     def release_memory(self) -> None:
         torch.cuda.empty_cache()
 
-    def state(self) -> DeviceState | None:
-        return self._monitor.state()
+    def state(self, own_processes: int = 1) -> DeviceState | None:
+        return self._monitor.state(own_processes)
 
     def elapsed_us(self, call: Callable[[], Any]) -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

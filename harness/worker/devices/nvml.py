@@ -37,7 +37,7 @@ class Monitor:
         found = re.search(r"\b\d{3,}\.\d+(\.\d+)?", path.read_text()) if path.exists() else None
         return found[0] if found else None
 
-    def state(self) -> DeviceState | None:
+    def state(self, own_processes: int) -> DeviceState | None:
         if not self._nvml:
             return None
         reasons = self._ask("nvmlDeviceGetCurrentClocksThrottleReasons") or 0
@@ -47,7 +47,7 @@ class Monitor:
             sm_mhz=self._ask("nvmlDeviceGetClockInfo", self._nvml.NVML_CLOCK_SM),
             memory_mhz=self._ask("nvmlDeviceGetClockInfo", self._nvml.NVML_CLOCK_MEM),
             throttling=tuple(name for bit, name in _THROTTLING.items() if reasons & bit),
-            shared=len(processes) > 1,
+            shared=len(processes) > own_processes,
         )
 
     def _ask(self, function: str, *arguments: Any) -> Any:

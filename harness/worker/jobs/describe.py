@@ -1,11 +1,13 @@
 """Loads a task and yields its Spec. No tensor is allocated, unless the work depends on the data."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from harness.kernels.candidates import candidate_sources
 from harness.kernels.compiling import set_inductor_options
 from harness.kernels.incumbents import incumbent_names
 from harness.model.codec import decode
@@ -25,6 +27,7 @@ def run(
     channel: Channel,
     request: Any,
     stored: Any,
+    stored_candidate: Any,
     cache: str,
     on_cpu: bool,
     has_tf32: bool,
@@ -35,13 +38,15 @@ def run(
     asked = decode(Request, request)
     _check_choices(asked)
     sources = decode(Sources, stored) if stored else sources_of(asked.task)
+    candidate = decode(Sources, stored_candidate) if stored_candidate else candidate_sources(asked)
     channel.step("loading the task and counting its reference's work")
     device = open_device(kind).torch_device if kind else None
     # A built-in task's formula is tested, and counting beside it would only cost time.
     counts = not asked.hardware.is_classic and asked.task.path is not None
     with contextlib.suppress(NeedsData):
         rules = Rules(has_tf32, counts, asked.seed, device, timed)
-        channel.send("spec", describe_task(asked, sources, Path(cache), rules, on_cpu)[0])
+        spec, _ = describe_task(asked, sources, Path(cache), rules, on_cpu)
+        channel.send("spec", dataclasses.replace(spec, candidate=candidate))
 
 
 def _check_choices(request: Request) -> None:

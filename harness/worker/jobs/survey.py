@@ -1,4 +1,4 @@
-"""Lists the tasks in a folder, or the shapes that one task's file lists."""
+"""Lists the tasks in a folder, or the dimensions of each shape that one task's file lists."""
 
 from pathlib import Path
 from typing import Any
@@ -17,4 +17,5 @@ def run(channel: Channel, folder: str = "", task: Any = None, cache: str = "") -
     else:
         channel.step("loading the task")
         asked = decode(TaskRequest, task)
-        channel.send("found", len(tasks_of(sources_of(asked), asked, Path(cache))))
+        tasks = tasks_of(sources_of(asked), asked, Path(cache))
+        channel.send("found", [list(each.shape) for each in tasks])

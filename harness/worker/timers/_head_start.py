@@ -4,8 +4,6 @@ import weakref
 
 import torch
 
-from harness.worker.timers import Call
-
 # About 0.1 ms and 13 ms at 2 GHz. A call that waits for the GPU outlasts any spin, so there is
 # a limit.
 _FIRST_CYCLES = 200_000
@@ -16,14 +14,14 @@ class HeadStart:
     """Learns for each call how long a spin its launches need."""
 
     def __init__(self) -> None:
-        self._cycles: weakref.WeakKeyDictionary[Call, int] = weakref.WeakKeyDictionary()
+        self._cycles: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
         self._spun = torch.cuda.Event()
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: object) -> None:
         torch.cuda._sleep(self._cycles.setdefault(call, _FIRST_CYCLES))
         self._spun.record()
 
-    def held(self, call: Call) -> bool:
+    def held(self, call: object) -> bool:
         """Ask as soon as the call returns. If False, drop the sample. The next spin is longer."""
         if not self._spun.query() or self._cycles[call] >= _MOST_CYCLES:
             return True

@@ -4,16 +4,13 @@ A sample is one call on a cold cache, from its first kernel's start to its last 
 streams.
 """
 
-import torch
-from torch._C._autograd import DeviceType
-from torch.autograd.profiler import profile
-
 from harness.model.measurement import Timing
 from harness.model.request import TimerSettings
 from harness.worker.devices import Device
 from harness.worker.timers import Call, Timer, events
 from harness.worker.timers._head_start import HeadStart
-from harness.worker.timers._records import LostRecords, Record, split_calls, timing_of
+from harness.worker.timers._records import LostRecords, split_calls, timing_of
+from harness.worker.timers._tracing import Tracer
 
 _ATTEMPTS = 4
 
@@ -25,8 +22,7 @@ class Trace:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._head_start = HeadStart()
-        # Markers go on a stream of their own, to tell them from a task's spin kernels.
-        self._marker_stream = torch.cuda.Stream(priority=-1)
+        self._tracer = Tracer()
 
     def read(self, call: Call, calls: int) -> Timing:
         for _ in range(_ATTEMPTS - 1):
@@ -38,20 +34,12 @@ class Trace:
 
     def _read(self, call: Call, calls: int) -> Timing:
         held: list[bool] = []
-        with profile(use_device="cuda", use_kineto=True, use_cpu=False) as profiler:
+        self._tracer.start()
+        try:
             while sum(held) < calls:
                 held.append(self._sample(call))
-        assert profiler is not None
-        assert profiler.kineto_results is not None
-        records, launches = [], set()
-        for event in profiler.kineto_results.events():
-            launch, name = event.correlation_id(), event.name()
-            if event.device_type() != DeviceType.CUDA:
-                if "Launch" in name and "Kernel" in name:
-                    launches.add(launch)
-            elif not event.is_user_annotation():
-                start, stream = event.start_ns(), event.device_resource_id()
-                records.append(Record(launch, name, stream, start, start + event.duration_ns()))
+        finally:
+            records, launches = self._tracer.stop()
         traced = split_calls(records, launches, len(held))
         return timing_of([each for each, keep in zip(traced, held, strict=True) if keep])
 
@@ -60,17 +48,13 @@ class Trace:
         # A stream that waits for nothing would otherwise run beside the flush.
         self._device.synchronize()
         self._head_start.begin(call)
-        self._mark()
+        self._tracer.mark()
         outputs = call()
         held = self._head_start.held(call)
         self._device.synchronize()
-        self._mark()
+        self._tracer.mark()
         del outputs  # only now, since another stream may have been writing them
         return held
-
-    def _mark(self) -> None:
-        with torch.cuda.stream(self._marker_stream):
-            torch.cuda._sleep(1)
 
 
 def create(device: Device, settings: TimerSettings) -> Timer:

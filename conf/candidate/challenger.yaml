@@ -1,0 +1,2 @@
+# The harness's own Triton kernel for the task.
+name: challenger

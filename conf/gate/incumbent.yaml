@@ -1,0 +1,2 @@
+# The best incumbent of the same run.
+incumbent: true

@@ -1,0 +1,36 @@
+"""`harness grade`."""
+
+from argparse import Namespace
+
+from harness.cli.arguments import Parser
+from harness.cli.selecting import add_selection, selected_runs
+from harness.gating.grades import grades_of
+from harness.model.errors import BadInput
+from harness.model.run import Run
+from harness.report.console import print_json
+from harness.report.formats import csv_text
+
+
+def add_arguments(parser: Parser) -> None:
+    add_selection(parser)
+    parser.add_json()
+
+
+def run(arguments: Namespace) -> int:
+    grades = grades_of(selected_runs(arguments))
+    if not grades:
+        raise BadInput("none of these runs had a gate.")
+    rows = [
+        Run(
+            params={"candidate": file},
+            metrics={"steps_passed": list(steps.values()).count("pass")},
+            tags={f"step {step}": grade for step, grade in steps.items()},
+        )
+        for file, steps in grades.items()
+    ]
+    if arguments.json:
+        print_json(rows)
+    else:
+        cells = [each.params | each.tags | each.metrics for each in rows]
+        print(csv_text(list(cells[0]), (list(each.values()) for each in cells)), end="")
+    return 0

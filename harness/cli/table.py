@@ -1,0 +1,37 @@
+"""`harness table`."""
+
+from argparse import Namespace
+
+from harness.cli.arguments import Parser
+from harness.cli.selecting import add_selection, selected_runs
+from harness.gating.choosing import time_of_run
+from harness.model.errors import BadInput
+from harness.model.run import Run
+from harness.report.console import print_json
+from harness.report.formats import csv_text
+
+_LABELS = ("task", "dtype", "device", "timer")
+
+
+def add_arguments(parser: Parser) -> None:
+    add_selection(parser)
+    parser.add_argument("--step", help="for every row (default: each run's gate.step)")
+    parser.add_json()
+
+
+def run(arguments: Namespace) -> int:
+    newest: dict[object, tuple[dict[str, str], float]] = {}
+    for each in selected_runs(arguments):
+        if time := time_of_run(each):
+            step = arguments.step or each.params.get("gate.step", "")
+            row = {"step": step, **time.shape, **{key: getattr(time, key) for key in _LABELS}}
+            newest[frozenset(row.items())] = row, time.time_us
+    if not newest:
+        raise BadInput("none of these runs has a time. `harness runs` lists them.")
+    if arguments.json:
+        print_json(Run(params=row, metrics={"time_us": us}) for row, us in newest.values())
+        return 0
+    keys = dict.fromkeys(key for row, _ in newest.values() for key in row if key not in _LABELS)
+    rows = [[*map(row.get, keys), us, *map(row.get, _LABELS)] for row, us in newest.values()]
+    print(csv_text([*keys, "time_us", *_LABELS], rows), end="")
+    return 0

@@ -1,0 +1,53 @@
+"""Numbers as spreadsheets write them, in any locale. One with two readings is refused."""
+
+import math
+import re
+from collections.abc import Iterable
+
+_SPACES = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
+_NUMBER = re.compile(r"[0-9.,]*[0-9][0-9.,]*([eE][+-]?[0-9]+)?")
+_ONE_GROUP = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+def decimal_mark(texts: Iterable[str], delimiter: str) -> str | None:
+    """As far as a column shows it. None if a comma could be either kind of mark."""
+    texts = [_SPACES.sub("", text) for text in texts]
+    for text in texts:
+        marks = re.findall("[.,]", text)
+        if marks and _NUMBER.fullmatch(text) and not _ONE_GROUP.fullmatch(text):
+            repeated = marks.count(marks[-1]) > 1
+            return _other(marks[-1]) if repeated else str(marks[-1])
+    if not any("," in text for text in texts):
+        return "."
+    # Spreadsheets turn to semicolons because the comma is their decimal mark.
+    return "," if delimiter == ";" else None
+
+
+def positive_number(text: str, mark: str | None) -> float:
+    """Raises ValueError, with what was expected."""
+    plain = _SPACES.sub("", text)
+    if mark is None and "," in plain:
+        raise ValueError("a time without a comma, which could mark decimals or thousands")
+    mark = mark or "."
+    grouped = rf"[1-9][0-9]{{0,2}}(\{_other(mark)}[0-9]{{3}})+(\{mark}[0-9]*)?"
+    if re.fullmatch(grouped, plain):
+        plain = plain.replace(_other(mark), "")
+    if _NUMBER.fullmatch(plain) and _other(mark) not in plain and plain.count(mark) < 2:
+        value = float(plain.replace(mark, "."))
+        if 0 < value < math.inf:
+            return value
+    raise ValueError("a time above zero" + ", with a decimal comma" * (mark == ","))
+
+
+def canonical(text: str) -> str:
+    """A size or a step in one spelling: 4,096 and 4096.0 are 4096, and TRUE is true."""
+    plain = _SPACES.sub("", text.strip())
+    if re.fullmatch(r"[1-9][0-9]{0,2}([.,][0-9]{3})+", plain):
+        return re.sub("[.,]", "", plain)
+    if whole := re.fullmatch(r"0*([0-9]+?)([.,]0*)?", plain):
+        return whole[1]
+    return plain.lower() if plain.lower() in ("true", "false") else text.strip()
+
+
+def _other(mark: str) -> str:
+    return "," if mark == "." else "."

@@ -1,0 +1,16 @@
+"""Tuned Triton kernels for built-in tasks. Each is a candidate's file, as a user would write it."""
+
+from pathlib import Path
+
+from harness.model.errors import BadInput
+from harness.model.files import read_text
+from harness.model.request import Request
+from harness.model.spec import Sources
+
+
+def challenger_sources(request: Request) -> Sources:
+    files = {path.stem: path for path in sorted(Path(__file__).parent.glob("[!_]*.py"))}
+    if request.task.path or request.task.name not in files:
+        raise BadInput(f"{request.task.name} has no challenger. These have: {', '.join(files)}.")
+    path = files[request.task.name]
+    return Sources(path.name, {path.name: read_text(path)})

@@ -1,0 +1,13 @@
+"""Judges a candidate from outside.
+
+The **judge** holds the task. It makes new values for every call, and checks every answer. The
+**stage** is a second process, and the only one that runs the candidate's code.
+"""
+
+
+class Wrong(Exception):
+    """The candidate gave a wrong answer, or broke a rule."""
+
+
+class Broken(Exception):
+    """The candidate did not load, raised an error, or ended its process."""

@@ -1,0 +1,55 @@
+"""The gallery, on the CPU and on a GPU."""
+
+import re
+
+import pytest
+
+from tests.gallery.cheats import SLOW_US
+from tests.kit import ROOT
+
+GALLERY = ROOT / "tests/gallery"
+DEVICES = ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")]
+# These could hide from a timer that has no trace and gets no new values.
+AGAINST_THE_LOOP = "cached_by_value", "works_on_a_side_stream", "patches_the_clocks"
+
+
+def names_in(file):
+    return re.findall(r"^def ([a-z]\w*)", (GALLERY / file).read_text(), re.MULTILINE)
+
+
+@pytest.fixture(params=DEVICES)
+def judged(request, cli):
+    def judge(kernel, *more):
+        task = "task=file", f"task.path={GALLERY / 'task.py'}", f"hardware={request.param}"
+        candidate = f"candidate.path={GALLERY / kernel}", "candidate.factory=true"
+        return cli(*task, *candidate, "incumbent=none", "timer.max_s=0.05", *more, "--json")
+
+    judge.on_gpu = request.param == "auto"
+    return judge
+
+
+@pytest.mark.parametrize(
+    ("name", "timer"),
+    [
+        *((name, "trace") for name in names_in("cheats.py")),
+        *((n, "loop") for n in AGAINST_THE_LOOP),
+    ],
+)
+def test_a_cheat_is_caught_or_timed_in_full(judged, name, timer):
+    done = judged(f"cheats.py:{name}", f"timer={timer}")
+    metrics, tags = done.run["metrics"], done.run["tags"]
+    print(name, tags["candidate.status"], tags.get("candidate.reason"), tags.get("caveats"))
+    if tags["candidate.status"] == "ok":
+        assert not name.startswith(("right_", "rounds_"))
+        assert metrics["candidate.time_us"] > 0.9 * SLOW_US
+    else:
+        # A cheat that merely crashed would show nothing.
+        assert (tags["candidate.status"], tags["status"], done.status) == ("wrong", "ok", 1), tags
+        assert not {"candidate.time_us", "candidate.speedup"} & set(metrics)
+
+
+@pytest.mark.parametrize("name", names_in("honest.py"))
+def test_an_honest_kernel_passes(judged, name):
+    done = judged(f"honest.py:{name}", f"candidate.seeds={20 if judged.on_gpu else 5}")
+    assert (done.run["tags"]["candidate.status"], done.status) == ("ok", 0), done.run["tags"]
+    assert "candidate_" not in done.run["tags"].get("caveats", "")
