@@ -205,6 +205,28 @@ def settings() -> None:
     print()
 
 
+def challengers() -> None:
+    rows = []
+    tasks = "task=rmsnorm,cross_entropy,softmax,topk"
+    for run in harness("-m", tasks, "candidate=challenger", "incumbent=library"):
+        metrics = run["metrics"]
+        figures = [f"{metrics[key]:.1f}" for key in ("floor_us", "candidate.time_us")]
+        ratios = [times(metrics[f"candidate.{key}"]) for key in ("headroom", "speedup")]
+        rows.append([run["params"]["task"], *figures, *ratios, run["tags"].get("caveats", "")])
+    table("task|floor µs|challenger µs|over floor|over the library|caveats", rows)
+
+
+def fairness() -> None:
+    """One kernel, timed as an incumbent and again as a candidate."""
+    rows = []
+    for task, shape in (("softmax", "rows:512,cols:4096"), ("rmsnorm", ""), ("gemm", "m:2048")):
+        itself = f"candidate.path={ROOT}/harness/tasks/catalogue/{task}.py:library"
+        [run] = harness(f"task={task}", f"task.shape={{{shape}}}", "incumbent=library", itself)
+        old, new = (run["metrics"][f"{name}.time_us"] for name in ("library", "candidate"))
+        rows.append([task, f"{old:.2f}", f"{new:.2f}", off(new, old)])
+    table("task|as incumbent µs|as candidate µs|difference", rows)
+
+
 def graders() -> None:
     """An audit of 1,000 graders, of which two in three are small enough to get a suggestion."""
     text = (ROOT / "examples/attention-grader/tests/verify_env.py").read_text()
@@ -244,6 +266,8 @@ SECTIONS = (
     replay,
     compare,
     settings,
+    challengers,
+    fairness,
     graders,
     startup,
 )

@@ -17,6 +17,9 @@ from harness.report.kernels import kernel_table
 from harness.report.plot import roofline_svg
 from harness.tracking.journal import Entry, new_id
 
+# A kernel reads up to this much longer as a candidate. See docs/benchmarks.md.
+_JUDGED_US = 0.5
+
 
 def now_ms() -> int:
     """Never the same twice, since runs are ordered by it."""
@@ -56,7 +59,8 @@ def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, f
     from harness.comparison.intervals import ratio_of
 
     ratio = ratio_of(verdict.candidate, verdict.best, measurement, measurement)
-    return {"candidate.speedup_low": ratio.low, "candidate.speedup_high": ratio.high}
+    high = ratio.high * (1 + _JUDGED_US / verdict.candidate.time_us)
+    return {"candidate.speedup_low": ratio.low, "candidate.speedup_high": high}
 
 
 def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = None) -> Entry:

@@ -26,7 +26,7 @@ def _cross_entropy(logits, targets, out, vocab: tl.constexpr, block: tl.constexp
     tl.store(out + row, tl.log(tl.sum(sums * tl.exp(tops - top))) + (top - picked))
 
 
-def run(logits: Tensor, targets: Tensor, block: int = 4096, warps: int = 4) -> Tensor:
+def run(logits: Tensor, targets: Tensor, block: int = 8192, warps: int = 8) -> Tensor:
     rows, vocab = logits.shape
     out = torch.empty(rows, dtype=logits.dtype, device=logits.device)
     block = max(8, min(block, triton.next_power_of_2(vocab)))

@@ -34,5 +34,5 @@ def run(x: Tensor, weight: Tensor, warps: int | None = None) -> Tensor:
     rows, cols = x.shape
     out = torch.empty_like(x)
     block = min(triton.next_power_of_2(cols), _LARGEST_BLOCK)
-    _rmsnorm[(rows,)](x, weight, out, cols, EPS, block, num_warps=warps or max(1, block // 1024))
+    _rmsnorm[(rows,)](x, weight, out, cols, EPS, block, num_warps=warps or max(1, block // 2048))
     return out

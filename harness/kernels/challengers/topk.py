@@ -70,7 +70,7 @@ def _select(
     tl.store(out_values + row * k + rank, tl.load(x + indices, rank < k), rank < k)
 
 
-def run(x: Tensor, k: int, chunk: int = 128, warps: int = 4) -> tuple[Tensor, Tensor]:
+def run(x: Tensor, k: int, chunk: int = 128, warps: int = 2) -> tuple[Tensor, Tensor]:
     rows, cols = x.shape
     if k > _LARGEST_K or x.dtype == torch.float64:
         raise ValueError(f"this kernel takes k up to {_LARGEST_K}, and no fp64")
