@@ -1,6 +1,6 @@
 """C = A·Bᵀ in TIRx, with tiles in shared memory and no matrix instructions.
 
-harness task=gemm task.dtype=fp16 task.shape={m:1024,n:1024,k:1024} \\
+harness task=gemm task.dtype=fp16 'task.shape={m:1024,n:1024,k:1024}' \\
     candidate.path=examples/kernels/tirx_gemm.py:gemm candidate.factory=true
 """
 

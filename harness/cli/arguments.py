@@ -15,6 +15,7 @@ COMMANDS = {
     "grade": "a CSV of candidates by step",
     "runs": "list logged runs",
     "show": "print one run or sweep",
+    "report": "write one HTML page for a run, sweep, comparison or experiment",
     "ui": "open MLflow's UI with prepared views",
     "export": "write runs and their artifacts to one file",
     "import": "read runs from an export",

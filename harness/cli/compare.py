@@ -10,7 +10,7 @@ from harness.cli.comparing import (
     threshold_of,
 )
 from harness.cli.selecting import selected
-from harness.comparison.changes import compare
+from harness.comparison.changes import Comparison, compare
 from harness.comparison.pairing import Pairing, differing_params, pair_by, pair_runs
 from harness.model.errors import BadInput
 from harness.model.run import Run
@@ -23,19 +23,28 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "run_ids", nargs="*", metavar="RUN_ID", help="the old run or sweep, then the new one"
     )
+    add_pairing_arguments(parser)
+    parser.add_argument(
+        "--experiment", metavar="NAME", help="with --by (default: the latest run's)"
+    )
+    add_comparison_arguments(parser)
+
+
+def add_pairing_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--by", metavar="PARAM", help="compare the named runs, or an experiment, by this param"
     )
     parser.add_argument("--baseline", metavar="VALUE", help="with --by (default: the oldest)")
-    parser.add_argument(
-        "--experiment", metavar="NAME", help="with --by (default: the latest run's)"
-    )
     parser.add_argument("--mixed", action="store_true", help="allow other devices and timers")
-    add_comparison_arguments(parser)
 
 
 def run(arguments: Namespace) -> int:
-    threshold = threshold_of(arguments)
+    comparisons = compared(arguments, threshold_of(arguments))
+    print_comparisons(comparisons, arguments)
+    return int(check_fails(comparisons, arguments))
+
+
+def compared(arguments: Namespace, threshold: float) -> list[Comparison]:
     if not arguments.by and (len(arguments.run_ids) != 2 or arguments.baseline):
         raise BadInput("name two runs or two sweeps, or give --by PARAM.")
     groups = selected(arguments)
@@ -53,8 +62,7 @@ def run(arguments: Namespace) -> int:
     ]
     if not any(comparison.rows for comparison in comparisons):
         raise BadInput(f"nothing to pair: {_why_unpaired(pairings[0], arguments.by)}")
-    print_comparisons(comparisons, arguments)
-    return int(check_fails(comparisons, arguments))
+    return comparisons
 
 
 def _measured(runs: list[Run]) -> list[Run]:

@@ -11,6 +11,8 @@ from harness.report.comparison import comparison_csv, comparison_markdown, print
 from harness.report.console import print_json, say
 from harness.report.progress import warn
 
+THRESHOLD_PCT = 2.0
+
 
 def add_comparison_arguments(parser: Parser) -> None:
     parser.add_argument(
@@ -19,7 +21,7 @@ def add_comparison_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--threshold",
         type=float,
-        default=2.0,
+        default=THRESHOLD_PCT,
         metavar="PCT",
         help="the least change that counts, in percent (default: 2)",
     )

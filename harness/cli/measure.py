@@ -35,6 +35,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    if not (
+        arguments.cfg or any(word.lstrip("+").startswith("env") for word in arguments.overrides)
+    ):
+        _start_importing_torch()
     # Imported here, so that --help needs none of them.
     from harness.config.points import points_of
     from harness.pipeline.expanding import expanded
@@ -69,6 +73,15 @@ def run(arguments: Namespace) -> int:
     else:
         print_run(runs[0])
     return int(not all(each.passed for each in runs))
+
+
+def _start_importing_torch() -> None:
+    """It takes seconds, during which Hydra can be imported and compose."""
+    from harness.model.observer import Observer
+    from harness.model.request import Env
+    from harness.pipeline.devices import environment_for
+
+    environment_for(Env(), Observer())
 
 
 def _require_no_command(overrides: list[str]) -> None:

@@ -96,8 +96,10 @@ def _replay(
 
 
 def _obstacle(records: Records, old: Run, new: Run) -> str | None:
-    if new.floor_us and any(k.startswith(("dtype", "shape.")) for k in differing_params(old, new)):
-        return "the replay has another shape or dtype"
+    if new.floor_us and any(
+        k.startswith(("dtype", "shape.", "task.backward")) for k in differing_params(old, new)
+    ):
+        return "the replay has another shape, dtype or direction"
     if old.timed and not records.measurement(old):
         return "the old samples are gone"
     return None

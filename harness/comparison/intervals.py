@@ -4,8 +4,6 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
 from harness.model.measurement import Measurement
 from harness.model.results import Result
 from harness.model.statistics import Z_95, median_noise, process_noise
@@ -38,6 +36,9 @@ class Ratio:
 
 
 def ratio_of(old: Result, new: Result, then: Measurement, now: Measurement) -> Ratio:
+    # Importing it takes a third of a second, and the drop-in scripts do without it.
+    from scipy.special import stdtrit
+
     assert old.time_us
     assert new.time_us
     sides = [[math.log(timing.time_us) for timing in each.timings] for each in (old, new)]

@@ -123,7 +123,7 @@ def _problem(run: Run, by: str) -> object:
     def matters(key: str) -> bool:
         if key in _FOREIGN or key == by or key.startswith(f"{by}."):
             return False
-        if key in ("task", "dtype") or key.startswith("shape."):
+        if key in ("task", "dtype", "task.backward") or key.startswith("shape."):
             return True
         # A label is how people name a change of any kind.
         if by in ("", "label") or key in _INCIDENTAL or key.startswith(("hardware.", "gate.")):

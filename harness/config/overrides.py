@@ -166,7 +166,7 @@ def _list(key: str, text: str) -> Setting:
 def _dict(key: str, text: str) -> Setting:
     items = inside(text, "{", "}")
     if items is None or not all(re.match(r"\w+\s*:", item) for item in items):
-        raise BadInput(f"write {key}.NAME=VALUE, or {key}={{NAME:VALUE,NAME:VALUE}}.")
+        raise _not_a_dict(key)
     pairs = (item.partition(":") for item in items)
     overrides = (f"++{key}.{k.strip()}={quoted(unquoted(v.strip()))}" for k, _, v in pairs)
     return Setting(key, text, tuple(overrides))
@@ -178,8 +178,15 @@ def _values(key: str, text: str, kind: Any) -> list[Setting]:
         raise BadInput(f"{key}={text} has no list of values. Use a,b,c or range(start,stop,step).")
     values = list(override.sweep_string_iterator()) if override.is_sweep_override() else [text]
     if typing.get_origin(kind) is dict and not all(each.startswith("{") for each in values):
-        raise BadInput(f"write {key}.NAME=VALUE, or {key}={{NAME:VALUE,NAME:VALUE}}.")
+        raise _not_a_dict(key)
     return [Setting(key, value, (f"++{key}={value}",)) for value in values]
+
+
+def _not_a_dict(key: str) -> BadInput:
+    return BadInput(
+        f"write {key}.NAME=VALUE, or '{key}={{NAME:VALUE,NAME:VALUE}}' in quotes, "
+        "without which the shell takes the braces."
+    )
 
 
 def _parsed(key: str, text: str) -> Any:

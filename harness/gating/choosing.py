@@ -7,7 +7,7 @@ from harness.gating.numbers import canonical
 from harness.model.datasheets import names_device
 from harness.model.errors import BadInput
 from harness.model.gate import GateTime
-from harness.model.logged import as_text
+from harness.model.logged import as_text, task_title
 from harness.model.run import Run
 from harness.model.spec import Spec
 
@@ -20,8 +20,8 @@ def time_of_run(run: Run) -> GateTime | None:
     if not us:
         return None
     shape = {key[6:]: size for key, size in run.params.items() if key.startswith("shape.")}
-    labels = {key: run.params.get(key) for key in ("task", "device", "dtype", "timer")}
-    return GateTime(us, f"run {run.run_id}", _spelled(shape), **labels)
+    labels = {key: run.params.get(key) for key in ("device", "dtype", "timer")}
+    return GateTime(us, f"run {run.run_id}", _spelled(shape), task=task_title(run), **labels)
 
 
 def at_step(times: Sequence[GateTime], step: str | None, source: str) -> list[GateTime]:
@@ -41,7 +41,7 @@ def fits(time: GateTime, shape: Mapping[str, Any]) -> bool:
 
 
 def chosen(times: Sequence[GateTime], spec: Spec, device: str, timer: str, source: str) -> GateTime:
-    task, shape = spec.request.task.name, _spelled(spec.shape)
+    task, shape = spec.request.task.title, _spelled(spec.shape)
     left = at_step(times, spec.request.gate.step, source)
     for key, ours, fix in (
         ("device", device, "Make a table for this device with `harness table`."),

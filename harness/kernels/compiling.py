@@ -56,12 +56,42 @@ def watch_compile(graph_breaks: list[str], code: list[str]) -> Iterator[None]:
     with (
         _dynamo_settings(suppress_errors=False, fail_on_recompile_limit_hit=True),
         mock.patch.object(GraphLowering, "save_output_code", code.append, create=True),
+        mock.patch.object(GraphLowering, "codegen", _counting_bytes(GraphLowering.codegen)),
     ):
         yield
     graph_breaks += [str(why).strip().partition("\n")[0] for why in counters["graph_break"]]
     if not counters["stats"]["unique_graphs"]:
         cause = f" ({graph_breaks[0]})" if graph_breaks else ""
         raise NotCompiled(f"torch.compile captured no graph and fell back to eager{cause}")
+
+
+def compiled_bytes() -> int:
+    """A running total, over the graphs compiled under `watch_compile` or loaded from a cache."""
+    from torch._inductor import metrics
+
+    return int(metrics.num_bytes_accessed)
+
+
+def _counting_bytes(codegen: Callable[..., Any]) -> Callable[..., Any]:
+    def counting(graph: Any, *arguments: Any, **options: Any) -> Any:
+        from torch._inductor import metrics
+
+        code = codegen(graph, *arguments, **options)
+        # Tuning compiles graphs of its own, which have names. Inductor caches this counter.
+        with contextlib.suppress(Exception):
+            if graph.name is None:
+                nodes = graph.scheduler.nodes
+                metrics.num_bytes_accessed += sum(n.get_read_write_buffers_sizes() for n in nodes)
+        return code
+
+    return counting
+
+
+def keep_saved_tensors() -> None:
+    """A compiled backward pass would overwrite them, and could then run only once."""
+    from torch._functorch import config
+
+    config.donated_buffer = False
 
 
 @contextlib.contextmanager

@@ -5,8 +5,9 @@ from typing import Any
 
 from harness.model.codec import encode, flatten
 from harness.model.datasheets import datasheets
+from harness.model.explaining import moved_bytes, why
 from harness.model.measurement import Measurement
-from harness.model.request import Hardware, Request
+from harness.model.request import Hardware, Request, TaskRequest
 from harness.model.results import Result, by_incumbent
 from harness.model.roofline import roofline_metrics
 from harness.model.run import Run
@@ -37,6 +38,10 @@ def run_name(task: str, shape: dict[str, Any], dtype: str | None) -> str:
     return " ".join(filter(None, [task, *dims, dtype]))
 
 
+def task_title(run: Run) -> str:
+    return TaskRequest(run.params.get("task", ""), backward="task.backward" in run.params).title
+
+
 def request_params(request: Request) -> dict[str, str]:
     """All that is known of a run before its task is loaded."""
     hardware = datasheets().get(request.hardware.name, Hardware())
@@ -62,7 +67,7 @@ def request_params(request: Request) -> dict[str, str]:
 
 def run_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> Run:
     return Run(
-        name=run_name(spec.request.task.name, spec.shape, spec.dtype),
+        name=run_name(spec.request.task.title, spec.shape, spec.dtype),
         experiment=spec.request.experiment,
         params=params_of(spec, measurement),
         metrics=metrics_of(spec, verdict),
@@ -96,6 +101,8 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
         figures = {
             "time_us": result.time_us,
             "busy_us": result.busy_us,
+            "gap_us": result.gap_us or None,
+            "bytes": moved_bytes(result, spec.work),
             "kernels": sum(kernel.launches for kernel in result.kernels) or None,
             "noise_pct": None if result.noise is None else 100 * result.noise,
             "compile_s": result.outcomes[0].compile_s,
@@ -143,6 +150,9 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
     }
     for name, result in _named_results(verdict).items():
         tags |= {f"{name}.status": result.status, f"{name}.reason": result.reason}
+        tags[f"{name}.why"] = why(result, spec.work, verdict.floor, measurement.ceilings)
+        if result is verdict.best:
+            tags["why"] = tags[f"{name}.why"]
         if result.time_us and name == result.incumbent:
             tags |= {f"{name}.backend": result.backend, f"{name}.call": result.outcomes[0].call}
     return {key: value for key, value in tags.items() if value}

@@ -17,6 +17,16 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """One kernel's run within a typical call."""
+
+    kernel: int  # its index among the Timing's
+    stream: int
+    start_us: float
+    time_us: float
+
+
+@dataclass(frozen=True)
 class DeviceState:
     """The device just after a reading."""
 
@@ -33,6 +43,7 @@ class Timing:
     kernels: tuple[Kernel, ...] = ()
     states: tuple[DeviceState, ...] = ()
     best_of: bool = False
+    launches: tuple[Launch, ...] = ()
 
     @property
     def time_us(self) -> float:
@@ -52,6 +63,7 @@ class Outcome:
     timing: Timing | None = None
     call: str | None = None  # the library call that was found for a task without one
     caveats: tuple[str, ...] = ()
+    moved_bytes: int | None = None  # by its operators, or by the kernels that they were fused into
 
 
 @dataclass(frozen=True)

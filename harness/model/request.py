@@ -16,6 +16,7 @@ class TaskRequest:
     dtype: str | None = None  # None: the task's own
     shape: dict[str, Any] = field(default_factory=dict)
     allow_tf32: bool | None = None  # None: as torch and the task leave it
+    backward: bool = False  # measure the gradient
     shapes: str = "largest"  # of those that the file lists: or "all", or one by its index
     library: str | None = None  # a function's name, or a lambda
     floor_us: float | None = None  # for a task whose floor comes from a model of its own
@@ -35,6 +36,10 @@ class TaskRequest:
             raise BadInput(f"task.shapes is largest, all or an index, not {self.shapes!r}.")
         if self.unit not in (None, "flops", "bytes"):
             raise BadInput(f"task.unit is flops or bytes, not {self.unit!r}.")
+
+    @property
+    def title(self) -> str:
+        return self.name + " backward" * self.backward
 
 
 @dataclass(frozen=True)

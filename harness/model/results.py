@@ -62,6 +62,13 @@ class Result:
         return self.timings[0].kernels if self.timings else ()
 
     @property
+    def gap_us(self) -> float | None:
+        """The time within a call during which no kernel ran."""
+        if self.time_us is None or self.busy_us is None:
+            return None
+        return round(max(0.0, self.time_us - self.busy_us), 6)
+
+    @property
     def error(self) -> float | None:
         return max((each.error for each in self.outcomes if each.error is not None), default=None)
 

@@ -5,6 +5,7 @@ import importlib.metadata
 import platform
 import time
 
+from harness.comparison.intervals import ratio_of
 from harness.model.codec import to_json
 from harness.model.logged import request_params, run_name, run_of
 from harness.model.measurement import Measurement
@@ -13,8 +14,8 @@ from harness.model.request import Request
 from harness.model.run import Run
 from harness.model.spec import Spec
 from harness.model.verdict import Verdict, verdict_of
-from harness.report.kernels import kernel_table
-from harness.report.plot import roofline_svg
+from harness.report.kernels import kernel_table, kernel_trace
+from harness.report.plots.roofline import roofline_svg
 from harness.tracking.journal import Entry, new_id
 
 # A kernel reads up to this much longer as a candidate. See docs/benchmarks.md.
@@ -46,7 +47,8 @@ def measured_entry(
         "measurement.json": to_json(measurement),
         "environment.json": _environment(measurement),
         "kernels.csv": kernel_table(verdict.every_result),
-        "roofline.svg": roofline_svg(run, spec.work, measurement.ceilings),
+        "trace.json": kernel_trace(verdict.every_result),
+        "roofline.svg": roofline_svg(run),
         **made,
     }
     return Entry(run, _encoded(texts))
@@ -55,9 +57,6 @@ def measured_entry(
 def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, float]:
     if not (verdict.best and verdict.candidate and verdict.candidate.time_us):
         return {}
-    # It needs SciPy, which the drop-in scripts do without.
-    from harness.comparison.intervals import ratio_of
-
     ratio = ratio_of(verdict.candidate, verdict.best, measurement, measurement)
     high = ratio.high * (1 + _JUDGED_US / verdict.candidate.time_us)
     return {"candidate.speedup_low": ratio.low, "candidate.speedup_high": high}
@@ -67,7 +66,7 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
     request = point.request
     if request:
         task = spec or request.task
-        name, params = run_name(request.task.name, task.shape, task.dtype), request_params(request)
+        name, params = run_name(request.task.title, task.shape, task.dtype), request_params(request)
     else:
         name, params = " ".join(map("=".join, point.settings.items()))[:200], {}
     run = Run(

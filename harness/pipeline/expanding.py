@@ -77,7 +77,7 @@ def _of_step(point: Point, observer: Observer) -> list[Point]:
         {dim: _size(row.shape[dim.lower()]) for dim in dims if dim.lower() in row.shape}
         | task.shape
         for row in rows
-        if fits(row, task.shape) and (row.task or task.name).lower() == task.name.lower()
+        if fits(row, task.shape) and (row.task or task.title).lower() == task.title.lower()
     ]
     distinct = {json.dumps(shape): shape for shape in shapes if shape != task.shape}
     return [

@@ -49,7 +49,9 @@ def run_sweep(
     finally:
         runs = [log.result() for log in logs[1:]]
         if logs:
-            parent = launcher.records.update(_closed(parent, runs, len(points)))
+            parent = launcher.records.update(
+                _closed(parent, runs, len(points)), _artifacts(launcher, parent, runs)
+            )
     if not logs:
         raise BadInput(held[0].run.tags["error"])
     return parent, runs
@@ -75,6 +77,16 @@ def _attempt(measure: Measure, point: Point, parent: Run) -> tuple[Entry, bool]:
     except BadInput as error:
         run = failed_entry(point, str(error), now_ms()).run
         return Entry(dataclasses.replace(run, experiment=parent.experiment)), True
+
+
+def _artifacts(launcher: Launcher, parent: Run, runs: list[Run]) -> dict[str, bytes]:
+    # These need rich, which the drop-in scripts do without.
+    from harness.report.page import report_html
+    from harness.report.plots.sweep import sweep_plots
+
+    page = report_html(parent.name, runs, launcher.records.measurement)
+    texts = sweep_plots(runs) | {"report.html": page}
+    return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
 
 def _closed(parent: Run, runs: list[Run], total: int) -> Run:

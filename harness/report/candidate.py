@@ -24,6 +24,8 @@ def candidate_statements(run: Run) -> list[Statement]:
         if rate := metrics.get(f"candidate.{key}"):
             own += f", {prefixed(rate * scale, unit)}"
     statements = [("Candidate", f"{own}.", False)]
+    if why := run.tags.get("candidate.why"):
+        statements.append(("", why, False))
     if run.speedup:
         statements.append(("Speed-up", _speedup(run), False))
     if "gate" in run.tags:

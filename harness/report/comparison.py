@@ -34,6 +34,13 @@ def comparison_markdown(comparison: Comparison) -> str:
     return "\n\n".join([f"### {markdown_text(_title(comparison))}", table, "\n".join(facts)])
 
 
+def comparison_parts(
+    comparison: Comparison,
+) -> tuple[str, Sequence[str], list[list[str]], list[tuple[str, str]]]:
+    """Its title, headers, rows and facts."""
+    return _title(comparison), _HEADERS, _rows(comparison), _facts(comparison)
+
+
 def comparison_csv(comparisons: Sequence[Comparison]) -> str:
     def cells(pair: Pair, row: Row) -> list[object]:
         ratio = [row.ratio.value, row.ratio.low, row.ratio.high] if row.ratio else [None] * 3

@@ -23,6 +23,7 @@ _NOT_SETTINGS = (
     "cuda",
     "device",
     "task.shapes",
+    "task.backward",
     "task.sha256",
     "candidate.sha256",
 )

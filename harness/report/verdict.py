@@ -38,17 +38,29 @@ def print_run(run: Run) -> None:
     elif "device" in params:
         say(", ".join(f"{k} {params[k]}" for k in ("torch", "triton", "timer") if k in params))
     say()
-    names = [key.removesuffix(".status") for key in run.tags if key.endswith(".status")]
-    # An incumbent with several backends is shown as those.
-    names = [name for name in names if not any(each.startswith(f"{name}.") for each in names)]
-    if rows := _rows(run, names):
-        first = "implementation" if CANDIDATE in names else "incumbent"
-        headers = first, "time µs", "over floor", "noise", "kernels", "compile s", ""
+    headers, rows = implementation_table(run)
+    if rows:
         print_table(headers, rows, figures=headers[1:-1])
         say()
-    judged = as_facts(candidate_statements(run))
-    problems = _problems(run, [name for name in names if name != CANDIDATE])
-    print_facts([*judged, *_verdict(run), *floor_facts(run), *problems, ("Run", run.run_id)])
+    print_facts([*run_facts(run), ("Run", run.run_id)])
+
+
+def implementation_table(run: Run) -> tuple[list[str], list[list[Cell]]]:
+    names = _names(run)
+    first = "implementation" if CANDIDATE in names else "incumbent"
+    figures = ["time µs", "over floor", "noise", "kernels", "gaps µs", "traffic", "compile s"]
+    return [first, *figures, ""], _rows(run, names)
+
+
+def run_facts(run: Run) -> Facts:
+    problems = _problems(run, [name for name in _names(run) if name != CANDIDATE])
+    return [*as_facts(candidate_statements(run)), *_verdict(run), *floor_facts(run), *problems]
+
+
+def _names(run: Run) -> list[str]:
+    """An incumbent with several backends is shown as those."""
+    names = [key.removesuffix(".status") for key in run.tags if key.endswith(".status")]
+    return [name for name in names if not any(each.startswith(f"{name}.") for each in names)]
 
 
 def as_facts(statements: list[Statement]) -> Facts:
@@ -109,6 +121,8 @@ def _rows(run: Run, names: list[str]) -> list[list[Cell]]:
             times(timed and run.floor_us and timed / run.floor_us),
             "" if noise is None else f"±{noise:.1f}%",
             f"{figure(f'{name}.kernels', 0):g}".removeprefix("0"),
+            digits(figure(f"{name}.gap_us"), 2),
+            _traffic(run, name),
             digits(figure(f"{name}.compile_s"), 2),
             "best" if is_best else "" if status == "ok" else status,
         ]
@@ -117,12 +131,20 @@ def _rows(run: Run, names: list[str]) -> list[list[Cell]]:
     return [list(row) for row in rows]
 
 
+def _traffic(run: Run, name: str) -> str:
+    """The bytes that an implementation moves, over the least possible."""
+    moved, least = run.metrics.get(f"{name}.bytes"), run.metrics.get("bytes")
+    return f"{moved / least:.1f}×" if moved and least else ""
+
+
 def _verdict(run: Run) -> Facts:
     if not run.tier:
         return [("Failed", styled(run.tags["error"], "red"))] if "error" in run.tags else []
     bounded = "at most " if "incumbent_failed" in run.caveats else ""
     headline = styled(f"{run.tier}, headroom {bounded}{times(run.headroom)}.", "bold cyan")
     facts: Facts = [("Tier", headline + styled(f" {TIER_MEANINGS[run.tier]}", "not bold default"))]
+    if why := run.tags.get("why"):
+        facts.append(("Why", f"{run.tags['best']}: {why}"))
     if (tried := run.params["incumbent"]) == "quick" and run.tier == "T4":
         facts.append(("Tried", "incumbent=quick stops at T4, so the headroom may be lower still."))
     elif tried not in ("all", "quick") and run.tier != "T4":

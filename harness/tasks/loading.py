@@ -12,6 +12,7 @@ from harness.model.errors import BadInput, explain
 from harness.model.files import read_text
 from harness.model.request import TaskRequest
 from harness.model.spec import Sources
+from harness.tasks.backward import backward_task
 from harness.tasks.expression import expression_sources
 from harness.tasks.finding import entry_in
 from harness.tasks.loaders import loader_of
@@ -45,7 +46,8 @@ def tasks_of(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
         if sources.entry.endswith(".py"):
             parse_entry(sources)  # a syntax error is the better explanation
         raise BadInput(f"{shown_path(sources)}: {_FORMATS}")
-    return list(loader.load(sources, asked, cache))
+    tasks = loader.load(sources, asked, cache)
+    return [backward_task(task, asked.name) if asked.backward else task for task in tasks]
 
 
 def ready_to_run(task: Task, sources: Sources, asked: TaskRequest, device: torch.device) -> Task:

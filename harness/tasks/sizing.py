@@ -152,7 +152,7 @@ def _nearer_unit(amount: float, counted: Work) -> str:
 def _count(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Count:
     try:
         with placed_on(device):
-            return count_work(task.reference, inputs, rules.has_tf32)
+            return count_work(task.reference, inputs, rules.has_tf32, task.backward is not None)
     except RuntimeError as error:
         if device.type == "cpu" and "active drivers" in str(error):
             raise BadInput("its reference launches a Triton kernel, which takes a GPU.") from error

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from harness.model.dtypes import TORCH_NAMES
 from harness.tasks.placing import placed_on
+
+if TYPE_CHECKING:
+    from harness.tasks.backward import Backward
 
 Inputs = tuple[Any, ...]
 
@@ -32,6 +35,9 @@ class Task:
     library: Callable[..., Any] | None = None
     check: Callable[..., Any] | None = None
     slices: Callable[..., Iterable[tuple[Any, Inputs]]] | None = None
+    gradients: tuple[int, ...] | None = None  # positions of inputs. None: all that can have one
+    backward_work: Callable[..., Any] | None = None
+    backward: "Backward | None" = None  # in a task that is another's gradient
     summary: str = ""
     names: dict[str, Any] = field(default_factory=dict)  # the file's own, for `task.library`
 

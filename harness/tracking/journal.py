@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness.model.codec import decode, encode, to_json
 from harness.model.errors import BadInput
-from harness.model.files import write_atomically
+from harness.model.files import replacing, write_atomically
 from harness.model.run import Run
 from harness.model.spec import FORMAT_VERSION, require_known_format
 
@@ -78,10 +78,13 @@ class Journal:
             return True
         # A sweep may have been exported while under way, and again when it had ended.
         if run.ended_ms and not self.is_own(run.run_id) and not self.run(run.run_id).ended_ms:
-            self.update(run)
+            self.update(run, entry.files)
         return False
 
-    def update(self, run: Run) -> None:
+    def update(self, run: Run, files: dict[str, bytes] | None = None) -> None:
+        for name, data in (files or {}).items():
+            with replacing(self.artifacts(run.run_id) / name) as draft:
+                draft.write_bytes(data)
         write_atomically(self._root / run.run_id / "run.json", dump_run(run))
 
     def ids(self, prefix: str = "") -> list[str]:

@@ -56,8 +56,8 @@ class Records:
         self.journal.add(entry)
         return self._publish(entry.run, into)
 
-    def update(self, run: Run) -> Run:
-        self.journal.update(run)
+    def update(self, run: Run, files: dict[str, bytes] | None = None) -> Run:
+        self.journal.update(run, files)
         return self._publish(run, None)
 
     def _publish(self, run: Run, into: str | None) -> Run:
@@ -140,7 +140,9 @@ class Records:
         return self._record(run, "measurement.json", Measurement)
 
     def _record(self, run: Run, name: str, kind: type[T]) -> T | None:
-        data = self.files(run).get(name)
+        path = self.journal.artifacts(run.journal_id) / name
+        at_hand = self.journal.has(run.journal_id) and path.exists()
+        data = path.read_bytes() if at_hand else self.files(run).get(name)
         if data is None:
             return None
         try:

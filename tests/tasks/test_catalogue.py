@@ -1,7 +1,16 @@
+import math
+from pathlib import Path
+
 import pytest
 import torch
 
-from harness.tasks.catalogue import attention, topk
+from harness.model.request import TaskRequest
+from harness.tasks.catalogue import attention, rope, topk
+from harness.tasks.counting import count_work
+from harness.tasks.loading import tasks_of
+from harness.tasks.shapes import resolve_shape
+from harness.tasks.sources import builtin_sources, catalogue_names
+from harness.tasks.task import torch_dtype
 
 ATTENTION = "task=attention task.shape={batch:2,heads:4,seq:8,head_dim:16"
 
@@ -48,7 +57,7 @@ def test_each_library_call_agrees_with_its_reference(quick, words):
 
 def test_attention_in_slices_is_attention():
     torch.manual_seed(0)
-    inputs = attention.make_inputs(1, 4, 2, 3000, 6000, 2, True, dtype=torch.float32, device="cpu")
+    inputs = attention.make_inputs(1, 4, 2, 2000, 6000, 2, True, dtype=torch.float32, device="cpu")
     expected, whole = attention.library(*inputs), torch.full_like(inputs[0], torch.nan)
     parts = list(attention.slices(*inputs))
     for index, part in parts:
@@ -84,4 +93,86 @@ def test_no_library_call_is_guessed_for_a_built_in_task(quick):
     assert (tags["library.status"], tags["library.reason"]) == (
         "skipped",
         "the task has no library call",
+    )
+
+
+NEW = {
+    "layernorm": "rows:8,cols:64",
+    "add_rmsnorm": "rows:8,cols:64",
+    "rope": "batch:2,seq:9,heads:3,head_dim:16",
+    "batched_gemm": "batch:3,m:8,n:16,k:32",
+    "grouped_gemm": "tokens:50,experts:3,n:16,k:32",
+    "gemm_fp8": "m:32,n:16,k:64",
+    "gemm_int8": "m:32,n:16,k:64",
+    "gemm_epilogue": "m:8,n:16,k:32",
+    "decode_attention": "batch:2,heads:4,kv_heads:2,seq_kv:24,head_dim:16",
+    "mla_decode": "batch:2,heads:4,seq_kv:24,latent:16,rope:8",
+    "linear_cross_entropy": "rows:8,hidden:32,vocab:64",
+    "embedding": "tokens:8,vocab:64,hidden:16",
+}
+FIRST = {
+    "gemm": "m:8,n:16,k:32",
+    "attention": "batch:1,heads:4,kv_heads:2,seq:16,head_dim:16,causal:true",
+    "cross_entropy": "rows:8,vocab:64",
+    **dict.fromkeys(["softmax", "rmsnorm", "swiglu"], "rows:8,cols:64"),
+}
+WITHOUT_GRADIENT = "gemm_fp8", "gemm_int8", "decode_attention", "mla_decode", "topk"
+DIFFERENTIABLE = [name for name in FIRST | NEW if name not in WITHOUT_GRADIENT]
+
+
+def small(name):
+    return f"task={name}", f"task.shape={{{(FIRST | NEW)[name]}}}"
+
+
+def test_every_default_shape_passes_the_audit_on_an_h100(cli):
+    runs = cli("-m", f"task={','.join(catalogue_names())}", "hardware=h100_sxm", "--json").lines
+    assert [run["tags"]["size"] for run in runs] == ["ok"] * 19
+
+
+@pytest.mark.parametrize(
+    ("name", "backward"), [*((n, False) for n in NEW), *((n, True) for n in DIFFERENTIABLE)]
+)
+def test_declared_work_is_what_the_reference_is_seen_to_do(name, backward):
+    [task] = tasks_of(builtin_sources(name), TaskRequest(name, backward=backward), Path())
+    shape = resolve_shape(task.shape, {})
+    declared = task.work(**shape, dtype=torch_dtype(task.dtype))
+    inputs = task.inputs(shape, task.dtype, torch.device("meta"), 0)
+    counted = count_work(task.reference, inputs, False, backward).work
+    elements = math.prod(list(shape.values())[:2])
+    # The reference stores the scores. The other two read what the forward pass has saved.
+    more = {"attention": 5 / 4}.get(name, 1) if backward else 1
+    saved = {"add_rmsnorm": -4 * elements, "gemm_epilogue": 2 * elements}.get(name, 0) * backward
+    assert declared.get("matrix_flops", 0) == more * sum(counted.matrix_flops.values())
+    assert declared["bytes"] == pytest.approx(counted.bytes + saved, rel=2e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")])
+@pytest.mark.parametrize(
+    ("name", "backward"), [*((n, False) for n in NEW), *((n, True) for n in DIFFERENTIABLE)]
+)
+def test_each_task_runs_and_its_library_agrees(quick, name, backward, device):
+    words = small(name) if device == "cpu" else [f"task={name}"]
+    done = quick(
+        *words, f"task.backward={backward}", "incumbent=[eager,library]", f"hardware={device}"
+    )
+    if done.refused("has no fp8"):
+        pytest.skip("this device lacks the precision")
+    print(
+        done.run["params"]["task"],
+        backward,
+        done.run["metrics"]["headroom"],
+        done.run["tags"].get("why"),
+    )
+    assert "incumbent_failed" not in done.run["tags"].get("caveats", ""), done.run["tags"]
+    assert (done.run["tags"]["eager.status"], done.run["metrics"]["headroom"] > 0.97) == (
+        "ok",
+        True,
+    )
+
+
+def test_rope_turns_each_pair_as_a_complex_number_would():
+    x, cos, sin = rope.make_inputs(2, 5, 3, 8, dtype=torch.float64, device="cpu")
+    turned = torch.complex(x[..., :4], x[..., 4:]) * torch.complex(cos, sin)[:, None]
+    torch.testing.assert_close(
+        rope.reference(x, cos, sin), torch.cat([turned.real, turned.imag], -1)
     )

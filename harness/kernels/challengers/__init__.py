@@ -10,7 +10,7 @@ from harness.model.spec import Sources
 
 def challenger_sources(request: Request) -> Sources:
     files = {path.stem: path for path in sorted(Path(__file__).parent.glob("[!_]*.py"))}
-    if request.task.path or request.task.name not in files:
-        raise BadInput(f"{request.task.name} has no challenger. These have: {', '.join(files)}.")
+    if request.task.path or request.task.title not in files:
+        raise BadInput(f"{request.task.title} has no challenger. These have: {', '.join(files)}.")
     path = files[request.task.name]
     return Sources(path.name, {path.name: read_text(path)})

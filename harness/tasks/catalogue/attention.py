@@ -102,3 +102,14 @@ def work(
         "vector_flops": 5 * pairs,
         "bytes": 2 * batch * (heads * seq + kv_heads * seq_kv) * head_dim * dtype.itemsize,
     }
+
+
+def backward_work(*, dtype: torch.dtype, **shape: Any) -> dict[str, int]:
+    # Five products to the forward pass's two: the scores are computed again, not stored.
+    forward = work(**shape, dtype=dtype)
+    queries = shape["batch"] * shape["heads"] * shape["seq"] * shape["head_dim"] * dtype.itemsize
+    return {
+        "matrix_flops": forward["matrix_flops"] * 5 // 2,
+        "vector_flops": forward["vector_flops"],
+        "bytes": 2 * forward["bytes"] - queries,
+    }

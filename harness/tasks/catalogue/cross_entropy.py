@@ -39,3 +39,11 @@ def work(rows: int, vocab: int, *, dtype: torch.dtype) -> dict[str, int]:
         "vector_flops": 4 * rows * vocab,
         "bytes": rows * ((vocab + 1) * dtype.itemsize + torch.int64.itemsize),
     }
+
+
+def backward_work(rows: int, vocab: int, *, dtype: torch.dtype) -> dict[str, int]:
+    # For each logit: subtract, exponential, scale.
+    return {
+        "vector_flops": 3 * rows * vocab,
+        "bytes": rows * ((2 * vocab + 1) * dtype.itemsize + torch.int64.itemsize),
+    }

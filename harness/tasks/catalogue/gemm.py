@@ -59,3 +59,7 @@ def slices(a: Tensor, b: Tensor) -> Iterator[tuple[Any, tuple[Tensor, Tensor]]]:
 def work(m: int, n: int, k: int, *, dtype: torch.dtype) -> dict[str, int]:
     product_bytes = m * n * _PRODUCT_DTYPES.get(dtype, dtype).itemsize
     return {"matrix_flops": 2 * m * n * k, "bytes": (m + n) * k * dtype.itemsize + product_bytes}
+
+
+def backward_work(m: int, n: int, k: int, *, dtype: torch.dtype) -> dict[str, int]:
+    return {"matrix_flops": 4 * m * n * k, "bytes": (2 * (m + n) * k + m * n) * dtype.itemsize}

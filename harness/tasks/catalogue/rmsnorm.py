@@ -39,3 +39,8 @@ def slices(x: Tensor, weight: Tensor) -> Iterator[tuple[slice, tuple[Tensor, Ten
 def work(rows: int, cols: int, *, dtype: torch.dtype) -> dict[str, int]:
     # For each element: square, sum, scale, weight.
     return {"vector_flops": 4 * rows * cols, "bytes": (2 * rows + 1) * cols * dtype.itemsize}
+
+
+def backward_work(rows: int, cols: int, *, dtype: torch.dtype) -> dict[str, int]:
+    # Normalise, weigh dy, two products with their sums, and three steps to dx.
+    return {"vector_flops": 9 * rows * cols, "bytes": (3 * rows + 2) * cols * dtype.itemsize}

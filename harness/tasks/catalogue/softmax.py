@@ -33,3 +33,8 @@ def slices(x: Tensor) -> Iterator[tuple[slice, tuple[Tensor]]]:
 def work(rows: int, cols: int, *, dtype: torch.dtype) -> dict[str, int]:
     # For each element: maximum, subtract, exponential, sum, divide.
     return {"vector_flops": 5 * rows * cols, "bytes": 2 * rows * cols * dtype.itemsize}
+
+
+def backward_work(rows: int, cols: int, *, dtype: torch.dtype) -> dict[str, int]:
+    # y·(dy − Σ y·dy)
+    return {"vector_flops": 4 * rows * cols, "bytes": 3 * rows * cols * dtype.itemsize}

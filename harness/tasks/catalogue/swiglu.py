@@ -32,3 +32,8 @@ def slices(gate: Tensor, up: Tensor) -> Iterator[tuple[slice, tuple[Tensor, Tens
 def work(rows: int, cols: int, *, dtype: torch.dtype) -> dict[str, int]:
     # For each element: negate, exponential, add one, divide, multiply.
     return {"vector_flops": 5 * rows * cols, "bytes": 3 * rows * cols * dtype.itemsize}
+
+
+def backward_work(rows: int, cols: int, *, dtype: torch.dtype) -> dict[str, int]:
+    # Four for the sigmoid, two for the gradient of up, and six for that of gate.
+    return {"vector_flops": 12 * rows * cols, "bytes": 5 * rows * cols * dtype.itemsize}

@@ -8,6 +8,7 @@ from torch import Tensor
 SHAPE = {"rows": 4096, "cols": 131072, "k": 50}
 CPU_SHAPE = {"rows": 256, "cols": 32768}
 DTYPES = ("fp64", "fp32", "bf16", "fp16")
+GRADIENTS = ()  # which of two equal values gets the gradient is not defined
 
 
 def make_inputs(

@@ -21,11 +21,18 @@ class Count:
     needs_data: bool  # real inputs would give a better count
 
 
-def count_work(reference: Callable[..., Any], inputs: Inputs, has_tf32: bool) -> Count:
-    """Only what the answer, or a change to an input, depends on is counted."""
+def count_work(
+    reference: Callable[..., Any], inputs: Inputs, has_tf32: bool, backward: bool = False
+) -> Count:
+    """Only what the answer, or a change to an input, depends on is counted.
+
+    With `backward`, the forward pass that comes first has no FLOPs.
+    """
     recorder = Recorder(inputs, has_tf32)
-    with recorder.recording():
+    with recorder.recording(whole_calls=not backward):
         answer = reference(*inputs)
+    for step in recorder.steps[: recorder.forward_steps if backward else 0]:
+        step.matrix_flops = step.vector_flops = 0
     apply_masks(recorder.steps)
     outputs = [recorder.view_of(tensor) for tensor in tensors_in(answer)]
     demand, written = _Regions(), _Regions()
@@ -36,6 +43,9 @@ def count_work(reference: Callable[..., Any], inputs: Inputs, has_tf32: bool) ->
             written.add(view, view.bytes)
     live = _live_steps(recorder.steps, demand, written)
     doubts = [step.doubt for step, _ in live if step.doubt]
+    names = {step.name for step, _ in live}
+    if backward and {"_softmax_backward_data", "bmm"} <= names:
+        doubts.append("in attention's gradient, every score is counted, masked or not")
     read = demand.total(inputs_only=True)
     # What such a kernel fills looks as if it had been allocated and never written.
     if not read and any("empty" in step.name for step, _ in live):
@@ -55,6 +65,22 @@ def count_work(reference: Callable[..., Any], inputs: Inputs, has_tf32: bool) ->
     )
     needs_data = any(step.needs_data for step, _ in live)
     return Count(work, storage_bytes([inputs, answer]), tuple(dict.fromkeys(doubts)), needs_data)
+
+
+def operator_bytes(call: Callable[[], Any], inputs: Inputs) -> int:
+    """What the call's operators read and write, if each goes to memory for all of it."""
+    recorder = Recorder(inputs, has_tf32=False)
+    with recorder.recording(whole_calls=False):
+        call()
+    steps = [step for step in recorder.steps if "empty" not in step.name]
+    read = sum(view.bytes * view.share for step in steps for view in _distinct(step.reads))
+    return round(
+        read + sum(view.bytes * step.write_share for step in steps for view in step.writes)
+    )
+
+
+def _distinct(views: list[View]) -> list[View]:
+    return list({(view.buffer, view.region): view for view in views}.values())
 
 
 class _Regions:

@@ -31,6 +31,7 @@ PRODUCTS = {
     **dict.fromkeys(["mm", "bmm", "mv", "dot", "vdot", "_int_mm", "_scaled_mm"], (0, 1)),
     **dict.fromkeys(["addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"], (1, 2)),
     "convolution": (0, 1),
+    "convolution_backward": (0, 2),
 }
 GATHERS = frozenset(["index", "index_select", "gather", "embedding", "take", "_unsafe_index"])
 SCATTERS = frozenset(["index_put", "index_copy", "index_add", "scatter", "scatter_add"])
@@ -40,6 +41,10 @@ _UNMODELLED = ("linalg_", "_linalg_", "_fft_", "_cdist", "_grouped_mm", "_weight
 
 
 def matrix_flops(name: str, args: tuple[Any, ...], result: torch.Tensor) -> int:
+    if name == "convolution_backward":
+        gradient, source, weight, transposed, wanted = *args[:3], args[7], args[10]
+        each = 2 * (source if transposed else gradient).numel() * math.prod(weight.shape[1:])
+        return int(each * sum(wanted[:2]))
     if name == "convolution":
         source, weight, transposed = args[0], args[1], args[6]
         # Each output gathers from one filter, or each input spreads through one.

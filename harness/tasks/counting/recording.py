@@ -25,6 +25,7 @@ _FEW_PICKS = 0.04
 class Recorder:
     def __init__(self, inputs: Inputs, has_tf32: bool) -> None:
         self.steps: list[Step] = []
+        self.forward_steps = 0  # those before a gradient was asked for
         self._has_tf32 = has_tf32
         self._buffers: dict[int, Buffer] = {}
         # With the tensor itself, so that its id stays its own.
@@ -34,7 +35,9 @@ class Recorder:
             self.view_of(tensor)
 
     @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
+    def recording(self, whole_calls: bool = True) -> Iterator[None]:
+        """With `whole_calls`, attention and a recurrent layer are one step each."""
+        self._rules = fused.RULES if whole_calls else {}
         with _Functions(self._on_function), _Operators(self._on_operator):
             yield
 
@@ -47,7 +50,9 @@ class Recorder:
 
     def _on_function(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Attention and recurrent layers, whose operators differ from device to device."""
-        rule = fused.RULES.get(func)
+        if func is torch.autograd.grad:
+            self.forward_steps = len(self.steps)
+        rule = self._rules.get(func)
         if rule is None:
             return func(*args, **kwargs)
         self._paused = True
@@ -87,7 +92,7 @@ class Recorder:
             step.hides = functools.partial(hidden_share, name, _without_data(known_args))
         factors = self._read_partly(step, args, results, func._schema.is_mutable)
         if results:
-            self._finish(step, tensors_in([args, kwargs]), results, factors, name == "convolution")
+            self._finish(step, tensors_in([args, kwargs]), results, factors, "convolution" in name)
         return result
 
     def _read_partly(
@@ -102,6 +107,8 @@ class Recorder:
             return [step.reads[position] for position in operators.PRODUCTS[name]]
         if name in operators.GATHERS:
             self._gather(step, args, results[0])
+        elif name == "nll_loss_forward":
+            step.reads[0].share = args[1].numel() / max(1, args[0].numel())
         elif name in operators.SCATTERS and in_place:
             step.write_share = min(1, operators.picked_by(name, args) / max(1, args[0].numel()))
             step.reads[0].share = step.write_share * operators.adds_to_target(name, args)

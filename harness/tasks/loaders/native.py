@@ -16,7 +16,7 @@ SUFFIX = ".py"
 MARK = r"\A(?![\s\S]*^(GRADER_SHAPES|def get_inputs)\b)[\s\S]*\bmake_inputs\b"
 
 _REQUIRED = ("make_inputs", "reference")
-_OPTIONAL = ("work", "library", "check", "slices")
+_OPTIONAL = ("work", "library", "check", "slices", "backward_work")
 
 
 def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
@@ -32,6 +32,7 @@ def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
         cpu_shape=_shape(module, "CPU_SHAPE"),
         dtype=parse_dtype(str(getattr(module, "DTYPE", "bf16"))),
         dtypes=tuple(parse_dtype(str(each)) for each in getattr(module, "DTYPES", TORCH_NAMES)),
+        gradients=getattr(module, "GRADIENTS", None),
         summary=(module.__doc__ or "").strip().partition("\n")[0],
         names=vars(module),
         **functions,

@@ -11,7 +11,13 @@ from typing import Any
 
 import torch
 
-from harness.kernels.compiling import forbid_recompiles, set_inductor_options, watch_compile
+from harness.kernels.compiling import (
+    compiled_bytes,
+    forbid_recompiles,
+    keep_saved_tensors,
+    set_inductor_options,
+    watch_compile,
+)
 from harness.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.kernels.incumbents import implementations_of
 from harness.model.codec import decode
@@ -20,14 +26,16 @@ from harness.model.measurement import Outcome, Timing
 from harness.model.request import TimerSettings
 from harness.model.spec import Spec
 from harness.model.tiers import TIER_FROM
+from harness.tasks.counting import operator_bytes
 from harness.tasks.loading import ready_to_run, tasks_of
+from harness.tasks.task import Task
 from harness.tasks.tf32 import allow_tf32
 from harness.worker.channel import Channel
 from harness.worker.correctness import Oracle
 from harness.worker.devices import open_device
 from harness.worker.inputs import SeededInputs
 from harness.worker.sampling import sample
-from harness.worker.timers import Timer, create_timer
+from harness.worker.timers import Call, Timer, create_timer
 
 # A first look at a time is rough, so it must be well inside the tier.
 _CLEARLY_T4 = 0.95 * TIER_FROM["T3"]
@@ -69,61 +77,93 @@ class _Bench:
         self._inputs.fresh()
         self._task = ready_to_run(task, spec.sources, spec.request.task, self._device.torch_device)
         channel.step("running the reference")
-        tf32 = "tf32" in spec.work.matrix_flops
-        self._oracle = Oracle(self._task, self._inputs, spec.dtype, spec.request.check, tf32)
+        self._oracle = self._oracle_of(self._task, self._inputs)
         for warning in self._oracle.warnings:
             channel.send("warning", warning)
 
-    def implementations(self, incumbent: str) -> list[Implementation]:
-        inputs, device = self._inputs.fresh(), self._device.torch_device
-        oracle, asked = self._oracle, self.spec.request.task
-        problem = Problem(
-            self._task,
+    def _oracle_of(self, task: Task, inputs: SeededInputs) -> Oracle:
+        tf32 = "tf32" in self.spec.work.matrix_flops
+        return Oracle(task, inputs, self.spec.dtype, self.spec.request.check, tf32)
+
+    def _problem(self) -> Problem:
+        """Incumbents are forward passes, even where their gradients are to be timed."""
+        task, inputs, oracle = self._task, self._inputs.fresh(), self._oracle
+        spec, device = self.spec, self._device.torch_device
+        asked = spec.request.task
+        built_in = asked.path is None and asked.expr is None
+        if backward := task.backward:
+            keep_saved_tensors()
+            task = ready_to_run(backward.forward, spec.sources, asked, device)
+            inputs = backward.forward_inputs(inputs)
+            oracle = oracle if built_in or task.library else self._forward_oracle
+        return Problem(
+            task,
             inputs,
             device,
-            self.spec.dtype,
+            spec.dtype,
             oracle.upcasts,
             oracle.forms,
             lambda answer: not oracle.check(answer).complaint,
-            built_in=asked.path is None and asked.expr is None,
+            built_in,
         )
+
+    @functools.cached_property
+    def _forward_oracle(self) -> Oracle:
+        assert self._task.backward
+        spec, device = self.spec, self._device.torch_device
+        task = ready_to_run(self._task.backward.forward, spec.sources, spec.request.task, device)
+        return self._oracle_of(task, SeededInputs(task, spec, device))
+
+    def implementations(self, incumbent: str) -> list[Implementation]:
+        problem = self._problem()
         with self._attempt("preparing", incumbent):
             return implementations_of(incumbent, problem)
         return []
 
+    def _bound(self, implementation: Implementation) -> Call:
+        inputs, backward = self._inputs.fresh(), self._task.backward
+        if backward:
+            return backward.after(implementation.call, inputs)
+        return functools.partial(implementation.call, *inputs)
+
     def check(self, implementation: Implementation) -> None:
-        name, inputs = implementation.name, self._inputs.fresh()
+        name = implementation.name
         with self._attempt("compiling" if implementation.compiled else "checking", name):
             with implementation.context():
                 if implementation.compiled:
-                    self._compile(implementation, inputs)
-                    inputs = self._inputs.fresh()
-                answer = implementation.call(*inputs)
+                    self._compile(implementation)
+                answer = self._bound(implementation)()
             self._device.synchronize()
             finding = self._oracle.check(answer)
+            del answer
             status = "wrong" if finding.complaint else "checked"
-            self._report(
-                name,
-                status=status,
-                reason=finding.complaint,
-                error=finding.error,
-                call=implementation.found,
-            )
+            found = {"reason": finding.complaint, "error": finding.error}
+            self._report(name, status=status, call=implementation.found, **found)
             if not finding.complaint:
                 self._correct[name] = implementation
+                self._watch_operators(implementation)
 
-    def _compile(self, implementation: Implementation, inputs: tuple[Any, ...]) -> None:
-        graph_breaks: list[str] = []
-        code: list[str] = []
-        started = time.monotonic()
+    def _compile(self, implementation: Implementation) -> None:
+        name, graph_breaks, code = implementation.name, list[str](), list[str]()
+        self._inputs.fresh()
+        started, before = time.monotonic(), compiled_bytes()
         try:
             with watch_compile(graph_breaks, code):
-                implementation.call(*inputs)
+                self._bound(implementation)()
                 self._device.synchronize()
         finally:
-            self._report(implementation.name, graph_breaks=tuple(graph_breaks))
-        self._report(implementation.name, compile_s=time.monotonic() - started)
-        self._channel.send("code", [implementation.name, "\n\n".join(code)])
+            self._report(name, graph_breaks=tuple(graph_breaks))
+        # The count would leave out what runs eagerly, or take in the forward pass.
+        moved = None if graph_breaks or self._task.backward else compiled_bytes() - before
+        self._report(name, compile_s=time.monotonic() - started, moved_bytes=moved)
+        self._channel.send("code", [name, "\n\n".join(code)])
+
+    def _watch_operators(self, implementation: Implementation) -> None:
+        """In a call of its own, since some operators take another path when they are watched."""
+        if not implementation.compiled:
+            with contextlib.suppress(Exception), implementation.context():
+                moved = operator_bytes(self._bound(implementation), self._inputs.fresh())
+                self._report(implementation.name, moved_bytes=moved)
 
     def skip(self, name: str, reason: str) -> None:
         self._report(name, status="skipped", reason=reason)
@@ -149,11 +189,14 @@ class _Bench:
         return timer
 
     def _sample(self, names: list[str], settings: TimerSettings) -> dict[str, Timing]:
-        if not names:
+        calls = {}
+        for name in names:
+            with self._timing(name):
+                calls[name] = self._bound(self._correct[name])
+        if not calls:
             return {}
-        inputs = self._inputs.fresh()
         timings = sample(
-            {name: functools.partial(self._correct[name].call, *inputs) for name in names},
+            calls,
             self._timer,
             self._device,
             settings,

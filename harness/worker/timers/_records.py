@@ -4,7 +4,9 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 
-from harness.model.measurement import Kernel, Timing
+from harness.model.measurement import Kernel, Launch, Timing
+
+_MOST_LAUNCHES = 5000
 
 
 class LostRecords(RuntimeError):
@@ -43,10 +45,23 @@ def timing_of(calls: list[list[Record]]) -> Timing:
     if not all(calls):
         raise RuntimeError("the call launched nothing on the GPU, so there is nothing to time")
     spans_ns = [max(r.end_ns for r in call) - min(r.start_ns for r in call) for call in calls]
+    kernels, typical = _kernels(calls), calls[spans_ns.index(statistics.median_low(spans_ns))]
     return Timing(
         samples_us=tuple(span / 1e3 for span in spans_ns),
         busy_us=tuple(_busy_ns(call) / 1e3 for call in calls),
-        kernels=_kernels(calls),
+        kernels=kernels,
+        launches=_launches(typical, kernels),
+    )
+
+
+def _launches(call: list[Record], kernels: tuple[Kernel, ...]) -> tuple[Launch, ...]:
+    indices = {kernel.name: index for index, kernel in enumerate(kernels)}
+    first_ns = min(record.start_ns for record in call)
+    return tuple(
+        Launch(
+            indices[r.name], r.stream, (r.start_ns - first_ns) / 1e3, (r.end_ns - r.start_ns) / 1e3
+        )
+        for r in call[:_MOST_LAUNCHES]
     )
 
 

@@ -1,0 +1,1 @@
+name: add_rmsnorm

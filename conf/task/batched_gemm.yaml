@@ -1,0 +1,1 @@
+name: batched_gemm

@@ -1,0 +1,1 @@
+name: linear_cross_entropy

@@ -1,0 +1,109 @@
+"""Runs as one HTML page, which needs no network and runs no script."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from harness.comparison.changes import Comparison
+from harness.model.explaining import short_kernel_name
+from harness.model.measurement import Measurement
+from harness.model.results import results_of
+from harness.model.run import Run
+from harness.model.tiers import TIER_MEANINGS
+from harness.model.verdict import CAVEAT_MEANINGS
+from harness.report.candidate import score_statements
+from harness.report.comparison import comparison_parts
+from harness.report.figures import digits, times
+from harness.report.kernels import with_shares
+from harness.report.listing import varying_params
+from harness.report.plots.chart import TIER_COLOURS
+from harness.report.plots.roofline import roofline_svg
+from harness.report.plots.sweep import sweep_plots
+from harness.report.ranking import ranked, recoverable_us, summary
+from harness.report.templates import render
+from harness.report.verdict import implementation_table, run_facts
+
+# Kernels and a plot come with this many runs from the top. A server sends each run's separately.
+_MOST_DETAILED = 50
+_MOST_KERNELS = 6
+_MOST_SETTINGS = 6
+
+Read = Callable[[Run], Measurement | None]
+
+
+def report_html(
+    title: str, runs: Sequence[Run], read: Read, comparisons: Sequence[Comparison] = ()
+) -> str:
+    plots, runs = sweep_plots(runs), ranked(runs)
+    settings = [key for key in varying_params([r for r in runs if r.floor_us]) if key != "label"]
+    most_us = (recoverable_us(runs[0]) if runs else None) or 1
+    tiers = Counter(run.tier or run.status or "" for run in runs)
+    caveats = {name for run in runs for name in run.caveats}
+    return render(
+        "page.html",
+        title=title,
+        summary=summary(runs),
+        tiers=[(name, tiers[name]) for name in sorted(tiers) if name != "ok"],
+        tier_colours=TIER_COLOURS,
+        comparisons=[comparison_parts(each) for each in comparisons],
+        scores=[text for _, text, _ in score_statements(runs)],
+        # They come from templates that have escaped what they were given.
+        plots=[Markup(svg) for svg in plots.values()],
+        judged=any("candidate" in run.params for run in runs),
+        rows=[
+            _row(run, settings, most_us, read if rank < _MOST_DETAILED else None)
+            for rank, run in enumerate(runs)
+        ],
+        meanings=[
+            *sorted((tier, text) for tier, text in TIER_MEANINGS.items() if tier in tiers),
+            *((name, text) for name, text in CAVEAT_MEANINGS.items() if name in caveats),
+        ],
+    )
+
+
+def _row(run: Run, settings: list[str], most_us: float, read: Read | None) -> dict[str, Any]:
+    left_us, status = recoverable_us(run), run.tags.get("candidate.status", "ok")
+    headers, rows = implementation_table(run)
+    kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    measurement = read(run) if read and run.timed else None
+    return {
+        "run": run,
+        "label": run.params.get("label", ""),
+        "settings": [f"{k}={run.params[k]}" for k in settings if k in run.params][:_MOST_SETTINGS],
+        "figures": [digits(run.time_us), digits(run.floor_us), times(run.headroom)],
+        "recoverable": "0" if left_us == 0 else digits(left_us),
+        "bar_pct": round(100 * (left_us or 0) / most_us),
+        "candidate": (times(run.speedup) if status == "ok" else status),
+        "why": run.tags.get("why") or run.tags.get("error", "")[:300],
+        "headers": [headers[index] for index in kept],
+        "implementations": [[str(row[index]) for index in kept] for row in rows],
+        "facts": [(label, str(text)) for label, text in run_facts(run)],
+        "kernels": _kernels(run, measurement) if measurement else [],
+        "plot": Markup(roofline_svg(run) if read else ""),
+        "replay": shlex.join(["harness", "replay", run.run_id]) if run.floor_us else "",
+    }
+
+
+def _kernels(run: Run, measurement: Measurement) -> list[dict[str, Any]]:
+    timed = sorted((r for r in results_of(measurement) if r.time_us), key=lambda r: r.time_us or 0)
+    return [
+        {
+            "name": result.name,
+            "why": run.tags.get(f"{result.name}.why", ""),
+            "kernels": [
+                (
+                    short_kernel_name(k.name),
+                    k.name,
+                    f"{k.launches:g}",
+                    digits(k.time_us),
+                    round(pct),
+                )
+                for k, pct in with_shares(result)[:_MOST_KERNELS]
+            ],
+            "more": max(0, len(result.kernels) - _MOST_KERNELS),
+        }
+        for result in timed
+    ]

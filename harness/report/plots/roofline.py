@@ -1,0 +1,53 @@
+"""A run's roofline plot, with every implementation on it."""
+
+from harness.model.ceilings import GIGA, TERA, US_PER_S
+from harness.model.run import Run
+from harness.report.figures import digits, times
+from harness.report.plots.chart import COLOURS, Axis, Series, chart_svg
+
+
+def roofline_svg(run: Run) -> str:
+    """Empty for a floor that is given, or that comes from a link."""
+    metrics, floor_us = run.metrics, run.floor_us
+    if not floor_us or run.bound in (None, "link"):
+        return ""
+    in_flops = "flops" in metrics
+    amount, scale = (metrics["flops"], TERA) if in_flops else (metrics["bytes"], GIGA)
+
+    def rate(us: float) -> float:
+        return amount / us * US_PER_S / scale
+
+    if "intensity" in metrics:
+        at, roof = metrics["intensity"], rate(metrics["compute_floor_us"])
+        slope = rate(metrics["memory_floor_us"]) / at
+        x = Axis("intensity, FLOPs per byte", min(at, roof / slope) / 5, max(at, roof / slope) * 5)
+        corners = [(x.low, x.low * slope), (roof / slope, roof), (x.high, roof)]
+    else:
+        # With FLOPs alone, or bytes alone, there is no intensity and only one roof.
+        at, roof = amount / GIGA, rate(floor_us)
+        x = Axis("GFLOP" if in_flops else "GB", at / 3, at * 3)
+        corners = [(x.low, roof), (x.high, roof)]
+    found = _times_us(run)
+    rates = [roof, rate(floor_us), *map(rate, found.values())]
+    y = Axis("TFLOP/s" if in_flops else "GB/s", min(rates) / 2, max(rates) * 1.6)
+    marks = [
+        Series([(at, rate(us))], f"{name} {digits(us)} µs, {times(us / floor_us)}", COLOURS[i % 8])
+        for i, (name, us) in enumerate(found.items())
+    ]
+    series = [
+        *marks,
+        Series([(at, rate(floor_us))], f"floor {digits(floor_us)} µs", mark="ring"),
+        Series(corners, "roofline", line="solid", mark=""),
+        Series([(at, y.low), (at, rate(floor_us))], colour="#999", line="dashed", mark=""),
+    ]
+    where = run.params.get("device") or run.params["hardware"]
+    return chart_svg(run.name, f"{where}, {run.tags['ceilings']} ceilings", x, y, series)
+
+
+def _times_us(run: Run) -> dict[str, float]:
+    """The fastest first. An incumbent with several backends is shown as those."""
+    every = {
+        k.removesuffix(".time_us"): us for k, us in run.metrics.items() if k.endswith(".time_us")
+    }
+    names = [name for name in every if not any(each.startswith(f"{name}.") for each in every)]
+    return {name: every[name] for name in sorted(names, key=every.__getitem__)}

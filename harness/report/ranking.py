@@ -1,0 +1,59 @@
+"""Runs in the order of the time that could be recovered, and that list as Markdown and CSV."""
+
+from collections.abc import Sequence
+
+from harness.model.run import Run
+from harness.report.figures import counted, digits, times
+from harness.report.formats import csv_text, markdown_table, markdown_text
+
+_FIGURES = ("time µs", "floor µs", "headroom", "recoverable µs")
+_WORDS = ("status", "tier", "best", "bound", "caveats", "why", "error")
+
+
+def recoverable_us(run: Run) -> float | None:
+    return max(0.0, run.time_us - run.floor_us) if run.time_us and run.floor_us else None
+
+
+def ranked(runs: Sequence[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: (-(recoverable_us(run) or 0), not run.timed))
+
+
+def ranking_markdown(runs: Sequence[Run]) -> str:
+    """It opens with the devices and versions, and leaves out columns that would be empty."""
+    headers = ["task", "label", "tier", *_FIGURES, "best", "caveats", "why"]
+    rows = [
+        [
+            run.name,
+            run.params.get("label", ""),
+            run.tier or run.status or "",
+            digits(run.time_us),
+            digits(run.floor_us),
+            times(run.headroom),
+            digits(recoverable_us(run), 3),
+            run.tags.get("best", ""),
+            " ".join(run.caveats),
+            run.tags.get("why") or run.tags.get("error", ""),
+        ]
+        for run in ranked(runs)
+    ]
+    kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    cut = [[line[index] for index in kept] for line in (headers, *rows)]
+    return f"{markdown_text(summary(runs))}\n\n{markdown_table(cut[0], cut[1:], _FIGURES)}\n"
+
+
+def ranking_csv(runs: Sequence[Run]) -> str:
+    def row(run: Run) -> list[object]:
+        figures = run.time_us, run.floor_us, run.headroom, recoverable_us(run)
+        named = run.run_id, run.name, run.params.get("label"), run.params.get("device")
+        return [*named, *figures, *map(run.tags.get, _WORDS)]
+
+    headers = "run_id name label device time_us floor_us headroom recoverable_us"
+    return csv_text([*headers.split(), *_WORDS], map(row, ranked(runs)))
+
+
+def summary(runs: Sequence[Run]) -> str:
+    parts = [counted(len(runs), "run")]
+    for key in ("device", "driver", "torch", "triton", "timer"):
+        if values := list(dict.fromkeys(run.params[key] for run in runs if key in run.params)):
+            parts.append(f"{key} {', '.join(values[:4])}".removeprefix("device "))
+    return " · ".join(parts)
