@@ -1,8 +1,7 @@
 """Why an implementation is as far from the floor as it is, in a sentence or two."""
 
-import re
-
 from harness.model.ceilings import US_PER_S, Ceilings
+from harness.model.kernel_names import short_kernel_name
 from harness.model.results import Result
 from harness.model.roofline import Floor
 from harness.model.verdict import LAUNCH_US
@@ -11,7 +10,6 @@ from harness.model.work import Work
 _NEAR_FLOOR = 1.25
 # A cause is named only if it accounts for this share of the time.
 _NOTABLE = 0.1
-_NAME_CHARACTERS = 60
 
 
 def moved_bytes(result: Result, work: Work) -> int | None:
@@ -53,26 +51,11 @@ def _slow_kernel(result: Result, launches: int, reached: str) -> str:
     if not result.kernels:
         return f"It reaches only {reached}."
     longest = max(result.kernels, key=lambda kernel: kernel.time_us)
-    if launches == 1:
-        return f"Its one kernel, {short_kernel_name(longest.name)}, reaches only {reached}."
     share = 100 * longest.time_us / sum(kernel.time_us for kernel in result.kernels)
     name = short_kernel_name(longest.name)
-    return f"It reaches only {reached}; {share:.0f}% of its kernels' time goes to {name}."
-
-
-def short_kernel_name(name: str) -> str:
-    """Without its namespaces and arguments. Where it is a mere wrapper, what it wraps."""
-    plain = name.removeprefix("void ").replace("(anonymous namespace)::", "")
-    words = re.findall(r"[A-Za-z_]\w*(?![\w:])", plain) or [name]
-    if "(" in plain and "<" not in plain.partition("(")[0] and " " in plain.partition("(")[0]:
-        return plain[:_NAME_CHARACTERS]  # such as Memset (Device)
-    wraps = re.search(r"elementwise_kernel|reduce_kernel|^Kernel\d?$|device_kernel", words[0])
-    telling = r"(?<!Binary)(?<!Unary)Functor|_kernel_(cuda|impl)$|Ops?$|^cutlass_|Gemm"
-    inner = [
-        w for w in words[1:] if re.search(telling, w) and w not in ("ReduceOp", "gpu_kernel_impl")
-    ]
-    short = f"{words[0]}<{inner[0]}>" if wraps and inner else words[0]
-    return short if len(short) <= _NAME_CHARACTERS else f"{short[: _NAME_CHARACTERS - 1]}…"
+    if share >= 95 and longest.launches == 1:
+        return f"One kernel ({name}) takes the time, and reaches only {reached}."
+    return f"It reaches only {reached}. Of {launches} kernels, {name} takes {share:.0f}%."
 
 
 def _us(value: float) -> str:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from harness.model.explaining import short_kernel_name
+from harness.model.kernel_names import short_kernel_name
 from harness.model.measurement import Kernel
 from harness.model.results import Result
 from harness.report.formats import csv_text

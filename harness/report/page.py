@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from harness.comparison.changes import Comparison
-from harness.model.explaining import short_kernel_name
+from harness.model.kernel_names import short_kernel_name
 from harness.model.measurement import Measurement
 from harness.model.results import results_of
 from harness.model.run import Run

@@ -94,6 +94,9 @@ class Environment:
         caches = _caches_in(root / hashlib.sha256(repr(key).encode()).hexdigest()[:16])
         yield {name: env.vars.get(name, folder) for name, folder in caches.items()}
 
+    def expect_compiles(self) -> None:
+        self._parent.expect_compiles()
+
     def interrupt(self) -> None:
         self._parent.interrupt()
 

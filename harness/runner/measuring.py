@@ -97,6 +97,8 @@ def measure(
     ceilings = from_datasheet(hardware) if hardware.is_datasheet else calibrate()
     if spec.spans_devices:
         return Measurement(platform, ceilings), {}
+    if not request.incumbent.until_t4 and set(request.incumbent.names) - {"eager", "library"}:
+        environment.expect_compiles()
     floor_us = floor_of(spec.work, ceilings).us
     trials, files = [], dict[str, str]()
     with holding_device(environment.cache, platform.device, observer):

@@ -72,7 +72,7 @@ class WarmParent:
                 start_new_session=True,
             )
         self._busy = False  # a worker's exit status is still to be read
-        self._compiles = 0
+        self._has_compiled = self._has_compiler = False
 
     @property
     def alive(self) -> bool:
@@ -120,7 +120,7 @@ class WarmParent:
             watch.follow(channel.fileno(), output, self._control.fileno())
             self._send(b"k")
             watch.conclude(self._exit_status())
-            self._compiles += bool(watch.report.events["code"])
+            self._has_compiled |= bool(watch.report.events["code"])
         except BaseException:
             self.close()
             raise
@@ -131,12 +131,16 @@ class WarmParent:
             raise BadInput(refusals[0])
         return watch.report
 
+    def expect_compiles(self) -> None:
+        """Has it import the compiler, which each later worker would otherwise spend a second on."""
+        if not self._has_compiler:
+            self._has_compiler = True
+            self._send(b"c")
+
     def _prepare(self) -> None:
         self._busy = True
-        # One job that compiled, and now another: a sweep, whose later points gain a second each.
-        if self._compiles == 1:
-            self._compiles += 1
-            self._send(b"c")
+        if self._has_compiled:
+            self.expect_compiles()
 
     def _send(self, message: bytes) -> None:
         """b"k" kills what is left of the worker, and b"c" warms the compiler."""

@@ -15,7 +15,7 @@ from harness.worker.timers import Call, Timer
 
 # A reading is a burst short enough for the power cap not to react.
 _BURST_US = 3000
-_MOST_CALLS = 8
+_MOST_CALLS = 5
 _LEAST_ROUNDS = 3
 # Processes differ by this much, so a median that is known more finely gains nothing.
 _FINEST_US = 0.1
