@@ -3,7 +3,7 @@
     pip install cuda-bench && python scripts/peers.py [PROCESSES]
 
 The truth is a spin's length, and Nsight Compute's time for any other kernel. Each timer runs with
-its own defaults, in new processes that take turns.
+its own defaults, apart from a time limit on nvbench, in new processes that take turns.
 """
 
 import csv
@@ -36,6 +36,8 @@ from harness.worker.timers import create_timer
 
 SPINS_US = {f"spin {us}": us for us in (2, 10, 50, 200, 1000)}
 PROFILED_CALLS = 7
+# By default it samples until the kernel has run for 0.5 s, which for a short one takes 15 s.
+NVBENCH_LIMIT = "--timeout", "0.7"
 Call = Callable[[], object]
 Readings = dict[str, tuple[float, float]]  # by kernel: its µs, and the reading's seconds
 
@@ -113,7 +115,9 @@ def nvbench() -> Readings:
 
     bench.register(measure).add_int64_axis("kernel", list(range(len(calls))))
     with tempfile.TemporaryDirectory() as folder:
-        bench.run_all_benchmarks(["nvbench", "--json", f"{folder}/out.json", "--quiet"])
+        bench.run_all_benchmarks(
+            ["nvbench", "--json", f"{folder}/out.json", "--quiet", *NVBENCH_LIMIT]
+        )
         states = json.loads(Path(folder, "out.json").read_text())["benchmarks"][0]["states"]
     means = [
         1e6 * float(summary["data"][0]["value"])
@@ -164,7 +168,9 @@ def main(processes: int) -> None:
     for _ in range(processes):
         for timer in timers:
             found[timer.__name__].append(in_new_process(timer))
-    print(json.dumps(found), file=sys.stderr, flush=True)
+            print(
+                timer.__name__, json.dumps(found[timer.__name__][-1]), file=sys.stderr, flush=True
+            )
     nsight = nsight_us()
     truth = nsight | SPINS_US
 

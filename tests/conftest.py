@@ -120,3 +120,17 @@ def task_file(tmp_path):
         return "task=file", f"task.path={tmp_path / name}"
 
     return write
+
+
+@pytest.fixture
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs Chromium and its driver")
+    options = webdriver.ChromeOptions()
+    for flag in ("--headless=new", "--no-sandbox", "--disable-dev-shm-usage"):
+        options.add_argument(flag)
+    options.add_argument("--window-size=2400,1200")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as opened:
+        yield opened

@@ -14,8 +14,10 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])")
 
 def csv_text(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def cell(value: object) -> object:
-        # A spreadsheet would run it.
-        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+        if not isinstance(value, str):
+            return value
+        # A spreadsheet would run a formula, and a terminal an escape code.
+        return "'" * bool(_FORMULA.match(value)) + harmless(value)
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in (headers, *rows))

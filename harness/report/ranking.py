@@ -53,7 +53,9 @@ def ranking_csv(runs: Sequence[Run]) -> str:
 
 def summary(runs: Sequence[Run]) -> str:
     parts = [counted(len(runs), "run")]
-    for key in ("device", "driver", "torch", "triton", "timer"):
-        if values := list(dict.fromkeys(run.params[key] for run in runs if key in run.params)):
+    timed = [run for run in runs if run.timed]
+    keys = ("device", "driver", "torch", "triton", "timer", "incumbent") if timed else ["hardware"]
+    for key in keys:
+        if values := list(dict.fromkeys(r.params[key] for r in timed or runs if key in r.params)):
             parts.append(f"{key} {', '.join(values[:4])}".removeprefix("device "))
     return " · ".join(parts)

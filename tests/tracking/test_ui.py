@@ -1,27 +1,12 @@
 """The prepared views, in a real browser. MLflow does not document their format."""
 
 import json
-import shutil
 import socket
 import urllib.parse
 
 import pytest
 
 from tests.kit import TINY, eventually, start
-
-
-@pytest.fixture
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not shutil.which("chromedriver"):
-        pytest.skip("needs Chromium and its driver")
-    options = webdriver.ChromeOptions()
-    for flag in ("--headless=new", "--no-sandbox", "--disable-dev-shm-usage"):
-        options.add_argument(flag)
-    options.add_argument("--window-size=2400,1200")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as opened:
-        yield opened
 
 
 def test_each_view_shows_what_its_title_promises(quick, browser):
@@ -52,6 +37,10 @@ def test_each_view_shows_what_its_title_promises(quick, browser):
         assert eventually(lambda: column("tags.`compiler`") == [runs[0]["tags"]["compiler"]] * 4)
         sizes = column("params.`env.inductor.max_fusion_size`")
         assert sorted(sizes[:2]) == sorted(sizes[2:]) == ["31", "63"]
+        experiment = links["Tier table"].partition("?")[0]
+        browser.get(f"{experiment}/{runs[0]['tags']['sweep']}/artifacts/report.html")
+        browser.switch_to.frame(eventually(lambda: browser.find_elements("tag name", "iframe"))[0])
+        assert eventually(lambda: len(texts("details")) == 4)
     finally:
         server.terminate()
         server.communicate()

@@ -57,10 +57,11 @@ def sweep_plots(runs: Sequence[Run]) -> dict[str, str]:
             Series([], "floor", line="dashed", mark=""),
         ]
     else:
-        times, shared = lines("floor_us", "dot", "dashed", lambda name: f"{name} floor".strip()), []
+        times, shared = lines("floor_us", "dot", "dashed", lambda name: name or "floor"), []
     values = [us for each in times for _, us in each.spots]
     y = Axis("µs", min(values) / 1.3, max(values) * 1.3)
-    plots = {"time.svg": chart_svg(f"Time of {subject}", where, x, y, times, _bands(shared))}
+    what = "Time" if any(run.timed for run in runs) else "Floor"
+    plots = {"time.svg": chart_svg(f"{what} of {subject}", where, x, y, times, _bands(shared))}
 
     if headrooms := timed("headroom"):
         values, ones = (
