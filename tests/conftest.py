@@ -58,6 +58,7 @@ def shared(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _apart(shared, tmp_path, monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE", str(shared / "cache"))
+    monkeypatch.setenv("HARNESS_LOCKS", str(shared / "locks"))
     monkeypatch.delenv("HARNESS_HOME", raising=False)
     monkeypatch.chdir(tmp_path)
 

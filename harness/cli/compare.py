@@ -16,7 +16,7 @@ from harness.model.errors import BadInput
 from harness.model.run import Run
 from harness.report.listing import short_name
 from harness.report.progress import warn
-from harness.tracking.records import find_run
+from harness.tracking.finding import find_run
 
 
 def add_arguments(parser: Parser) -> None:

@@ -11,7 +11,8 @@ from harness.report.figures import counted
 from harness.report.progress import warn
 from harness.tracking.archive import export_runs
 from harness.tracking.connection import shown_uri
-from harness.tracking.records import Records, find_run
+from harness.tracking.finding import find_run
+from harness.tracking.records import Records
 
 
 def add_arguments(parser: Parser) -> None:

@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from harness.cli.arguments import Parser
+from harness.cli.sync import upload_each
 from harness.report.console import print_json, say
 from harness.report.figures import counted
 from harness.report.progress import warn
@@ -20,11 +21,12 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Namespace) -> int:
     entries = read_archive(arguments.file.expanduser())
     records = Records(warn)
+    records.journal.prepare()
     added = sum(records.journal.take(entry) for entry in entries)
-    runs = [records.upload(records.journal.run(entry.run.run_id)) for entry in entries]
+    runs = upload_each(records, [records.journal.run(entry.run.run_id) for entry in entries])
     if arguments.json:
         print_json(runs)
     else:
-        known = f" {len(runs) - added} were there already." if added < len(runs) else ""
+        known = f" {len(entries) - added} were there already." if added < len(entries) else ""
         say(f"Imported {counted(added, 'run')} into {shown_uri(records.home)}.{known}")
-    return 0
+    return int(len(runs) < len(entries))

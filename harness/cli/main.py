@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from harness.cli.arguments import COMMANDS, Parser
 from harness.model.errors import BadInput, Failure
+from harness.model.secrets import without_secrets
 from harness.model.text import harmless
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -31,10 +32,10 @@ def main(
             # Whoever was reading has seen enough. Python would complain again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 128 + signal.SIGPIPE
-        print(f"error: {harmless(str(error))}", file=sys.stderr)
+        print(f"error: {harmless(without_secrets(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+    except KeyboardInterrupt as stop:
+        print(f"interrupted. {stop}" if str(stop) else "interrupted", file=sys.stderr)
         return _INTERRUPTED
 
 

@@ -1,5 +1,6 @@
 """The main job: one run, or a sweep."""
 
+import dataclasses
 import json
 import shlex
 from argparse import Namespace
@@ -7,13 +8,16 @@ from argparse import Namespace
 from harness.cli.arguments import COMMANDS, Parser
 from harness.model.codec import encode
 from harness.model.errors import BadInput, unknown
+from harness.model.launch import Launch, split_launch
+from harness.model.run import Run
 
 _EXAMPLES = """\
 examples:
   harness task=gemm task.shape.m=4096 task.dtype=fp16 'incumbent=[eager,library]'
   harness -m task=rmsnorm task.shape.rows=1024,4096 hardware=h100_sxm,b200
   harness -m task=softmax env.torch=2.12,2.13
-  harness sweep=llama3_8b_decode
+  harness sweep=llama3_8b_decode devices=all
+  harness resume=SWEEP_ID
   harness task=file task.path=my_task.py
   harness task=softmax candidate.path=kernel.py:run gate.reference_us=400
 
@@ -30,58 +34,87 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c values")
     parser.add_argument("--cfg", action="store_true", help="print the settings, and run nothing")
+    parser.add_argument("--trust", action="store_true", help="resume someone else's sweep")
     parser.add_config_dir()
     parser.add_json()
 
 
 def run(arguments: Namespace) -> int:
-    if not (
-        arguments.cfg or any(word.lstrip("+").startswith("env") for word in arguments.overrides)
-    ):
+    launch, overrides = split_launch(arguments.overrides)
+    _require_no_command(overrides)
+    if arguments.cfg:
+        return _print_settings(overrides, arguments)
+    if not (launch.words or any(word.lstrip("+").startswith("env") for word in overrides)):
         _start_importing_torch()
     # Imported here, so that --help needs none of them.
+    from harness.tracking.journal import Unsaved
+
+    try:
+        sweep, runs = _measure(launch, overrides, arguments)
+    except Unsaved as error:
+        if error.run.floor_us:  # the figures were paid for
+            _print(None, [dataclasses.replace(error.run, run_id="")], arguments)
+        raise
+    _print(sweep, runs, arguments)
+    return int(not all(each.passed for each in runs))
+
+
+def _measure(
+    launch: Launch, overrides: list[str], arguments: Namespace
+) -> tuple[Run | None, list[Run]]:
     from harness.config.points import points_of
+
+    typed = (
+        []
+        if launch.resume is not None
+        else points_of(overrides, arguments.multirun, arguments.config_dir)
+    )
+
     from harness.pipeline.expanding import expanded
     from harness.pipeline.launcher import Launcher
-    from harness.pipeline.sweeping import run_sweep
+    from harness.pipeline.launching import resume, run_many, run_one
+    from harness.report.progress import showing_progress
+
+    with showing_progress() as observer:
+        if not typed:
+            return resume(launch, overrides, arguments.trust, observer)
+        launcher, points = Launcher(observer, into=arguments.into), expanded(typed, observer)
+        named = typed[0].settings.get("sweep", "null") != "null"
+        if arguments.multirun or named or len(points) > 1 or points != typed:
+            return run_many(launcher, launch, points, {"arguments": shlex.join(overrides)[:4000]})
+        return None, [run_one(launcher, launch, points[0])]
+
+
+def _print(sweep: Run | None, runs: list[Run], arguments: Namespace) -> None:
     from harness.report.console import print_json
     from harness.report.listing import print_sweep
-    from harness.report.progress import showing_progress
     from harness.report.verdict import print_run
 
-    overrides: list[str] = arguments.overrides
-    _require_no_command(overrides)
-    points = points_of(overrides, arguments.multirun, arguments.config_dir)
-    if arguments.cfg:
-        for point in points:
-            if point.request is None:
-                raise BadInput(point.refusal)
-            print(json.dumps(encode(point.request), indent=None if arguments.json else 2))
-        return 0
-    named = points[0].settings.get("sweep", "null") != "null"
-    with showing_progress() as observer:
-        launcher = Launcher(observer, into=arguments.into)
-        typed, points = points, expanded(points, observer)
-        if arguments.multirun or named or len(points) > 1 or points != typed:
-            sweep, runs = run_sweep(launcher, points, {"arguments": shlex.join(overrides)[:4000]})
-        else:
-            sweep, runs = None, [launcher.run(points[0])]
     if arguments.json:
         print_json(runs)
     elif sweep:
         print_sweep(sweep, runs)
     else:
         print_run(runs[0])
-    return int(not all(each.passed for each in runs))
+
+
+def _print_settings(overrides: list[str], arguments: Namespace) -> int:
+    from harness.config.points import points_of
+
+    for point in points_of(overrides, arguments.multirun, arguments.config_dir):
+        if point.request is None:
+            raise BadInput(point.refusal)
+        print(json.dumps(encode(point.request), indent=None if arguments.json else 2))
+    return 0
 
 
 def _start_importing_torch() -> None:
     """It takes seconds, during which Hydra can be imported and compose."""
     from harness.model.observer import Observer
     from harness.model.request import Env
-    from harness.pipeline.devices import environment_for
+    from harness.pipeline.devices import HERE
 
-    environment_for(Env(), Observer())
+    HERE.environment_for(Env(), Observer())
 
 
 def _require_no_command(overrides: list[str]) -> None:

@@ -13,19 +13,21 @@ from harness.cli.comparing import (
 from harness.comparison.changes import Comparison, compare
 from harness.comparison.pairing import Pairing, differing_params, other_instruments
 from harness.model.errors import BadInput, Failure
+from harness.model.launch import split_launch
 from harness.model.observer import Observer
 from harness.model.point import Point
 from harness.model.run import Run
 from harness.model.text import harmless
 from harness.pipeline.launcher import Launcher
+from harness.pipeline.launching import run_many, run_one
 from harness.pipeline.replaying import CannotRestore, Replay, replay_point
-from harness.pipeline.sweeping import run_sweep
 from harness.pipeline.trust import Untrusted
 from harness.report.console import print_json, say
 from harness.report.listing import print_sweep, short_name
 from harness.report.progress import showing_progress, warn
 from harness.report.verdict import print_run
-from harness.tracking.records import Records, find_run
+from harness.tracking.finding import find_run
+from harness.tracking.records import Records
 
 # What `git bisect run` takes as "this commit cannot be judged".
 _SKIP = 125
@@ -79,7 +81,10 @@ def _replay(
     records: Records, old: Run, arguments: Namespace, observer: Observer
 ) -> tuple[Run, list[tuple[Run, Run]]]:
     """The new run or sweep, and each old run with its replay."""
-    replay = Replay(arguments.overrides, arguments.config_dir, arguments.trust, arguments.bisect)
+    launch, overrides = split_launch(arguments.overrides)
+    if launch.resume is not None:
+        raise BadInput("choose one of replay and resume=.")
+    replay = Replay(overrides, arguments.config_dir, arguments.trust, arguments.bisect)
     olds = [each for each in records.points(old) if each.floor_us] if old.is_sweep else [old]
     if not olds:
         raise BadInput(f"sweep {old.run_id} has no point that can be replayed.")
@@ -87,9 +92,9 @@ def _replay(
     launcher = Launcher(observer, records, arguments.into)
     try:
         if old.is_sweep:
-            new, runs = run_sweep(launcher, points, {"replay_of": old.journal_id})
+            new, runs = run_many(launcher, launch, points, {"replay_of": old.journal_id})
             return new, list(zip(olds, runs, strict=True))
-        new = launcher.run(points[0])
+        new = run_one(launcher, launch, points[0])
     except BadInput as error:
         raise CannotRestore(str(error)) from error
     return new, [(old, new)]

@@ -16,7 +16,7 @@ from harness.report.figures import counted
 from harness.report.page import report_html
 from harness.report.progress import warn
 from harness.report.ranking import ranked, ranking_csv, ranking_markdown
-from harness.tracking.records import find_run
+from harness.tracking.finding import find_run
 
 _TABLES = {".md": ranking_markdown, ".csv": ranking_csv}
 
@@ -46,11 +46,7 @@ def run(arguments: Namespace) -> int:
         raise BadInput("there are no runs to report. Try: harness task=rmsnorm")
 
     def read(each: Run) -> Measurement | None:
-        try:
-            return homes[each.run_id].measurement(each)
-        except BadInput as error:
-            warn(f"{error}. Its kernels are left out.")
-            return None
+        return homes[each.run_id].readable_measurement(each)
 
     if table := _TABLES.get(out.suffix.lower()):
         text = table(runs)

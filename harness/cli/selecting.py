@@ -6,7 +6,8 @@ from harness.cli.arguments import Parser
 from harness.model.errors import BadInput
 from harness.model.run import Run
 from harness.report.progress import warn
-from harness.tracking.records import Records, find_run
+from harness.tracking.finding import find_run
+from harness.tracking.records import Records
 
 
 def add_selection(parser: Parser) -> None:

@@ -7,7 +7,7 @@ from harness.report.console import print_facts, print_json, say
 from harness.report.listing import print_sweep
 from harness.report.progress import warn
 from harness.report.verdict import print_run
-from harness.tracking.records import find_run
+from harness.tracking.finding import find_run
 
 
 def add_arguments(parser: Parser) -> None:

@@ -1,13 +1,16 @@
 """`harness sync`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 
 from harness.cli.arguments import Parser
+from harness.model.errors import BadInput, Failure
+from harness.model.run import Run
 from harness.report.console import print_json, say
 from harness.report.figures import counted
 from harness.report.progress import warn
 from harness.tracking.connection import shown_uri
-from harness.tracking.records import Records
+from harness.tracking.records import Records, StoreError
 
 
 def add_arguments(parser: Parser) -> None:
@@ -16,9 +19,29 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     records = Records(warn)
-    uploaded = [records.upload(each) for each in records.pending()]
+    recovered = records.recover()
+    if records.is_down:
+        raise Failure("the store is down, so not everything was uploaded.")
+    pending = records.pending()
+    sent = upload_each(records, pending)
+    uploaded = list({each.run_id: each for each in (*recovered, *sent)}.values())
     if arguments.json:
         print_json(uploaded)
     else:
         say(f"Uploaded {counted(len(uploaded), 'run')} to {shown_uri(records.home)}.")
-    return 0
+    return int(len(sent) < len(pending))
+
+
+def upload_each(records: Records, runs: Sequence[Run]) -> list[Run]:
+    """One that the store refuses gets a warning, and holds up no other."""
+    uploaded, refusals = [], list[str]()
+    for each in runs:
+        try:
+            uploaded.append(records.upload(each))
+        except (BadInput, StoreError) as error:
+            if isinstance(error, StoreError) and not error.refused:
+                raise
+            refusals.append(str(error))
+    for text in dict.fromkeys(refusals):
+        warn(f"{counted(refusals.count(text), 'run')} kept in the journal only: {text}")
+    return uploaded

@@ -6,7 +6,7 @@ from harness.cli.arguments import Parser
 from harness.model.logged import as_text
 from harness.model.request import Env, Request
 from harness.model.run import Run
-from harness.pipeline.devices import environment_for
+from harness.pipeline.devices import HERE
 from harness.report.console import print_json, print_table
 from harness.report.progress import showing_progress
 
@@ -18,7 +18,7 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Namespace) -> int:
     with showing_progress() as observer:
         observer.step("starting torch")
-        environment = environment_for(Env(), observer)
+        environment = HERE.environment_for(Env(), observer)
         job = {"cache": str(environment.cache)}
         report = environment.run("catalogue", job, observer, Request().timeout_s).require()
     tasks = report.events["task"]

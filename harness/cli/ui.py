@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections import defaultdict
 
 from harness.cli.arguments import Parser
+from harness.cli.sync import upload_each
 from harness.model.errors import BadInput, Failure
 from harness.model.run import Run
 from harness.report.console import print_json, say
@@ -40,8 +41,8 @@ def run(arguments: Namespace) -> int:
 
 
 def _prepare(records: Records, experiment: str | None) -> Links:
-    for pending in records.pending():
-        records.upload(pending)
+    records.recover()
+    upload_each(records, records.pending())
     runs: dict[str, list[Run]] = defaultdict(list)
     for each in records.runs(experiment):
         runs[each.experiment].append(each)

@@ -24,6 +24,7 @@ from harness.model.codec import decode, flatten
 from harness.model.dtypes import parse_dtype
 from harness.model.errors import BadInput
 from harness.model.files import absolute, task_name
+from harness.model.limits import require_small
 from harness.model.request import Request, split_function
 
 Config = dict[str, Any]
@@ -95,6 +96,8 @@ def request_of(config: Config) -> Request:
         "inductor": flatten(env["inductor"]),
     }
     candidate, gate = _candidate(config["candidate"]), _gate(config["gate"])
+    for path in (task["path"], task["workloads"], split_function(candidate["path"] or "")[0]):
+        require_small(Path(path or "."))
     settled = {"task": task, "env": env, "candidate": candidate, "gate": gate}
     return decode(Request, config | settled)
 

@@ -2,6 +2,7 @@
 
 import fnmatch
 import glob
+import itertools
 import re
 import typing
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from harness.config.schema import GROUPS, key_types, type_of
 from harness.config.text import inside, quoted, split_commas, unquoted
 from harness.model.datasheets import match_hardware
 from harness.model.errors import BadInput, unknown
+from harness.model.limits import MOST_POINTS, require_few_points
 from harness.model.request import split_function
 
 _PATHS = ("task.path", "task.workloads", "env.python", "candidate.path", "gate.table")
@@ -176,7 +178,9 @@ def _values(key: str, text: str, kind: Any) -> list[Setting]:
     override = _parsed(key, text)
     if override.is_interval_sweep() or (override.is_sweep_override() and text.startswith("glob(")):
         raise BadInput(f"{key}={text} has no list of values. Use a,b,c or range(start,stop,step).")
-    values = list(override.sweep_string_iterator()) if override.is_sweep_override() else [text]
+    every = override.sweep_string_iterator() if override.is_sweep_override() else [text]
+    values = list(itertools.islice(every, MOST_POINTS + 1))
+    require_few_points(len(values))
     if typing.get_origin(kind) is dict and not all(each.startswith("{") for each in values):
         raise _not_a_dict(key)
     return [Setting(key, value, (f"++{key}={value}",)) for value in values]

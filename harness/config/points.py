@@ -1,6 +1,7 @@
 """Expands a command line into the points that it asks for."""
 
 import itertools
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,11 +11,9 @@ from harness.config.overrides import Setting, settings_of
 from harness.config.schema import GROUPS
 from harness.model.codec import encode
 from harness.model.errors import BadInput
+from harness.model.limits import MOST_POINTS, require_few_points
 from harness.model.point import Point
 from harness.model.request import Request
-
-# A typo in a range asks for millions.
-_MOST_POINTS = 10_000
 
 
 def points_of(
@@ -23,11 +22,10 @@ def points_of(
     """Raises BadInput if no point is usable."""
     with open_composer(config_dir) as composer:
         combinations = _combinations(composer, arguments, multirun)
-        points = [
-            _point(composer, settings)
-            for combination in combinations
-            for settings in _with_named_sweep(composer, combination)
-        ]
+        every = (each for typed in combinations for each in _with_named_sweep(composer, typed))
+        settings = list(itertools.islice(every, MOST_POINTS + 1))
+        require_few_points(len(settings))
+        points = [_point(composer, each) for each in settings]
     if not any(point.request for point in points):
         raise BadInput(points[0].refusal)
     return points
@@ -77,10 +75,8 @@ def _combinations(
         key = settings[0].key
         # The last value of a key wins, except that dicts merge.
         axes[f"{key} {index}" if settings[0].value.startswith("{") else key] = settings
-    combinations = list(itertools.islice(itertools.product(*axes.values()), _MOST_POINTS + 1))
-    if len(combinations) > _MOST_POINTS:
-        raise BadInput(f"this sweep has more than {_MOST_POINTS:,} points. Split it.")
-    return combinations
+    require_few_points(math.prod(map(len, axes.values())))
+    return list(itertools.product(*axes.values()))
 
 
 def _with_named_sweep(

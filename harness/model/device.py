@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+# Pins a worker to one core, which then counts as a device of its own.
+CORE_VARIABLE = "HEADROOM_HARNESS_CORE"
+
 
 @dataclass(frozen=True)
 class DeviceInfo:

@@ -4,6 +4,8 @@ import difflib
 import signal
 from collections.abc import Iterable
 
+from harness.model.secrets import without_secrets
+
 _MOST_LISTED = 25
 
 
@@ -31,7 +33,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
 
 def explain(error: BaseException, limit: int = 2000) -> str:
     """An exception as `Type: message`, short enough for a tag."""
-    message = str(error).strip()
+    message = without_secrets(str(error).strip())
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness.model.errors import BadInput
+from harness.model.limits import require_small
 
 
 def read_text(path: Path, otherwise: str | None = None) -> str:
@@ -17,6 +18,7 @@ def read_text(path: Path, otherwise: str | None = None) -> str:
     It is UTF-8 unless a byte-order mark or a `# coding:` line names another encoding.
     `otherwise` is the encoding to assume for a file that is not valid.
     """
+    require_small(path)
     try:
         data = path.read_bytes()
         if data.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -48,9 +50,9 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, text: str, durable: bool = True) -> None:
+def write_atomically(path: Path, text: str | bytes, durable: bool = True) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
-        file.write(text.encode(errors="backslashreplace"))
+        file.write(text if isinstance(text, bytes) else text.encode(errors="backslashreplace"))
         if durable:
             file.flush()
             os.fsync(file.fileno())

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from harness.model.ceilings import Ceilings
 from harness.model.device import Platform
+from harness.model.spec import FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Measurement:
     ceilings: Ceilings
     trials: tuple[Trial, ...] = field(default=())  # none in a projected run
     variables: dict[str, str] = field(default_factory=dict)  # those that compilers read
+    format_version: int = FORMAT_VERSION
 
     @property
     def timer(self) -> str | None:

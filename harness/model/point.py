@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from harness.model.gate import GateTime
 from harness.model.request import Request
 from harness.model.spec import Spec
 
@@ -14,4 +15,5 @@ class Point:
     request: Request | None = None
     refusal: str | None = None
     stored: Spec | None = None  # of a replayed run, in place of its files as they are now
+    gate_times: tuple[GateTime, ...] = ()  # looked up already, for a job that has no store
     tags: dict[str, str] = field(default_factory=dict)

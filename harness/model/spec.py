@@ -14,9 +14,13 @@ from harness.model.work import Work
 FORMAT_VERSION = 1
 
 
+class NewerFormat(BadInput):
+    pass
+
+
 def require_known_format(version: int) -> None:
     if version > FORMAT_VERSION:
-        raise BadInput(f"a newer harness stored this (format {version}). Upgrade to read it.")
+        raise NewerFormat(f"a newer harness stored this (format {version}). Upgrade to read it.")
 
 
 @dataclass(frozen=True)

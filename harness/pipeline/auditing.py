@@ -18,7 +18,8 @@ from harness.model.point import Point
 from harness.model.request import Hardware, Request
 from harness.model.run import Run
 from harness.model.verdict import verdict_of
-from harness.pipeline.devices import ceilings_for, environment_for, platform_for
+from harness.pipeline.crews import in_turn
+from harness.pipeline.devices import HERE
 from harness.pipeline.entries import failed_entry, measured_entry, now_ms
 from harness.pipeline.expanding import at_path, tasks_in
 from harness.pipeline.launcher import Launcher
@@ -26,6 +27,7 @@ from harness.pipeline.sweeping import run_sweep
 from harness.runner.auditing import Sizing, size_all
 from harness.runner.environments import Environment, Environments
 from harness.tracking.journal import Entry
+from harness.tracking.sweeps import Plan
 
 # A worker's first task pays for torch's lazy imports, so it takes several.
 _MOST_IN_A_BATCH = 100
@@ -94,10 +96,10 @@ def audit(paths: Sequence[Path], request: Request, observer: Observer) -> list[A
     if hardware.is_datasheet:
         ceilings = from_datasheet(hardware)
     else:
-        ceilings = ceilings_for(request.env, hardware, observer)
+        ceilings = HERE.ceilings_for(request.env, hardware, observer)
     requests = {str(path): at_path(request, path) for path in paths}
     sizings = _size_in_lanes(requests, request, ceilings, observer)
-    measurement = Measurement(platform_for(request.env, Hardware("cpu"), observer), ceilings)
+    measurement = Measurement(HERE.platform_for(request.env, Hardware("cpu"), observer), ceilings)
     return [Audited(each, sizings[key], measurement) for key, each in requests.items()]
 
 
@@ -105,7 +107,10 @@ def _size_in_lanes(
     requests: dict[str, Request], shared: Request, ceilings: Ceilings, observer: Observer
 ) -> dict[str, Sizing]:
     lanes = min(len(os.sched_getaffinity(0)), _MOST_LANES, 1 + len(requests) // _TASKS_A_LANE)
-    first, pools = environment_for(shared.env, observer), [Environments() for _ in range(lanes - 1)]
+    first, pools = (
+        HERE.environment_for(shared.env, observer),
+        [Environments() for _ in range(lanes - 1)],
+    )
     idle: queue.Queue[Environment] = queue.Queue()
     environments = [first, *(pool.get(shared.env, first.cache, observer) for pool in pools)]
     for environment in environments:
@@ -152,4 +157,4 @@ def log_audit(audited: Sequence[Audited], launcher: Launcher) -> list[Run]:
         return Entry(dataclasses.replace(entry.run, metrics=metrics), entry.files)
 
     points = [Point({"sweep": "audit"}, each.request, tags=each.tags) for each in audited]
-    return run_sweep(launcher, points, {}, entry_of)[1]
+    return run_sweep(launcher, Plan(tuple(points)), {"audit": "true"}, in_turn(entry_of))[1]

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.model.errors import BadInput, Failure
 from harness.model.observer import Observer
 from harness.model.request import Env, Request
-from harness.pipeline.devices import environment_for
+from harness.pipeline.devices import HERE
 from harness.report.figures import counted
 from harness.runner.ceilings import cache_path, read_cache
 from harness.tracking.connection import exists, shown_uri
@@ -42,7 +42,7 @@ def _limit(part: str, present: object, good: str, advice: str) -> Finding:
 
 
 def _device(observer: Observer) -> Iterator[Finding]:
-    environment = environment_for(Env(), observer)
+    environment = HERE.environment_for(Env(), observer)
     platform = environment.platform("auto", observer)
     device, versions = platform.device, platform.versions
     [facts] = (
@@ -77,6 +77,7 @@ def _storage(observer: Observer) -> Iterator[Finding]:
     yield _folder("home", records.home, "HARNESS_HOME")
     yield _folder("cache", cache_folder(), "HARNESS_CACHE")
     where = shown_uri(records.home) + ("" if exists(records.home) else ", made by the first run")
+    records.recover()
     behind = len(records.pending())
     advice = f"{where} lacks {counted(behind, 'run')} of the journal. Run: harness sync"
     yield _limit("mlflow", not behind, where, advice)

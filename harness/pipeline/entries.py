@@ -12,6 +12,7 @@ from harness.model.measurement import Measurement
 from harness.model.point import Point
 from harness.model.request import Request
 from harness.model.run import Run
+from harness.model.secrets import without_secrets
 from harness.model.spec import Spec
 from harness.model.verdict import Verdict, verdict_of
 from harness.report.kernels import kernel_table, kernel_trace
@@ -68,7 +69,7 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         task = spec or request.task
         name, params = run_name(request.task.title, task.shape, task.dtype), request_params(request)
     else:
-        name, params = " ".join(map("=".join, point.settings.items()))[:200], {}
+        name, params = without_secrets(" ".join(map("=".join, point.settings.items())))[:200], {}
     run = Run(
         run_id=new_id(),
         name=name or "refused",
@@ -76,7 +77,7 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         started_ms=started_ms,
         ended_ms=now_ms(),
         params=params,
-        tags={"status": "failed", "error": error[:4000], **point.tags},
+        tags={"status": "failed", "error": without_secrets(error)[:4000], **point.tags},
     )
     return Entry(run, _encoded(_spec_files(spec) if spec else {}))
 

@@ -9,17 +9,20 @@ from typing import Any
 from harness.gating.choosing import at_step, fits
 from harness.model.errors import BadInput, Failure
 from harness.model.files import task_name
+from harness.model.limits import require_few_points
 from harness.model.observer import Observer
 from harness.model.point import Point
 from harness.model.request import Request
-from harness.pipeline.devices import environment_for
+from harness.pipeline.devices import HERE
 from harness.pipeline.gates import source_of, times_of
 
 
 def expanded(points: Iterable[Point], observer: Observer) -> list[Point]:
-    tasks = [each for point in points for each in _of_folder(point, observer)]
-    shapes = [each for point in tasks for each in _of_shapes(point, observer)]
-    return [each for point in shapes for each in _of_step(point, observer)]
+    found = list(points)
+    for expand in (_of_folder, _of_shapes, _of_step):
+        found = [each for point in found for each in expand(point, observer)]
+        require_few_points(len(found))
+    return found
 
 
 def tasks_in(folder: Path, request: Request, observer: Observer) -> list[Path]:
@@ -97,6 +100,6 @@ def _size(text: str) -> Any:
 
 
 def _survey(request: Request, job: dict[str, Any], observer: Observer) -> Any:
-    environment = environment_for(request.env, observer)
+    environment = HERE.environment_for(request.env, observer)
     job = job | {"cache": str(environment.cache)}
     return environment.run("survey", job, observer, request.timeout_s).require().events["found"][0]

@@ -14,7 +14,7 @@ from harness.model.roofline import floor_of, roofline_metrics
 from harness.model.run import Run
 from harness.model.tiers import size_of
 from harness.model.work import Work
-from harness.pipeline.devices import ceilings_for, platform_for
+from harness.pipeline.devices import HERE
 
 
 def roofline_run(
@@ -82,11 +82,11 @@ def _ceilings(
 ) -> tuple[Ceilings, Platform | None]:
     if hardware.is_datasheet:
         return from_datasheet(hardware), None
-    platform = platform_for(Env(), hardware, observer)
+    platform = HERE.platform_for(Env(), hardware, observer)
     for precision in precisions or ():
         if precision not in platform.device.precisions:
             raise lacks_precision(platform.device.name, precision, platform.device.precisions)
-    return ceilings_for(Env(), hardware, observer, precisions, renew), platform
+    return HERE.ceilings_for(Env(), hardware, observer, precisions, renew), platform
 
 
 def _params(hardware: Hardware, platform: Platform | None) -> dict[str, str]:

@@ -8,14 +8,15 @@ from harness.model.device import DeviceInfo
 from harness.model.errors import BadInput
 from harness.model.gate import GateTime
 from harness.model.observer import Observer
+from harness.model.point import Point
 from harness.model.request import Gate
 from harness.model.spec import Spec
-from harness.tracking.records import find_run
+from harness.tracking.finding import find_run
 
 
-def with_gate_time(spec: Spec, stored: Spec | None, device: DeviceInfo, observer: Observer) -> Spec:
+def with_gate_time(spec: Spec, point: Point, device: DeviceInfo, observer: Observer) -> Spec:
     """A replay keeps the time that it had, even if the table has changed or gone."""
-    gate, timer = spec.request.gate, spec.request.timer.name
+    gate, timer, stored = spec.request.gate, spec.request.timer.name, point.stored
     if gate.reference_us:
         return dataclasses.replace(spec, gate_time=GateTime(gate.reference_us, "gate.reference_us"))
     if gate.run is None and gate.table is None:
@@ -23,7 +24,7 @@ def with_gate_time(spec: Spec, stored: Spec | None, device: DeviceInfo, observer
     if stored and stored.gate_time and (stored.request.gate, stored.shape) == (gate, spec.shape):
         times = [stored.gate_time]
     else:
-        times = times_of(gate, observer)
+        times = list(point.gate_times) or times_of(gate, observer)
     if device.kind == "cpu" and timer in ("trace", "events"):
         timer = "wall"
     time = chosen(times, spec, device.name, timer, source_of(gate))

@@ -42,7 +42,7 @@ def print_run(run: Run) -> None:
     if rows:
         print_table(headers, rows, figures=headers[1:-1])
         say()
-    print_facts([*run_facts(run), ("Run", run.run_id)])
+    print_facts([*run_facts(run), ("Run", run.run_id or "not saved")])
 
 
 def implementation_table(run: Run) -> tuple[list[str], list[list[Cell]]]:

@@ -37,7 +37,7 @@ def measured_ceilings(
     needed = device.precisions if precisions is None else precisions
     wanted = list(dict.fromkeys(["fp32", *needed] if device.kind == "cpu" else needed))
     path, shared = cache_path(cache, platform), False
-    with holding_device(cache, device, observer):
+    with holding_device(device, observer) as used:
         rates = {key: {} for key in _RATES} if renew else read_cache(path)
         missing = [precision for precision in wanted if precision not in rates["flops_per_s"]]
         if missing or not rates["bytes_per_s"]:
@@ -46,14 +46,18 @@ def measured_ceilings(
                 "bandwidth": not rates["bytes_per_s"],
                 "precisions": missing,
             }
-            events = calibrator().run("calibrate", job, observer, _STEP_S).require().events
+            used.append(calibrator())
+            events = used[0].run("calibrate", job, observer, _STEP_S).require().events
             for key in _RATES:
                 for found in events[key]:
                     rates[key] |= found
             if shared := events["shared"][0]:
                 observer.warn("another program is using the GPU, so these ceilings are not kept.")
             else:
-                write_atomically(path, to_json(rates))
+                try:
+                    write_atomically(path, to_json(rates))
+                except OSError as error:
+                    observer.warn(f"the ceilings could not be kept in {path}: {error.strerror}.")
             for precision, reason in events["unmeasured"]:
                 if precisions is not None:
                     raise WorkerError(f"measuring the {precision} roof: {reason}")

@@ -14,6 +14,7 @@ from harness.model.device import Platform
 from harness.model.errors import BadInput
 from harness.model.observer import Observer
 from harness.model.request import Env, Request
+from harness.model.secrets import without_secrets
 from harness.runner.interpreters import interpreter_for, variables_for
 from harness.runner.workers import Report, WarmParent, WorkerError
 
@@ -38,6 +39,7 @@ class Environment:
         self._variables = variables
         self._parent = self._start()
         self._platforms: dict[str, Platform] = {}
+        self.gpus = 0  # known once a platform is
 
     def _start(self) -> WarmParent:
         try:
@@ -70,12 +72,13 @@ class Environment:
                     raise
                 raise BadInput(f"{self.python} cannot run torch: {error}") from error
             self._platforms[kind] = decode(Platform, report.events["platform"][0])
+            self.gpus = report.events["gpus"][0]
         return self._platforms[kind]
 
     @property
     def compiler_variables(self) -> dict[str, str]:
         return {
-            name: text
+            name: without_secrets(text)
             for name, text in sorted(self._variables.items())
             if name.startswith(_INFLUENTIAL) and name not in _QUIET and "CACHE_DIR" not in name
         }
@@ -93,6 +96,9 @@ class Environment:
         key = self.python, platform.versions, self.compiler_variables, env.vars, env.inductor
         caches = _caches_in(root / hashlib.sha256(repr(key).encode()).hexdigest()[:16])
         yield {name: env.vars.get(name, folder) for name, folder in caches.items()}
+
+    def settle(self) -> None:
+        self._parent.settle()
 
     def expect_compiles(self) -> None:
         self._parent.expect_compiles()
@@ -114,13 +120,15 @@ def _caches_in(folder: Path) -> dict[str, str]:
 class Environments:
     """Keeps the most recently used environments warm, until this process ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: dict[str, str] | None = None) -> None:
+        """`variables` choose the device."""
+        self._variables = variables or {}
         self._warm: dict[str, Environment] = {}
         atexit.register(self.close)
 
     def get(self, env: Env, cache: Path, observer: Observer) -> Environment:
         python = interpreter_for(env, cache, observer)
-        inherited = variables_for(python).items()
+        inherited = (variables_for(python) | self._variables).items()
         variables = _QUIET | {k: v for k, v in inherited if not k.startswith(_WITHHELD)} | env.vars
         key = repr((python, cache, sorted(variables.items())))
         # Put last, as the most recently used.
@@ -129,6 +137,10 @@ class Environments:
         if len(self._warm) > _MOST_WARM:
             self._warm.pop(next(iter(self._warm))).close()
         return self._warm[key]
+
+    def interrupt(self) -> None:
+        for environment in list(self._warm.values()):
+            environment.interrupt()
 
     def close(self) -> None:
         while self._warm:

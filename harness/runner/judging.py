@@ -13,15 +13,19 @@ from harness.model.spec import Spec
 from harness.runner.environments import Environment
 
 
+def candidate_caches(caches: dict[str, str]) -> dict[str, str]:
+    """A candidate can write to its compile caches, so they are not those of the incumbents."""
+    own = {name: f"{folder}-candidates" for name, folder in caches.items()}
+    return own | {"TORCH_EXTENSIONS_DIR": f"{caches['TRITON_CACHE_DIR']}-extensions"}
+
+
 def judge(
     environment: Environment, spec: Spec, kind: str, caches: dict[str, str], observer: Observer
 ) -> tuple[Trial, dict[str, str]]:
-    """The trial, and by file name what was printed. `caches` are the incumbents' compile caches."""
+    """The trial, and by file name what was printed."""
     assert spec.candidate
-    # A candidate can write to its caches, so they are not those of the incumbents.
-    variables = {name: f"{folder}-candidates" for name, folder in caches.items()}
-    builds = Path(f"{caches['TRITON_CACHE_DIR']}-extensions", spec.candidate.sha256[:32])
-    variables["TORCH_EXTENSIONS_DIR"] = str(builds)
+    builds = Path(caches["TORCH_EXTENSIONS_DIR"], spec.candidate.sha256[:32])
+    variables = caches | {"TORCH_EXTENSIONS_DIR": str(builds)}
     # Torch looks for ninja on the path, and an environment need not have been activated.
     programs = [str(Path(python).parent) for python in (environment.python, sys.executable)]
     path = spec.request.env.vars.get("PATH", os.environ.get("PATH", os.defpath))

@@ -1,5 +1,6 @@
 """From a Request to its Spec, and from a Spec to its Measurement."""
 
+import functools
 from collections.abc import Callable
 
 from harness.model.ceilings import GIGA, Ceilings, from_datasheet, lacks_precision
@@ -11,11 +12,13 @@ from harness.model.measurement import Measurement
 from harness.model.observer import Observer
 from harness.model.request import Hardware, Request
 from harness.model.roofline import floor_of
+from harness.model.secrets import without_secrets
 from harness.model.spec import Spec
 from harness.model.versions import satisfies
+from harness.runner.damaged_caches import despite_damage
 from harness.runner.device_lock import holding_device
 from harness.runner.environments import Environment
-from harness.runner.judging import judge
+from harness.runner.judging import candidate_caches, judge
 from harness.runner.trial import run_trial
 
 
@@ -56,7 +59,8 @@ def describe(
     }
     report = environment.run("describe", job, observer, request.timeout_s).require()
     if not report.events["spec"]:  # the work depends on the data
-        with holding_device(environment.cache, device, observer):
+        with holding_device(device, observer) as used:
+            used.append(environment)
             job["kind"] = "cpu" if projected else device.kind
             report = environment.run("describe", job, observer, request.timeout_s).require()
     spec = decode(Spec, report.events["spec"][0])
@@ -101,22 +105,27 @@ def measure(
         environment.expect_compiles()
     floor_us = floor_of(spec.work, ceilings).us
     trials, files = [], dict[str, str]()
-    with holding_device(environment.cache, platform.device, observer):
+    kind = platform.device.kind
+    with holding_device(platform.device, observer) as used:
+        used += [environment, for_candidate]
         for _ in range(request.repeats if request.incumbent.names else 0):
-            with environment.compile_caches(request, platform) as variables:
-                trial, made = run_trial(
-                    environment, spec, platform.device.kind, floor_us, variables, observer
-                )
+            with environment.compile_caches(request, platform) as caches:
+                attempt = functools.partial(run_trial, environment, spec, kind, floor_us)
+                trial, made = despite_damage(attempt, caches, observer)
             trials.append(trial)
             files = made | files
             if not any(outcome.timing for outcome in trial.outcomes):
                 break
         # Only now, so that nothing a candidate does can reach the incumbents.
         for _ in range(request.repeats if spec.candidate else 0):
-            with environment.compile_caches(request, platform) as variables:
-                trial, made = judge(for_candidate, spec, platform.device.kind, variables, observer)
+            with environment.compile_caches(request, platform) as caches:
+                environment.settle()
+                attempt = functools.partial(judge, for_candidate, spec, kind)
+                trial, made = despite_damage(attempt, candidate_caches(caches), observer)
             trials.append(trial)
             files = made | files
             if not trial.outcomes[0].timing:
                 break
-    return Measurement(platform, ceilings, tuple(trials), environment.compiler_variables), files
+    return Measurement(platform, ceilings, tuple(trials), environment.compiler_variables), {
+        name: without_secrets(text) for name, text in files.items()
+    }

@@ -16,12 +16,13 @@ from typing import Any
 
 from harness.model.codec import encode
 from harness.model.errors import BadInput, Failure, death
+from harness.model.limits import MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
 from harness.model.observer import Observer
+from harness.model.secrets import without_secrets
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 # Importing torch from a cold network disk can take minutes.
 _START_S = 600.0
-_KEPT_OUTPUT = 100_000
 
 
 class WorkerError(Failure):
@@ -131,6 +132,13 @@ class WarmParent:
             raise BadInput(refusals[0])
         return watch.report
 
+    def settle(self) -> None:
+        """Waits until every worker has let go of the device."""
+        if self.alive:
+            self._send(b"w")
+            with contextlib.suppress(ConnectionError):
+                self._control.recv(1)
+
     def expect_compiles(self) -> None:
         """Has it import the compiler, which each later worker would otherwise spend a second on."""
         if not self._has_compiler:
@@ -143,7 +151,7 @@ class WarmParent:
             self.expect_compiles()
 
     def _send(self, message: bytes) -> None:
-        """b"k" kills what is left of the worker, and b"c" warms the compiler."""
+        """b"k" kills the worker's remains, b"w" waits for them, and b"c" warms the compiler."""
         with contextlib.suppress(ConnectionError):
             self._control.sendall(message)
 
@@ -168,7 +176,7 @@ class _Watch:
         self._since = time.monotonic()
         self._deadline = self._since + _START_S
         self._timed_out = False
-        self._unread = b""
+        self._unread, self._shown = b"", 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def follow(self, channel: int, output: int, control: int) -> None:
@@ -203,8 +211,11 @@ class _Watch:
 
     def _on_output(self, data: bytes) -> None:
         if text := self._decoder.decode(data, final=not data):
-            self.report.output = (self.report.output + text)[-_KEPT_OUTPUT:]
-            self._observer.output(text)
+            self.report.output = (self.report.output + text)[-MOST_KEPT_OUTPUT:]
+            room, self._shown = MOST_SHOWN_OUTPUT - self._shown, self._shown + len(text)
+            if room >= 0:
+                cut = "\n[The rest of this output is not shown.]\n" * (len(text) > room)
+                self._observer.output(without_secrets(text[:room]) + cut)
 
     def _on_events(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")

@@ -7,7 +7,6 @@ folder that it has in a journal.
 import dataclasses
 import hashlib
 import json
-import math
 import re
 import zipfile
 import zlib
@@ -17,6 +16,7 @@ from pathlib import Path
 from harness.model.codec import to_json
 from harness.model.errors import BadInput
 from harness.model.files import files_in, replacing
+from harness.model.limits import MOST_ARCHIVE_BYTES
 from harness.model.run import Run
 from harness.model.spec import FORMAT_VERSION, require_known_format
 from harness.tracking.journal import Entry, dump_run, parse_run
@@ -24,9 +24,6 @@ from harness.tracking.records import Records
 
 _MANIFEST = "manifest.json"
 _MEMBER = re.compile(r"([0-9a-f]{32})/(?:run\.json|artifacts/(.+))", re.DOTALL)
-_KEY = re.compile(r"[\w/.\- :]{1,250}")
-# A run takes well under a megabyte. More than this is not an export, and would not fit in memory.
-_MOST_BYTES = 4 * 2**30
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError)
 
 
@@ -79,7 +76,15 @@ def read_archive(path: Path) -> list[Entry]:
                 entries = _entries(_verified_members(archive))
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise BadInput(f"cannot read {path}: {error.strerror}.") from error
-    except (*_DAMAGE, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (
+        *_DAMAGE,
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+    ) as error:
         cause = error if isinstance(error, BadInput) else "it is damaged, or not an export."
         raise BadInput(f"nothing was imported from {path}: {cause}") from error
     return sorted(entries, key=lambda entry: (entry.run.started_ms, not entry.run.is_sweep))
@@ -96,8 +101,8 @@ def _journal_members(folder: Path) -> dict[str, bytes]:
 
 
 def _verified_members(archive: zipfile.ZipFile) -> dict[str, bytes]:
-    if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
-        raise BadInput("it unpacks to more than 4 GiB.")
+    if sum(member.file_size for member in archive.infolist()) > MOST_ARCHIVE_BYTES:
+        raise BadInput(f"it unpacks to more than {MOST_ARCHIVE_BYTES // 2**30} GiB.")
     for name in archive.namelist():
         if name.startswith("/") or ".." in re.split(r"[/\\]", name):
             raise BadInput(f"{name!r} would be written outside the store.")
@@ -125,17 +130,6 @@ def _entries(members: dict[str, bytes]) -> list[Entry]:
         files.setdefault(found[1], {}).update({found[2]: data} if found[2] else {})
     entries = [Entry(parse_run(members[f"{id_}/run.json"]), each) for id_, each in files.items()]
     for journal_id, entry in zip(files, entries, strict=True):
-        if entry.run.run_id != journal_id or not _is_loggable(entry.run):
+        if entry.run.run_id != journal_id:
             raise BadInput(f"the record of run {journal_id} is damaged.")
     return entries
-
-
-def _is_loggable(run: Run) -> bool:
-    texts = [run.name, run.experiment, *run.params.values(), *run.tags.values()]
-    return (
-        all(isinstance(text, str) for text in texts)
-        and all(_KEY.fullmatch(key) for key in [*run.params, *run.metrics, *run.tags])
-        and all(math.isfinite(value) for value in run.metrics.values())
-        and all(isinstance(ms, int) for ms in (run.started_ms, run.ended_ms or 0))
-        and all(re.fullmatch(r"[0-9a-f]{32}", each) for each in run.ids)
-    )

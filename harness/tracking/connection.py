@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import os
+import re
 import sqlite3
 import urllib.parse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.model.files import locked, write_atomically
+from harness.model.files import locked, replacing, write_atomically
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -18,11 +19,12 @@ MLFLOW_DEFAULTS = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    # MLflow's own defaults wait four minutes for a server that is down.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    # MLflow's own defaults wait four minutes for a server that is down. And its retry of a request
+    # that was merely slow would create a run twice.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "6",
 }
+_PROBE_S = 3
 
 
 def named_uri() -> str | None:
@@ -38,12 +40,14 @@ def shown_uri(home: Path) -> str:
     """For messages, so without credentials."""
     if uri := named_uri():
         scheme, slashes, rest = uri.partition("://")
-        return scheme + slashes + rest.rpartition("@")[2]
+        host = rest if rest.startswith("/") else rest.rpartition("@")[2]
+        return scheme + slashes + host.partition("?")[0]
     return str(home / "mlflow.db")
 
 
 def exists(home: Path) -> bool:
-    return bool(named_uri()) or (home / "mlflow.db").exists()
+    database = sqlite_file(home)
+    return database is None or database.exists()
 
 
 def artifact_root(home: Path) -> Path | None:
@@ -68,30 +72,69 @@ def import_mlflow() -> None:
 def connect(home: Path) -> "MlflowClient":
     import_mlflow()
     from mlflow import MlflowClient
+
+    uri, database = tracking_uri(home), sqlite_file(home)
+    if database is None:
+        if uri.startswith(("postgresql", "mysql")):
+            _require_database(uri)
+        return MlflowClient(uri)
+    # Two processes that create one store at once can ruin it.
+    with locked(Path(f"{database}.lock")):
+        if is_new := not (database.exists() and database.stat().st_size):
+            _create(database)
+        follow_move(home)
+        client = MlflowClient(uri)
+        if is_new:
+            # In a notebook, MLflow may still be connected to a store that was deleted.
+            client._tracking_client.store.engine.dispose()
+        return client
+
+
+def sqlite_file(home: Path) -> Path | None:
+    uri = tracking_uri(home)
+    return _sqlite_path(uri) if uri.startswith("sqlite") else None
+
+
+def is_merely_slow(error: Exception) -> bool:
+    """Whether a request timed out on a server that is still answering."""
+    uri = named_uri() or ""
+    if not (uri.startswith("http") and re.search("timed out|timeout", str(error), re.IGNORECASE)):
+        return False
+    import requests
+
+    try:
+        return requests.get(f"{uri.rstrip('/')}/health", timeout=_PROBE_S).status_code < 500
+    except requests.RequestException:
+        return False
+
+
+def _create(database: Path) -> None:
+    """Under another name, since a store whose creation was killed can never be opened."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    uri, root = tracking_uri(home), artifact_root(home)
-    if not uri.startswith("sqlite"):
-        return MlflowClient(uri)
-    assert root
-    # Two processes that create one store at once can ruin it.
-    with locked(Path(f"{_sqlite_path(uri)}.lock")):
-        if not named_uri():
-            _follow_move(home)
-        # Created here first, so that the default experiment does not point at ./mlruns.
-        SqlAlchemyStore(uri, root.as_uri())
-        return MlflowClient(uri)
+    with replacing(database) as draft:
+        # Without a root of ours, the default experiment would point at ./mlruns.
+        root = (database.parent / "artifacts").as_uri()
+        SqlAlchemyStore(f"sqlite:///{urllib.parse.quote(str(draft))}", root).engine.dispose()
+
+
+def _require_database(uri: str) -> None:
+    """MLflow would try for a minute and a half, and log the URI each time."""
+    import sqlalchemy
+
+    options = {"connect_args": {"connect_timeout": _PROBE_S}, "poolclass": sqlalchemy.NullPool}
+    sqlalchemy.create_engine(uri, **options).connect().close()
 
 
 def _sqlite_path(uri: str) -> Path:
     return Path(urllib.parse.unquote(uri.partition(":///")[2].partition("?")[0])).absolute()
 
 
-def _follow_move(home: Path) -> None:
+def follow_move(home: Path) -> None:
     """MLflow stores absolute artifact paths, and a moved or copied home would lose them."""
     note, now = home / "location", (home / "artifacts").as_uri()
-    before = note.read_text() if note.exists() else None
-    if before == now:
+    before = note.read_text(errors="replace") if note.exists() else None
+    if before == now or named_uri():
         return
     if before and (home / "mlflow.db").exists():
         with contextlib.closing(sqlite3.connect(home / "mlflow.db")) as database, database:

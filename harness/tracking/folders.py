@@ -26,5 +26,7 @@ def remember_home(run_id: str, home: Path) -> None:
 def homes_with(prefix: str) -> list[Path]:
     """The homes in which this user has logged a run whose id starts so."""
     entries = sorted((cache_folder() / "homes").glob(f"{prefix}*"))
-    homes = dict.fromkeys(Path(entry.read_text(encoding="utf-8")) for entry in entries)
-    return [home for home in homes if home.is_dir()]
+    homes = dict.fromkeys(
+        Path(os.fsdecode(entry.read_bytes()).replace("\0", "")) for entry in entries
+    )
+    return [home for home in homes if home.is_absolute() and os.path.isdir(home)]  # noqa: PTH112

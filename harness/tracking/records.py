@@ -4,8 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
-import os
-import re
+import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -17,15 +16,24 @@ from harness.model.measurement import Measurement
 from harness.model.run import Run
 from harness.model.spec import Spec, require_known_format
 from harness.tracking import connection
-from harness.tracking.folders import home_folder, homes_with, remember_home
-from harness.tracking.journal import Entry, Journal
+from harness.tracking.claims import Claim, claim, claimed_ids
+from harness.tracking.folders import home_folder, remember_home
+from harness.tracking.journal import Entry, Journal, Unsaved
+from harness.tracking.reading import Reader, SqliteReader
 from harness.tracking.store import Store
+from harness.tracking.sweeps import Book
 
 T = TypeVar("T")
 
 
+KEPT = "Runs are kept in the journal. `harness sync` uploads them."
+_ATTEMPTS = 4
+
+
 class StoreError(Failure):
     """MLflow could not be reached, or refused."""
+
+    refused = False  # this one run, which says nothing about the next
 
 
 class Records:
@@ -34,8 +42,9 @@ class Records:
     ) -> None:
         self.home = home or home_folder()
         self.journal = Journal(self.home)
-        self._warn = warn
-        self.uploads = uploads
+        self.warn, self.uploads = warn, uploads
+        self.is_down = False
+        self._recovered: list[Run] | None = None
 
     @functools.cached_property
     def _store(self) -> Store:
@@ -43,48 +52,112 @@ class Records:
 
     @contextlib.contextmanager
     def store(self) -> Iterator[Store]:
-        try:
+        with self._explaining():
             yield self._store
-        except BadInput:
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (BadInput, StoreError):
             raise
         except Exception as error:  # MLflow passes on the errors of every driver beneath it
-            cause = " ".join(explain(error, 300).split())
-            cause = re.sub(r"://[^/\s]*@", "://", cause)
-            raise StoreError(f"MLflow at {connection.shown_uri(self.home)}: {cause}") from error
+            where, cause = connection.shown_uri(self.home), " ".join(explain(error, 300).split())
+            failure = StoreError(f"MLflow at {where}: {cause}")
+            failure.refused = getattr(error, "error_code", None) == "INVALID_PARAMETER_VALUE"
+            raise failure from error
+
+    def _patiently(self, action: Callable[[], T]) -> T:
+        """A server that is busy gets more attempts, and one that is down does not."""
+        with self._explaining():
+            for _ in range(_ATTEMPTS - 1):
+                try:
+                    return action()
+                except Exception as error:
+                    if not connection.is_merely_slow(error):
+                        raise
+            return action()
 
     def log(self, entry: Entry, into: str | None = None) -> Run:
-        self.journal.add(entry)
-        return self._publish(entry.run, into)
-
-    def update(self, run: Run, files: dict[str, bytes] | None = None) -> Run:
-        self.journal.update(run, files)
-        return self._publish(run, None)
-
-    def _publish(self, run: Run, into: str | None) -> Run:
         """A store that fails costs one wait and one warning. The journal has the run."""
-        remember_home(run.run_id, self.home)
-        if self.uploads:
+        self.journal.add(entry)
+        remember_home(entry.run.run_id, self.home)
+        if self.uploads and not self.is_down:
             try:
-                return self.upload(run, into)
+                return self.upload(entry.run, into)
             except (StoreError, BadInput) as error:
-                self.uploads = False
-                self._warn(f"{error}\nRuns are kept in the journal. `harness sync` uploads them.")
-        return _as_journalled(run)
+                self.is_down = isinstance(error, StoreError) and not error.refused
+                self.warn(f"{error}\n{KEPT}")
+        return as_journalled(entry.run)
 
     def upload(self, run: Run, into: str | None = None) -> Run:
+        artifacts, done = self.journal.artifacts(run.run_id), False
         with self.store() as store:
-            uploaded = store.upload(run, self.journal.artifacts(run.run_id), into)
+            own = self.claim(run.run_id)  # None for a sweep that is under way
+            try:
+                uploaded = self._patiently(lambda: store.upload(run, artifacts, into))
+                done = True
+            except BadInput:
+                done = True  # nothing was begun
+                raise
+            finally:
+                if own:
+                    own.release(done)
         for run_id in uploaded.ids:
             remember_home(run_id, self.home)
         return uploaded
 
+    def claim(self, journal_id: str) -> Claim | None:
+        if own := claim(self.home, journal_id):
+            own.note(self._address)
+        return own
+
+    @property
+    def _address(self) -> str:
+        """Empty for the embedded store, which moves with its home."""
+        return connection.shown_uri(self.home) if connection.named_uri() else ""
+
+    def recover(self) -> list[Run]:
+        """Ends and uploads what a killed process left unfinished. Gives what was uploaded."""
+        if self._recovered is None:
+            self._recovered = []
+            try:
+                for journal_id in claimed_ids(self.home) if self.uploads else ():
+                    with contextlib.suppress(OSError, BadInput, Unsaved):  # a read-only home
+                        self._recover(journal_id, self._recovered)
+            except StoreError as error:
+                if not error.refused:
+                    self.is_down = True
+                    self.warn(f"{error}\n{KEPT}")
+        return self._recovered
+
+    def _recover(self, journal_id: str, uploaded: list[Run]) -> None:
+        if not (left := claim(self.home, journal_id)):
+            return
+        done = not self.journal.has(journal_id)
+        try:
+            run = self.journal.run(journal_id)
+            book = Book(self.journal, run)
+            if run.ended_ms is None:
+                self.journal.update(run := book.closed(book.runs()))
+            if left.store == self._address:
+                whole = self.uploaded_points(book)
+                uploaded += [self.upload(r) for r in (run, *book.runs()) if r.run_id not in whole]
+                done = True
+        finally:
+            left.release(done)
+
+    def uploaded_points(self, book: Book) -> dict[str, Run]:
+        """Those that the store has whole, by journal id."""
+        parents = self._read(lambda reader: reader.find(book.parent.run_id)) if book.total else []
+        stored = self._read(lambda reader: reader.runs(sweep=parents[0].run_id)) if parents else []
+        return {each.journal_id: each for each in stored if each.ended_ms}
+
     def pending(self) -> list[Run]:
         """The journal's runs that the store lacks, oldest first, so that links can be followed."""
-        done: set[str] = set()
-        if connection.exists(self.home):
-            with self.store() as store:
-                done = store.uploaded()
-        return self.journalled(without=done)
+        ended = self._read(lambda reader: reader.uploaded()) if connection.exists(self.home) else {}
+        runs = self.journalled(without=set())
+        return [run for run in runs if (run.ended_ms or 0) > ended.get(run.run_id, -1)]
 
     def journalled(self, without: set[str]) -> list[Run]:
         runs = []
@@ -92,14 +165,14 @@ class Records:
             try:
                 runs.append(self.journal.run(journal_id))
             except BadInput as error:
-                self._warn(f"{error} That run is left out.")
+                self.warn(f"{error} That run is left out.")
         return sorted(runs, key=lambda run: (run.started_ms, not run.is_sweep))
 
     def runs(self, experiment: str | None = None, limit: int | None = None) -> list[Run]:
         """Newest first. The journal stands in for a store that is missing or down."""
         stored = self._ask(lambda store: (store.runs(experiment, limit), store.experiments()))
         if stored is None:
-            every = [_as_journalled(run) for run in reversed(self.journalled(set()))]
+            every = [as_journalled(run) for run in reversed(self.journalled(set()))]
             runs = [run for run in every if experiment in (None, run.experiment)][:limit]
             names = {run.experiment for run in every}
         else:
@@ -111,21 +184,30 @@ class Records:
     def every(self, experiment: str | None = None) -> list[Run]:
         """The store's runs, and those that have not reached it."""
         stored = self.runs(experiment)
-        uploaded = self._ask(Store.uploaded) or set()
-        unsent = self.journalled(without=uploaded | {run.journal_id for run in stored})
-        return [*stored, *(_as_journalled(r) for r in unsent if experiment in (None, r.experiment))]
+        uploaded = self._ask(lambda reader: reader.uploaded()) or {}
+        unsent = self.journalled(without=set(uploaded) | {run.journal_id for run in stored})
+        return [*stored, *(as_journalled(r) for r in unsent if experiment in (None, r.experiment))]
 
     def points(self, sweep: Run) -> list[Run]:
-        """In the order in which they ran."""
-        if stored := self._ask(lambda store: store.runs(sweep=sweep.run_id)):
-            return stored[::-1]
-        runs = self.journalled(set())
-        return [_as_journalled(run) for run in runs if run.tags.get("sweep") in sweep.ids]
+        """The last attempt at each, in the sweep's order, whether or not it has been uploaded."""
+        stored = self._ask(lambda reader: reader.runs(sweep=sweep.run_id)) or []
+        runs = {run.journal_id: run for run in reversed(stored)}
+        if self.journal.has(sweep.journal_id):
+            book = Book(self.journal, dataclasses.replace(sweep, run_id=sweep.journal_id))
+            missing = [run for run in book.runs() if run.run_id not in runs]
+            if missing and stored:  # they may have been deleted there
+                known = self._ask(lambda reader: reader.uploaded()) or {}
+                missing = [run for run in missing if run.run_id not in known]
+            runs |= {run.run_id: as_journalled(run) for run in missing}
+        # A finished attempt is always the last, whatever the clocks of a cluster say.
+        ordered = sorted(runs.values(), key=lambda run: run.status != "failed")
+        latest = {run.tags.get("point", run.run_id).zfill(8): run for run in ordered}
+        return [latest[point] for point in sorted(latest)]
 
     def matches(self, prefix: str) -> list[Run]:
         stored = self._ask(lambda store: store.find(prefix)) or []
         unsent = set(self.journal.ids(prefix)) - {run.journal_id for run in stored}
-        return [*stored, *(_as_journalled(self.journal.run(each)) for each in sorted(unsent))]
+        return [*stored, *(as_journalled(self.journal.run(each)) for each in sorted(unsent))]
 
     def files(self, run: Run) -> dict[str, bytes]:
         if self.journal.has(run.journal_id):
@@ -139,6 +221,13 @@ class Records:
     def measurement(self, run: Run) -> Measurement | None:
         return self._record(run, "measurement.json", Measurement)
 
+    def readable_measurement(self, run: Run) -> Measurement | None:
+        try:
+            return self.measurement(run)
+        except BadInput as error:
+            self.warn(f"{error}. Its kernels are left out.")
+            return None
+
     def _record(self, run: Run, name: str, kind: type[T]) -> T | None:
         path = self.journal.artifacts(run.journal_id) / name
         at_hand = self.journal.has(run.journal_id) and path.exists()
@@ -149,43 +238,31 @@ class Records:
             stored = json.loads(data)
             require_known_format(stored.get("format_version", 1))
             return decode(kind, stored)
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, AssertionError) as error:
             raise BadInput(f"cannot read {name} of run {run.run_id}: {error}") from error
 
-    def _ask(self, question: Callable[[Store], T]) -> T | None:
+    def _read(self, question: Callable[[Reader], T]) -> T:
+        database = connection.sqlite_file(self.home)
+        if database is None or not (database.exists() and database.stat().st_size):
+            return self._patiently(lambda: question(self._store))
+        with contextlib.suppress(OSError, sqlite3.Error):  # a read-only home can still be read
+            connection.follow_move(self.home)
+        return self._patiently(lambda: question(SqliteReader(database)))
+
+    def _ask(self, question: Callable[[Reader], T]) -> T | None:
         """None if there is no store yet, or it is down and the journal can stand in."""
-        if not (self.uploads and connection.exists(self.home)):
+        self.recover()
+        if self.is_down or not (self.uploads and connection.exists(self.home)):
             return None
         try:
-            with self.store() as store:
-                return question(store)
+            return self._read(question)
         except StoreError as error:
             if not self.journal.ids():
                 raise
-            self.uploads = False
-            self._warn(f"{error}\nOnly the journal is read.")
+            self.is_down = True
+            self.warn(f"{error}\nOnly the journal is read.")
             return None
 
 
-def find_run(text: str, warn: Callable[[str], None]) -> tuple[Records, Run]:
-    """The run with this id or unique prefix, here or in a home that this user has logged to."""
-    prefix = text.strip().lower()
-    if not re.fullmatch(r"[0-9a-f]{1,32}", prefix):
-        raise BadInput(f"{text!r} is not a run id. `harness runs` lists them.")
-    here = Records(warn)
-    found = {run.journal_id: (here, run) for run in here.matches(prefix)}
-    if not here.journal.has(next(iter(found), "")) and not os.environ.get("HARNESS_HOME"):
-        for home in set(homes_with(prefix)) - {here.home}:
-            there = Records(warn, home)
-            found |= {run.journal_id: (there, run) for run in there.matches(prefix)}
-    if not found:
-        where = connection.shown_uri(here.home)
-        raise BadInput(f"no run's id starts with {prefix} in {where}. `harness runs` lists them.")
-    if len(found) > 1:
-        ids = ", ".join(sorted(run.run_id for _, run in found.values())[:4])
-        raise BadInput(f"{prefix} is ambiguous: it fits {len(found)} runs, such as {ids}.")
-    return next(iter(found.values()))
-
-
-def _as_journalled(run: Run) -> Run:
+def as_journalled(run: Run) -> Run:
     return dataclasses.replace(run, tags=run.tags | {"journal_id": run.run_id})

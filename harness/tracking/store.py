@@ -4,7 +4,9 @@ import base64
 import contextlib
 import dataclasses
 import itertools
+import math
 import tempfile
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +16,7 @@ from harness.model.errors import BadInput
 from harness.model.files import files_in, locked
 from harness.model.run import Run
 from harness.tracking.connection import artifact_root, connect
+from harness.tracking.reading import visible
 
 # Tags that hold another run's id. In a store they hold that store's id for it.
 _LINKS = ("sweep", "replay_of")
@@ -21,8 +24,7 @@ _LINKS = ("sweep", "replay_of")
 _SPEC_TAG = "mlflow.harness.spec."
 _TAG_CHARACTERS = 5000
 _MOST_SPEC_TAGS = 40
-_KEPT_SYSTEM_TAGS = ("mlflow.note.content",)
-_PAGE = 1000
+_PAGE = 250  # more could outlast a request's time limit
 _ACTIVE, _ALL = 1, 3  # mlflow.entities.ViewType
 
 
@@ -31,51 +33,68 @@ class Store:
         self._home = home
         self.client = connect(home)
         self._names: dict[str, str] = {}
+        self._ids: dict[str, str] = {}  # this store's, by the ids that links name
 
     def upload(self, run: Run, artifacts: Path, into: str | None = None) -> Run:
         """Can be repeated: a run that the store has is completed, or left as it is.
 
         `into` is a run that already exists and is to become this one.
         """
+        with locked(self._home / "upload.lock"):
+            found = self._only(run.run_id)
+            # A sweep that is resumed opens again, and ends later.
+            if found and _ended_ms(found) >= (run.ended_ms or time.time() * 1e3):
+                return self._run(found)
+            stored = found or (self.client.get_run(into) if into else self._create(run))
+            tags = self._write(run, artifacts, stored)
+        info = stored.info
+        experiment = self._experiment_name(info.experiment_id)
+        return dataclasses.replace(
+            run, run_id=info.run_id, experiment=experiment, tags=visible(tags)
+        )
+
+    def _only(self, journal_id: str) -> Any:
+        """A request that was given up on can still create a run, which stays empty."""
+        found = self._search(f"tags.journal_id = '{journal_id}'", _ALL)
+        found.sort(
+            key=lambda each: (not (each.data.params or each.data.metrics), _is_deleted(each))
+        )
+        for twin in found[1:]:
+            if twin.info.status == "RUNNING" and not _is_deleted(twin):
+                self.client.delete_tag(twin.info.run_id, "journal_id")
+                self.client.delete_run(twin.info.run_id)
+        return found[0] if found else None
+
+    def _write(self, run: Run, artifacts: Path, stored: Any) -> dict[str, str]:
         from mlflow.entities import Metric, Param, RunTag
 
-        with locked(self._home / "upload.lock"):
-            found = self._search(f"tags.journal_id = '{run.run_id}'", _ALL, limit=1)
-            if found and (
-                found[0].info.status != "RUNNING" or found[0].info.lifecycle_stage != "active"
-            ):
-                return self._run(found[0])
-            info = (
-                found[0].info
-                if found
-                else self.client.get_run(into).info
-                if into
-                else self._create(run)
-            )
-            tags = run.tags | self._links(run) | _spec_tags(artifacts / "spec.json")
-            tags |= {"journal_id": run.run_id, "mlflow.runName": run.name}
-            self.client.log_batch(
-                info.run_id,
-                [Metric(key, value, run.started_ms, 0) for key, value in run.metrics.items()],
-                [Param(*item) for item in run.params.items()],
-                [RunTag(*item) for item in tags.items()],
-            )
-            if any(artifacts.iterdir()):
-                self.client.log_artifacts(info.run_id, str(artifacts))
-            # Last, since it is what marks the upload as complete.
-            if run.ended_ms is not None:
-                status = "FAILED" if run.status == "failed" else "FINISHED"
-                self.client.set_terminated(info.run_id, status, run.ended_ms)
-        shown = _visible(tags)
-        experiment = self._experiment_name(info.experiment_id)
-        return dataclasses.replace(run, run_id=info.run_id, experiment=experiment, tags=shown)
+        run_id = stored.info.run_id
+        tags = run.tags | self._links(run) | _spec_tags(artifacts / "spec.json")
+        tags |= {"journal_id": run.run_id, "mlflow.runName": run.name}
+        if stored.info.status != "RUNNING":
+            self.client.update_run(run_id, "RUNNING")
+        for outdated in {"status", "error"} & set(stored.data.tags) - set(tags):
+            self.client.delete_tag(run_id, outdated)
+        at_ms = run.ended_ms or run.started_ms
+        self.client.log_batch(
+            run_id,
+            [Metric(key, value, at_ms, 0) for key, value in run.metrics.items()],
+            [Param(*item) for item in run.params.items()],
+            [RunTag(*item) for item in tags.items()],
+        )
+        if any(artifacts.glob("*")):
+            self.client.log_artifacts(run_id, str(artifacts))
+        # Last, since it is what marks the upload as complete.
+        if run.ended_ms is not None:
+            status = "FAILED" if run.status == "failed" else "FINISHED"
+            self.client.set_terminated(run_id, status, run.ended_ms)
+        return tags
 
     def _create(self, run: Run) -> Any:
-        experiment_id = self.experiment_id(run.experiment) or self._create_experiment(
-            run.experiment
-        )
+        name = run.experiment
+        experiment_id = self.experiment_id(name) or self._create_experiment(name)
         tags = {"journal_id": run.run_id}
-        return self.client.create_run(experiment_id, run.started_ms, tags, run.name).info
+        return self.client.create_run(experiment_id, run.started_ms, tags, run.name)
 
     def _create_experiment(self, name: str) -> str:
         from mlflow import MlflowException
@@ -99,8 +118,10 @@ class Store:
             )
         return experiment.experiment_id if experiment else None
 
+    def experiment_of(self, run_id: str) -> str:
+        return self._experiment_name(self.client.get_run(run_id).info.experiment_id)
+
     def experiments(self) -> dict[str, str]:
-        """Names by id."""
         found = _pages(lambda token: self.client.search_experiments(page_token=token))
         self._names = {each.experiment_id: each.name for each in found}
         return self._names
@@ -108,14 +129,16 @@ class Store:
     def _links(self, run: Run) -> dict[str, str]:
         links = {}
         for tag in _LINKS:
-            if (target := run.tags.get(tag, "")).isalnum() and (found := self.find(target, True)):
-                links[tag] = found[0].run_id
+            target = run.tags.get(tag, "")
+            if target.isalnum() and target not in self._ids and (found := self.find(target, True)):
+                self._ids[target] = found[0].run_id
+            if target in self._ids:
+                links[tag] = self._ids[target]
         if "sweep" in links:
             links["mlflow.parentRunId"] = links["sweep"]
         return links
 
     def find(self, prefix: str, first: bool = False) -> list[Run]:
-        """The runs that have, or once had, an id that starts with this hexadecimal prefix."""
         found: dict[str, Run] = {}
         for key in ("attributes.run_id", "tags.journal_id", "tags.former_ids"):
             anywhere = "%" if key == "tags.former_ids" else ""
@@ -128,16 +151,13 @@ class Store:
     def runs(
         self, experiment: str | None = None, limit: int | None = None, sweep: str | None = None
     ) -> list[Run]:
-        """The harness's runs, newest first."""
         query = f"tags.sweep = '{sweep}'" if sweep else "tags.journal_id != ''"
         return [self._run(each) for each in self._search(query, _ACTIVE, limit, experiment)]
 
-    def uploaded(self) -> set[str]:
-        """The journal ids that need no upload. A run that was deleted stays deleted."""
+    def uploaded(self) -> dict[str, float]:
+        found = sorted(self._search("tags.journal_id != ''", _ALL), key=_ended_ms)
         return {
-            each.data.tags["journal_id"]
-            for each in self._search("tags.journal_id != ''", _ALL)
-            if each.info.status != "RUNNING" or each.info.lifecycle_stage != "active"
+            each.data.tags["journal_id"]: _ended_ms(each) for each in found if _ended_ms(each) >= 0
         }
 
     def files(self, run_id: str) -> dict[str, bytes]:
@@ -179,7 +199,7 @@ class Store:
             ended_ms=info.end_time,
             params=dict(data.params),
             metrics=dict(data.metrics),
-            tags=_visible(data.tags),
+            tags=visible(data.tags),
         )
 
 
@@ -191,8 +211,15 @@ def _pages(fetch: Any) -> Iterator[Any]:
         yield from page
 
 
-def _visible(tags: dict[str, str]) -> dict[str, str]:
-    return {k: v for k, v in tags.items() if not k.startswith("mlflow.") or k in _KEPT_SYSTEM_TAGS}
+def _is_deleted(stored: Any) -> bool:
+    return bool(stored.info.lifecycle_stage != "active")
+
+
+def _ended_ms(stored: Any) -> float:
+    """Negative for one that is not whole. A run that was deleted stays deleted."""
+    if _is_deleted(stored):
+        return math.inf
+    return -1 if stored.info.status == "RUNNING" else stored.info.end_time or 0
 
 
 def _spec_tags(path: Path) -> dict[str, str]:

@@ -21,7 +21,7 @@ from pathlib import Path
 from harness.model.errors import BadInput, explain
 from harness.worker.channel import Channel
 from harness.worker.strays import adopt_orphans, kill_descendants, reap
-from harness.worker.warming import keep_bytecode_in, warm_up, warm_up_compiler
+from harness.worker.warming import keep_bytecode_in, pin_to_core, warm_up, warm_up_compiler
 
 _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.01
@@ -31,8 +31,9 @@ def serve(control_fd: int, bytecode_folder: str) -> None:
     control = socket.socket(fileno=control_fd)
     # Torch's deprecation notices are about its own code. Users can do nothing with them.
     warnings.filterwarnings("ignore", module=r"torch\.")
+    pin_to_core()
     keep_bytecode_in(bytecode_folder)
-    warm_up()
+    warm_up(bytecode_folder)
     adopt_orphans()
     while True:
         message, fds, _, _ = socket.recv_fds(control, 1, 2)
@@ -40,6 +41,10 @@ def serve(control_fd: int, bytecode_folder: str) -> None:
             os._exit(0)  # tearing torch down in an orderly way takes a second
         if message == b"c":
             warm_up_compiler()
+        if message == b"w":
+            reap(wait=True)
+            with contextlib.suppress(OSError):
+                control.sendall(message)
         if fds:
             # Releasing a CUDA context takes a while. Only a job on the device must wait for it.
             reap(wait=message == b"j")

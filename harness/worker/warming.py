@@ -3,9 +3,14 @@
 import contextlib
 import importlib
 import importlib.util
+import os
+import shutil
 import sys
 from pathlib import Path
 
+from harness.model.device import CORE_VARIABLE
+
+_AGAIN = "--again"
 _FOR_EVERY_JOB = (
     "torch",
     "torch._dynamo",
@@ -42,8 +47,17 @@ def keep_bytecode_in(folder: str) -> None:
         sys.pycache_prefix, sys.dont_write_bytecode = folder, False
 
 
-def warm_up() -> None:
-    _import(_FOR_EVERY_JOB)
+def pin_to_core() -> None:
+    """Where a core stands in for a device. Torch sizes its thread pool as it is imported."""
+    if core := os.environ.get(CORE_VARIABLE):
+        os.sched_setaffinity(0, {int(core)})
+
+
+def warm_up(bytecode_folder: str) -> None:
+    """Starts again, once, if the cached bytecode is damaged."""
+    if _import(_FOR_EVERY_JOB) and sys.pycache_prefix == bytecode_folder and _AGAIN not in sys.argv:
+        shutil.rmtree(bytecode_folder, ignore_errors=True)
+        os.execv(sys.executable, [*sys.orig_argv, _AGAIN])
 
 
 def warm_up_compiler() -> None:
@@ -53,8 +67,13 @@ def warm_up_compiler() -> None:
             getattr(importlib.import_module(module), function)()
 
 
-def _import(modules: tuple[str, ...]) -> None:
-    # These differ between versions, and a worker reports a missing one if it needs it.
+def _import(modules: tuple[str, ...]) -> bool:
+    """Whether damaged bytecode got in the way."""
     for module in modules:
-        with contextlib.suppress(Exception):
+        try:
             importlib.import_module(module)
+        except Exception as error:
+            # They differ between versions, and a worker reports a missing one if it needs it.
+            if "marshal" in str(error) or "EOF read" in str(error):
+                return True
+    return False

@@ -21,15 +21,27 @@ def result(us, kernels, busy_us=None, moved=None, launches=()):
 @pytest.mark.parametrize(
     ("found", "least", "said"),
     [
-        (result(420, [("a", 5, 420)], moved=4.1e8), 1e8, "5 kernels cross memory 4.1 times; fusing them could save 310 µs."),
+        (
+            result(420, [("a", 5, 420)], moved=4.1e8),
+            1e8,
+            "5 kernels cross memory 4.1 times; fusing them could save 310 µs.",
+        ),
         (result(200, [("a", 2, 200)], moved=9e8), 1e8, "could save 100 µs."),
-        (result(300, [("a", 10, 120)], busy_us=120), 1e8, "The GPU waits for 180 µs between its 10 kernels."),
+        (
+            result(300, [("a", 10, 120)], busy_us=120),
+            1e8,
+            "The GPU waits for 180 µs between its 10 kernels.",
+        ),
         (result(400, [("a", 1, 400)], moved=1e8), 1e8, "reaches only 25% of the memory bandwidth."),
         (result(400, [("a", 1, 100), ("b", 1, 300)]), 1e8, "Of 2 kernels, b takes 75%."),
-        (result(104, [("a", 1, 104)]), 1e8, "It reaches 96% of the memory bandwidth, which leaves little."),
+        (
+            result(104, [("a", 1, 104)]),
+            1e8,
+            "It reaches 96% of the memory bandwidth, which leaves little.",
+        ),
         (result(8, [("a", 1, 8)]), 3e6, "Launch-bound: the floor is 3 µs"),
     ],
-)  # fmt: skip
+)
 def test_the_sentence_names_the_largest_cause(found, least, said):
     work = Work(bytes=least)
     assert said in why(found, work, floor_of(work, CEILINGS), CEILINGS)
@@ -48,10 +60,13 @@ def test_the_table_has_shares_and_the_trace_has_a_row_for_each_stream():
     ("name", "short"),
     [
         ("void at::native::(anonymous namespace)::cunn_SoftMax<4, float>(float*)", "cunn_SoftMax"),
-        ("void at::elementwise_kernel<2, BinaryFunctor<MulFunctor<float>>>(int)", "elementwise_kernel<MulFunctor>"),
+        (
+            "void at::elementwise_kernel<2, BinaryFunctor<MulFunctor<float>>>(int)",
+            "elementwise_kernel<MulFunctor>",
+        ),
         ("_ZN7cutlass13device_kernelIN4gemm13GemmUniversalIfEE", "device_kernel<GemmUniversal>"),
         ("Memset (Device)", "Memset (Device)"),
     ],
-)  # fmt: skip
+)
 def test_a_kernels_name_is_cut_to_what_tells_it_apart(name, short):
     assert short_kernel_name(name) == short

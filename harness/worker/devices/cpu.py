@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from harness.model.device import DeviceInfo
+from harness.model.device import CORE_VARIABLE, DeviceInfo
 from harness.worker.devices import flush_buffer
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -34,10 +34,12 @@ class Cpu:
         model = re.search(r"model name\s*: (.+)", _read("/proc/cpuinfo"))
         name = model[1] if model else f"{platform.machine()} CPU"
         threads = torch.get_num_threads()
+        core = os.environ.get(CORE_VARIABLE)
         return DeviceInfo(
             kind="cpu",
             name=name,
-            identity=f"{platform.node()} {name} {threads} threads",
+            identity=f"{platform.node()} {name} {threads} threads"
+            + f" on core {core}" * bool(core),
             memory_bytes=_memory_bytes(),
             cache_bytes=_cache_bytes(),
             processors=threads,

@@ -17,4 +17,5 @@ def run(channel: Channel, kind: str) -> None:
         import triton
 
         versions["triton"] = triton.__version__
+    channel.send("gpus", torch.cuda.device_count())
     channel.send("platform", Platform(device.info(), versions | device.versions()))

@@ -1,0 +1,108 @@
+"""A sweep in the journal: its plan, and a run for each attempt at each point.
+
+An attempt's id follows from the sweep, the point and its number. So whichever process measures a
+point, it is found without a search, and cannot be stored twice.
+"""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import time
+from dataclasses import dataclass
+
+from harness.comparison.scores import scores_of
+from harness.model.codec import decode, encode
+from harness.model.errors import BadInput
+from harness.model.point import Point
+from harness.model.run import Run
+from harness.model.spec import FORMAT_VERSION, require_known_format
+from harness.tracking.journal import Entry, Journal
+
+_PLAN = "plan.json"
+
+
+@dataclass(frozen=True)
+class Plan:
+    points: tuple[Point, ...]
+    launch: tuple[str, ...] = ()  # the arguments that say where to measure
+    format_version: int = FORMAT_VERSION
+
+    def as_files(self) -> dict[str, bytes]:
+        return {_PLAN: json.dumps(encode(self), allow_nan=False).encode()}
+
+
+class Book:
+    def __init__(self, journal: Journal, parent: Run) -> None:
+        self._journal, self.parent = journal, parent
+        self.total = int(parent.metrics.get("planned_points", 0))
+
+    def plan(self) -> Plan:
+        path = self._journal.artifacts(self.parent.run_id) / _PLAN
+        try:
+            stored = json.loads(path.read_bytes())
+            require_known_format(stored["format_version"])
+            return decode(Plan, stored)
+        except BadInput:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise BadInput(f"{path} is missing or damaged, so the sweep cannot go on.") from error
+
+    def attempts(self, index: int) -> list[str]:
+        ids = (self._id(index, attempt) for attempt in itertools.count())
+        return list(itertools.takewhile(self._journal.is_taken, ids))
+
+    def latest(self, index: int) -> Run | None:
+        """None if it has not been tried, or its record is damaged."""
+        try:
+            return next(map(self._journal.run, reversed(self.attempts(index))), None)
+        except BadInput:
+            return None
+
+    def is_finished(self, index: int) -> bool:
+        return (run := self.latest(index)) is not None and run.status != "failed"
+
+    def runs(self) -> list[Run]:
+        return list(filter(None, map(self.latest, range(self.total))))
+
+    def add(self, index: int, entry: Entry) -> None:
+        """Unless another process has finished the point meanwhile."""
+        tags = entry.run.tags | {"sweep": self.parent.run_id, "point": str(index)}
+        while True:
+            run_id = self._id(index, len(self.attempts(index)))
+            if self.is_finished(index):
+                return
+            run = dataclasses.replace(entry.run, run_id=run_id, tags=tags)
+            try:
+                self._journal.add(Entry(run, entry.files))
+            except FileExistsError:
+                continue
+            return
+
+    def closed(self, runs: list[Run]) -> Run:
+        """The parent, as it ends with these points."""
+        failed = sum(run.status == "failed" for run in runs)
+        error = f"{failed} of {self.total} points failed" if failed else None
+        if len(runs) < self.total:
+            error = f"stopped after {len(runs)} of {self.total} points"
+        metrics = {"points": float(len(runs)), "failed_points": float(failed)}
+        scores = scores_of(runs)
+        if [len(each.runs) for each in scores] == [self.total] and scores[0].geometric_mean:
+            metrics["candidate.speedup_geomean"] = scores[0].geometric_mean
+            metrics["candidate.speedup_worst"] = scores[0].worst.metrics["candidate.speedup"]
+        opened = self.reopened()
+        return dataclasses.replace(
+            opened,
+            ended_ms=time.time_ns() // 10**6,
+            metrics=opened.metrics | metrics,
+            tags=opened.tags
+            | ({"status": "failed", "error": error} if error else {"status": "ok"}),
+        )
+
+    def reopened(self) -> Run:
+        tags = {k: v for k, v in self.parent.tags.items() if k not in ("status", "error")}
+        metrics = {"planned_points": float(self.total)}
+        return dataclasses.replace(self.parent, ended_ms=None, tags=tags, metrics=metrics)
+
+    def _id(self, index: int, attempt: int) -> str:
+        return hashlib.sha256(f"{self.parent.run_id}/{index}/{attempt}".encode()).hexdigest()[:32]
