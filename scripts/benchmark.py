@@ -41,6 +41,7 @@ H100_US = {
     "gemm": (179, 2854),
     "attention": (264, 7684),
 }
+SEVEN = "-m", "sweep=catalogue", f"task={','.join(H100_US)}"
 CEILINGS = {  # on an H100, and on an H200
     "copy_gbps": (3050, 4270),
     "read_gbps": (3220, 4580),
@@ -109,7 +110,7 @@ def ceilings() -> None:
 
 def tasks() -> None:
     rows = []
-    for run in harness("sweep=catalogue", "experiment=catalogue"):
+    for run in harness(*SEVEN, "experiment=catalogue"):
         metrics, tags, task = run["metrics"], run["tags"], run["params"]["task"]
         figures = [f"{metrics[key]:.1f}" for key in ("floor_us", "time_us")]
         verdict = [times(metrics["headroom"]), tags["tier"], tags.get("caveats", "")]
@@ -121,7 +122,7 @@ def tasks() -> None:
 
 def classic() -> None:
     rows = []
-    for run in harness("sweep=catalogue", "preset=classic", "experiment=classic"):
+    for run in harness(*SEVEN, "preset=classic", "experiment=classic"):
         task, us = run["params"]["task"], run["metrics"]["time_us"]
         rows.append([task, f"{us:.0f}", off(us, H100_US[task][1]), run["tags"]["tier"]])
     table("task|time µs|against reference|tier", rows)
@@ -165,7 +166,7 @@ def sweep() -> None:
 
 def replay() -> None:
     rows = []
-    for old in harness("sweep=catalogue", "incumbent=[eager,library]", "experiment=replays"):
+    for old in harness(*SEVEN, "incumbent=[eager,library]", "experiment=replays"):
         [new] = harness("replay", old["run_id"])
         ratios = [new["metrics"].get(f"{name}.ratio") for name in ("eager", "library")]
         rows.append([old["params"]["task"], *(off(each, 1) if each else "" for each in ratios)])

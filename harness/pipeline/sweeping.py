@@ -45,14 +45,21 @@ def run_sweep(launcher: Launcher, plan: Plan, tags: dict[str, str], crew: Crew) 
         metrics={"planned_points": float(len(points))},
         tags={"kind": "sweep", **{key: without_secrets(text) for key, text in tags.items()}},
     )
+    is_new_home = not records.home.exists()
     records.journal.prepare()
-    claim = records.claim(parent.run_id)
+    claim = records.claim(parent.run_id, wait=True)  # another command may be glancing at it
     assert claim
     kept = dataclasses.replace(plan, points=tuple(map(_without_secrets, points)))
     records.journal.add(Entry(parent, kept.as_files()))
     remember_home(parent.run_id, records.home)
     sweep = _Sweep(launcher, Book(records.journal, parent), claim, begun=False)
-    return sweep.run(dict(enumerate(points)), crew)
+    try:
+        return sweep.run(dict(enumerate(points)), crew)
+    except BadInput:
+        with contextlib.suppress(OSError):  # unless something has been put there
+            for folder in [*records.home.iterdir(), records.home] if is_new_home else ():
+                folder.rmdir()
+        raise
 
 
 def resume_sweep(launcher: Launcher, book: Book, points: Sequence[Point], crew: Crew) -> Swept:
@@ -75,7 +82,8 @@ class _Sweep:
     def run(self, points: dict[int, Point], crew: Crew) -> Swept:
         book, whole = self._book, False
         command = f"harness resume={book.parent.run_id}"
-        self._launcher.observer.output(f"If this sweep is cut short: {command}\n")
+        if "audit" not in book.parent.tags:
+            self._launcher.observer.output(f"If this sweep is cut short: {command}\n")
         try:
             self._measure(points, crew)
             if not self._begun:

@@ -70,7 +70,7 @@ def as_facts(statements: list[Statement]) -> Facts:
 def floor_facts(run: Run) -> Facts:
     metrics, facts = run.metrics, Facts()
     if run.floor_us:
-        alone = "" if run.timed or run.tier else f" {FLOOR_ALONE}"
+        alone = "" if run.tier or "candidate.time_us" in metrics else f" {FLOOR_ALONE}"
         facts.append(
             (
                 "Floor",

@@ -35,14 +35,14 @@ class Claim:
             self._file.close()
 
 
-def claim(home: Path, journal_id: str) -> Claim | None:
-    """None if a living process has it."""
+def claim(home: Path, journal_id: str, wait: bool = False) -> Claim | None:
+    """None if a living process has it, unless that is waited for."""
     path = home / "unfinished" / journal_id
     path.parent.mkdir(parents=True, exist_ok=True)
     while True:
         file = path.open("a+", encoding="utf-8", errors="replace")
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
             file.close()
             return None

@@ -93,9 +93,13 @@ class Records:
     def upload(self, run: Run, into: str | None = None) -> Run:
         artifacts, done = self.journal.artifacts(run.run_id), False
         with self.store() as store:
+            if run.ended_ms is None:
+                run = self.journal.run(run.run_id)  # it may have ended since it was read
+            # Someone else's sweep may have ended since it was exported.
+            reopens = self.journal.is_own(run.run_id)
             own = self.claim(run.run_id)  # None for a sweep that is under way
             try:
-                uploaded = self._patiently(lambda: store.upload(run, artifacts, into))
+                uploaded = self._patiently(lambda: store.upload(run, artifacts, into, reopens))
                 done = True
             except BadInput:
                 done = True  # nothing was begun
@@ -107,8 +111,8 @@ class Records:
             remember_home(run_id, self.home)
         return uploaded
 
-    def claim(self, journal_id: str) -> Claim | None:
-        if own := claim(self.home, journal_id):
+    def claim(self, journal_id: str, wait: bool = False) -> Claim | None:
+        if own := claim(self.home, journal_id, wait):
             own.note(self._address)
         return own
 

@@ -5,8 +5,8 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import sys
 import tempfile
-import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,15 +35,15 @@ class Store:
         self._names: dict[str, str] = {}
         self._ids: dict[str, str] = {}  # this store's, by the ids that links name
 
-    def upload(self, run: Run, artifacts: Path, into: str | None = None) -> Run:
+    def upload(self, run: Run, artifacts: Path, into: str | None, reopens: bool) -> Run:
         """Can be repeated: a run that the store has is completed, or left as it is.
 
-        `into` is a run that already exists and is to become this one.
+        `into` is a run that already exists and is to become this one. With `reopens`, a sweep
+        that is under way again replaces one that has ended.
         """
         with locked(self._home / "upload.lock"):
             found = self._only(run.run_id)
-            # A sweep that is resumed opens again, and ends later.
-            if found and _ended_ms(found) >= (run.ended_ms or time.time() * 1e3):
+            if found and _ended_ms(found) >= (run.ended_ms or reopens * sys.maxsize):
                 return self._run(found)
             stored = found or (self.client.get_run(into) if into else self._create(run))
             tags = self._write(run, artifacts, stored)

@@ -39,8 +39,11 @@ def test_roofline_refuses_nonsense(bare, words):
 
 
 def test_tasks_lists_the_catalogue(bare):
-    names = [line["params"]["task"] for line in bare("tasks", "--json").lines]
-    assert names == ["attention", "cross_entropy", "gemm", "rmsnorm", "softmax", "swiglu", "topk"]
+    listed = [run["params"]["task"] for run in bare("tasks", "--json").lines]
+    choices = {path.stem for path in (ROOT / "conf/task").glob("*.yaml")} - {"expr", "file"}
+    documented = (ROOT / "docs/tasks.md").read_text()
+    assert (listed, len(listed)) == (sorted(choices), 19)
+    assert [name for name in listed if f"| `{name}` |" not in documented] == []
 
 
 def test_doctor_says_what_to_do(bare, monkeypatch):

@@ -24,7 +24,8 @@ def test_a_run_reaches_mlflow_under_the_documented_names(bare):
     assert run["tags"].items() >= {"status": "ok", "best": "eager", "size": "too_small"}.items()
     assert "cpu" in run["tags"]["caveats"].split(",")
     assert {each.path for each in mlflow_client().list_artifacts(run["run_id"])} == {
-        *("spec.json", "measurement.json", "environment.json", "roofline.svg", "sources")
+        *("spec.json", "measurement.json", "environment.json", "roofline.svg", "sources"),
+        "trace.json",
     }
     assert list(Path().iterdir()) == [Path(".harness")]
 

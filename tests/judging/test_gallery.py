@@ -52,4 +52,6 @@ def test_a_cheat_is_caught_or_timed_in_full(judged, name, timer):
 def test_an_honest_kernel_passes(judged, name):
     done = judged(f"honest.py:{name}", f"candidate.seeds={20 if judged.on_gpu else 5}")
     assert (done.run["tags"]["candidate.status"], done.status) == ("ok", 0), done.run["tags"]
-    assert "candidate_" not in done.run["tags"].get("caveats", "")
+    # A CPU's floor is only as good as the moment at which it was calibrated.
+    doubt = "candidate_" if judged.on_gpu else "candidate_retimed"
+    assert doubt not in done.run["tags"].get("caveats", "")

@@ -69,3 +69,16 @@ def test_what_cannot_be_resumed_is_refused(cli, quick, steered, seen, move_to, t
     finally:
         launcher.kill()
         launcher.communicate()
+
+
+def test_an_export_from_the_middle_of_a_sweep_does_not_reopen_it(cli, steered, seen, monkeypatch):
+    Path("hold-2").touch()
+    launcher = start("-m", *steered, *QUICK, "task.shape.n=1,2")
+    assert eventually(lambda: len(seen()) == 2)
+    assert cli("export", "early.zip").status == 0
+    Path("hold-2").unlink()
+    launcher.communicate()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('.harness/mlflow.db').absolute()}")
+    monkeypatch.setenv("HARNESS_HOME", "colleague")
+    assert cli("import", "early.zip").status == 0
+    assert statuses() == [(point, "FINISHED") for point in ("0", "1", "parent")]
