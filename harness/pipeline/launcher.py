@@ -1,5 +1,6 @@
 """Makes runs and logs them."""
 
+import functools
 import threading
 
 from harness.model.errors import BadInput
@@ -59,7 +60,7 @@ class Launcher:
                 spec,
                 observer,
                 lambda: station.ceilings_for(request.env, request.hardware, observer, precisions),
-                station.candidate_environment(spec, device, observer),
+                functools.partial(station.candidate_environment, spec, device, observer),
             )
         except WorkerError as error:
             return failed_entry(point, str(error), started_ms, spec)

@@ -91,7 +91,7 @@ def measure(
     spec: Spec,
     observer: Observer,
     calibrate: Callable[[], Ceilings],
-    for_candidate: Environment,
+    for_candidate: Callable[[], Environment],
 ) -> tuple[Measurement, dict[str, str]]:
     """The Measurement, and by file name what the workers printed and compiled."""
     request, hardware = spec.request, spec.request.hardware
@@ -107,7 +107,7 @@ def measure(
     trials, files = [], dict[str, str]()
     kind = platform.device.kind
     with holding_device(platform.device, observer) as used:
-        used += [environment, for_candidate]
+        used.append(environment)
         for _ in range(request.repeats if request.incumbent.names else 0):
             with environment.compile_caches(request, platform) as caches:
                 attempt = functools.partial(run_trial, environment, spec, kind, floor_us)
@@ -120,7 +120,8 @@ def measure(
         for _ in range(request.repeats if spec.candidate else 0):
             with environment.compile_caches(request, platform) as caches:
                 environment.settle()
-                attempt = functools.partial(judge, for_candidate, spec, kind)
+                used.append(for_candidate())  # which may start importing torch
+                attempt = functools.partial(judge, used[-1], spec, kind)
                 trial, made = despite_damage(attempt, candidate_caches(caches), observer)
             trials.append(trial)
             files = made | files

@@ -1,9 +1,12 @@
 """Disks that are full, files that are damaged, and formats from the future."""
 
+import importlib.util
 import json
 import os
+import py_compile
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -80,11 +83,24 @@ def test_a_damaged_cache_is_rebuilt(quick, monkeypatch, tmp_path):
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
     words = "task=expr", "task.expr=x.sin()", "task.inputs={x:[64]}", "incumbent=compile"
     assert quick(*words).status == 0
-    for path in Path("cache").rglob("*"):
-        if path.is_file():
+    # Inductor itself gets over a damaged index, but not over a damaged library.
+    for pattern in ("*.main.so", "*"):
+        for path in filter(Path.is_file, Path("cache").rglob(pattern)):
             path.write_bytes(os.urandom(100))
-    done = quick(*words)
-    assert (done.status, done.run["tags"]["compile.status"]) == (0, "ok"), done.run["tags"]
+        done = quick(*words)
+        assert (done.status, done.run["tags"]["compile.status"]) == (0, "ok"), done.run["tags"]
+        assert pattern == "*" or "will be rebuilt" in done.err
+
+
+def test_damaged_bytecode_is_compiled_again(quick, monkeypatch, tmp_path):
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    words = "hardware=b200", f"env.vars.PYTHONPYCACHEPREFIX={tmp_path / 'cache/bytecode'}"
+    source = Path(importlib.util.find_spec("torch").origin)
+    name = f"__init__.{sys.implementation.cache_tag}.pyc"
+    cached = Path(f"{tmp_path}/cache/bytecode{source.parent}", name)
+    py_compile.compile(source, cached)
+    cached.write_bytes(cached.read_bytes()[:500])
+    assert quick(*words).status == 0
 
 
 def test_the_quick_reader_agrees_with_mlflow(quick):
