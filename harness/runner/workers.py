@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import json
 import os
-import select
 import socket
 import subprocess
 import tempfile
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.model.codec import encode
+from harness.model.descriptors import readable
 from harness.model.errors import BadInput, Failure, death
 from harness.model.limits import MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
 from harness.model.observer import Observer
@@ -183,7 +183,7 @@ class _Watch:
         readers = {output: self._on_output, channel: self._on_events}
         while (left_s := self._deadline - time.monotonic()) > 0:
             wait_s = 0 if self.report.events["done"] else min(left_s, 3600)
-            ready = select.select([*readers, control], [], [], wait_s)[0]
+            ready = readable([*readers, control], wait_s)
             if ready == [control] or not (ready or wait_s):
                 return  # the worker has ended, and all that it sent has been read
             for fd in [fd for fd in readers if fd in ready]:

@@ -10,7 +10,6 @@ import ctypes
 import importlib
 import json
 import os
-import select
 import signal
 import socket
 import sys
@@ -18,6 +17,7 @@ import traceback
 import warnings
 from pathlib import Path
 
+from harness.model.descriptors import readable
 from harness.model.errors import BadInput, explain
 from harness.worker.channel import Channel
 from harness.worker.strays import adopt_orphans, kill_descendants, reap
@@ -67,7 +67,7 @@ def _run_job(control: socket.socket, channel_fd: int, output_fd: int) -> None:
     os.close(output_fd)
     # The worker stays unreaped until its group is killed, so that its id cannot be reused.
     while not (ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
-        if select.select([control], [], [], _POLL_S)[0]:
+        if readable([control.fileno()], _POLL_S):
             break
     with contextlib.suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)

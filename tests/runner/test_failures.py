@@ -1,6 +1,8 @@
 """One incumbent's failure costs the others nothing, and nothing is left running."""
 
+import contextlib
 import json
+import resource
 import signal
 from pathlib import Path
 
@@ -77,3 +79,13 @@ def test_each_repeat_has_a_process_of_its_own(quick, task_file):
     run = quick(*task_file(more), "incumbent=library", "repeats=3").run
     assert len(json.loads((artifacts_of(run) / "measurement.json").read_text())["trials"]) == 3
     assert len(list(Path().glob("pid*"))) == 3
+
+
+def test_a_process_with_over_a_thousand_open_files_can_measure(quick, task_file):
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 4096:
+        pytest.skip("this process may not open so many")
+    with contextlib.ExitStack() as stack:
+        for _ in range(1024):
+            stack.enter_context(Path("/dev/null").open())
+        # The variable gives it a warm parent of its own, whose descriptors are high too.
+        assert quick(*task_file(), "env.vars.MANY_FILES=1").run["tags"]["status"] == "ok"
