@@ -166,12 +166,10 @@ class _Sweep:
         return True
 
     def _artifacts(self, runs: list[Run]) -> dict[str, bytes]:
-        # These need rich, which the drop-in scripts do without.
-        from harness.report.page import report_html
-        from harness.report.plots.sweep import sweep_plots
+        # It needs rich, which the drop-in scripts do without.
+        from harness.report.page import sweep_files
 
-        page = report_html(self._book.parent.name, runs, self._records.readable_measurement)
-        texts = sweep_plots(runs) | {"report.html": page}
+        texts = sweep_files(self._book.parent.name, runs, self._records.readable_measurement)
         return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
 

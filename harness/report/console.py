@@ -12,6 +12,7 @@ from rich.text import Text
 
 from harness.model.run import Run
 from harness.model.text import harmless
+from harness.report.formats import filled_columns
 
 # A file or a pipe has no width, and a wrapped id or figure cannot be searched for.
 _UNWRAPPED = 10_000
@@ -41,9 +42,9 @@ def print_table(
     headers: Sequence[str], rows: Sequence[Sequence[Cell]], figures: Sequence[str] = ()
 ) -> None:
     """`figures` names the columns of numbers. Empty columns are left out."""
-    kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    headers, rows = filled_columns(headers, rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for header in (headers[index] for index in kept):
+    for header in headers:
         whole = header in (*figures, "run")
         table.add_column(
             styled(header),
@@ -52,7 +53,7 @@ def print_table(
             overflow="fold",
         )
     for row in rows:
-        table.add_row(*(_text(row[index]) for index in kept))
+        table.add_row(*map(_text, row))
     _print_trimmed(table)
 
 

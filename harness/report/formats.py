@@ -1,15 +1,25 @@
-"""CSV and Markdown in which users' text stays text."""
+"""Tables as CSV and Markdown, in which users' text stays text."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from harness.model.text import harmless
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # An underscore within a word starts no emphasis, and names are full of those.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])")
+
+T = TypeVar("T")
+
+
+def filled_columns(
+    headers: Sequence[str], rows: Sequence[Sequence[T]]
+) -> tuple[list[str], list[list[T]]]:
+    kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    return [headers[index] for index in kept], [[row[index] for index in kept] for row in rows]
 
 
 def csv_text(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -17,6 +17,7 @@ from harness.model.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import score_statements
 from harness.report.comparison import comparison_parts
 from harness.report.figures import digits, times
+from harness.report.formats import filled_columns
 from harness.report.kernels import with_shares
 from harness.report.listing import varying_params
 from harness.report.plots.chart import TIER_COLOURS
@@ -37,7 +38,22 @@ Read = Callable[[Run], Measurement | None]
 def report_html(
     title: str, runs: Sequence[Run], read: Read, comparisons: Sequence[Comparison] = ()
 ) -> str:
-    plots, runs = sweep_plots(runs), ranked(runs)
+    return _page(title, ranked(runs), read, sweep_plots(runs), comparisons)
+
+
+def sweep_files(title: str, runs: Sequence[Run], read: Read) -> dict[str, str]:
+    """The page, and each of its plots as a file of its own."""
+    plots = sweep_plots(runs)
+    return plots | {"report.html": _page(title, ranked(runs), read, plots, ())}
+
+
+def _page(
+    title: str,
+    runs: list[Run],
+    read: Read,
+    plots: dict[str, str],
+    comparisons: Sequence[Comparison],
+) -> str:
     settings = [key for key in varying_params([r for r in runs if r.floor_us]) if key != "label"]
     most_us = (recoverable_us(runs[0]) if runs else None) or 1
     tiers = Counter(run.tier or run.status or "" for run in runs)
@@ -66,8 +82,7 @@ def report_html(
 
 def _row(run: Run, settings: list[str], most_us: float, read: Read | None) -> dict[str, Any]:
     left_us, status = recoverable_us(run), run.tags.get("candidate.status", "ok")
-    headers, rows = implementation_table(run)
-    kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    headers, rows = filled_columns(*implementation_table(run))
     measurement = read(run) if read and run.timed else None
     return {
         "run": run,
@@ -78,8 +93,8 @@ def _row(run: Run, settings: list[str], most_us: float, read: Read | None) -> di
         "bar_pct": round(100 * (left_us or 0) / most_us),
         "candidate": (times(run.speedup) if status == "ok" else status),
         "why": run.tags.get("why") or run.tags.get("error", "")[:300],
-        "headers": [headers[index] for index in kept],
-        "implementations": [[str(row[index]) for index in kept] for row in rows],
+        "headers": headers,
+        "implementations": [list(map(str, row)) for row in rows],
         "facts": [(label, str(text)) for label, text in run_facts(run)],
         "kernels": _kernels(run, measurement) if measurement else [],
         "plot": Markup(roofline_svg(run) if read else ""),

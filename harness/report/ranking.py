@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from harness.model.run import Run
 from harness.report.figures import counted, digits, times
-from harness.report.formats import csv_text, markdown_table, markdown_text
+from harness.report.formats import csv_text, filled_columns, markdown_table, markdown_text
 
 _FIGURES = ("time µs", "floor µs", "headroom", "recoverable µs")
 _WORDS = ("status", "tier", "best", "bound", "caveats", "why", "error")
@@ -36,9 +36,8 @@ def ranking_markdown(runs: Sequence[Run]) -> str:
         ]
         for run in ranked(runs)
     ]
-    kept = [index for index in range(len(headers)) if any(row[index] for row in rows)]
-    cut = [[line[index] for index in kept] for line in (headers, *rows)]
-    return f"{markdown_text(summary(runs))}\n\n{markdown_table(cut[0], cut[1:], _FIGURES)}\n"
+    table = markdown_table(*filled_columns(headers, rows), _FIGURES)
+    return f"{markdown_text(summary(runs))}\n\n{table}\n"
 
 
 def ranking_csv(runs: Sequence[Run]) -> str:
