@@ -15,8 +15,12 @@ from harness.worker.timers import Call, Timer
 
 # A reading is a burst short enough for the power cap not to react.
 _BURST_US = 3000
-_MOST_CALLS = 5
-_LEAST_ROUNDS = 3
+# Several calls get this many rounds at least, so that none is always last.
+_MOST_TURNS = 3
+# Starting the profiler costs as much as eight samples, so those rounds should usually be enough.
+# With fewer samples, a short kernel's median hops between ticks of the GPU's clock.
+_USUAL_SAMPLES = 21
+_LEAST_SAMPLES = 3
 # Processes differ by this much, so a median that is known more finely gains nothing.
 _FINEST_US = 0.1
 # After matrix work a GPU rests this many times as long as it worked, up to a limit.
@@ -40,7 +44,7 @@ def sample(
     rests = matrix_work and not timer.bare and device.torch_device.type == "cuda"
     rest_s = LONGEST_REST_S  # compiling and checking have just worked the card
     readings: dict[str, list[Timing]] = {name: [] for name in calls}
-    spent_s, rounds = 0.0, 0
+    spent_s, rounds, turns = 0.0, 0, min(_MOST_TURNS, len(calls))
     with _no_collection():
         while readings:
             started = time.monotonic()
@@ -51,26 +55,29 @@ def sample(
                     time.sleep(rest_s)
                 reading = None
                 with guard(name):
-                    reading = _read(calls[name], timer, device, readings[name])
+                    reading = _read(calls[name], timer, device, readings[name], turns)
                 if reading is None:
                     del readings[name]
                     continue
                 readings[name].append(reading)
                 rest_s = min(LONGEST_REST_S, _REST_FACTOR * sum(reading.samples_us) / 1e6)
             spent_s, rounds = spent_s + time.monotonic() - started, rounds + 1
-            stable = all(is_stable(merged(each), settings) for each in readings.values())
-            if timer.bare or (rounds >= _LEAST_ROUNDS and (stable or spent_s >= settings.max_s)):
+            late = spent_s >= settings.max_s
+            done = (
+                len(timing.samples_us) >= _LEAST_SAMPLES and (late or is_stable(timing, settings))
+                for timing in map(merged, readings.values())
+            )
+            if timer.bare or (rounds >= turns and all(done)):
                 break
     return {name: merged(each) for name, each in readings.items()}
 
 
-def _read(call: Call, timer: Timer, device: Device, earlier: list[Timing]) -> Timing:
-    if earlier:
-        count = max(1, min(_MOST_CALLS, int(_BURST_US / earlier[-1].time_us)))
-    else:
-        count = 1
-        if not timer.bare:
-            call()  # lets the allocator take its memory
+def _read(call: Call, timer: Timer, device: Device, earlier: list[Timing], turns: int) -> Timing:
+    count = 1
+    if not timer.bare:
+        # The first call also lets the allocator take its memory.
+        call_us = earlier[-1].time_us if earlier else device.elapsed_us(call)
+        count = max(1, min(_USUAL_SAMPLES // turns, int(_BURST_US / max(call_us, 1))))
     reading = timer.read(call, count)
     state = device.state()
     return dataclasses.replace(reading, states=(state,) if state else ())

@@ -44,17 +44,34 @@ class Scripted:
         return Timing(tuple(call() for _ in range(calls)))
 
 
+class Foretold(Cpu):
+    def elapsed_us(self, call):
+        return call()
+
+
 def test_implementations_take_turns_and_none_is_always_last():
-    timer, calls = Scripted(), {"a": lambda: 100.0, "b": lambda: 200.0}
-    timings = sample(calls, timer, Cpu(), TimerSettings(), matrix_work=False)
-    assert timer.order == [calls[name] for name in "abbaab"]
-    assert (timings["a"].time_us, timings["b"].time_us) == (100, 200)
+    timer, calls = Scripted(), {"a": lambda: 100.0, "b": lambda: 200.0, "c": lambda: 300.0}
+    timings = sample(calls, timer, Foretold(), TimerSettings(), matrix_work=False)
+    assert timer.order == [calls[name] for name in "abcbcacab"]
+    assert [each.time_us for each in timings.values()] == [100, 200, 300]
+
+
+@pytest.mark.parametrize(
+    ("us", "max_s", "readings", "samples"),
+    [(2, 60, 1, 21), (250, 60, 1, 12), (1000, 60, 4, 12), (5000, 1e-9, 3, 3)],
+)
+def test_a_lone_call_is_read_in_as_few_bursts_of_3_ms_as_will_do(us, max_s, readings, samples):
+    timer, settings = Scripted(), TimerSettings(max_s=max_s)
+    timing = sample({"a": lambda: us}, timer, Foretold(), settings, matrix_work=False)["a"]
+    assert (len(timer.order), len(timing.samples_us)) == (readings, samples)
 
 
 def test_sampling_goes_on_until_the_median_is_stable():
     values = itertools.chain(range(1000, 1400, 10), itertools.repeat(1200))
     settings = TimerSettings(max_s=60)
-    timing = sample({"a": values.__next__}, Scripted(), Cpu(), settings, matrix_work=False)["a"]
+    timing = sample({"a": values.__next__}, Scripted(), Foretold(), settings, matrix_work=False)[
+        "a"
+    ]
     assert timing.time_us == 1200
     assert 40 < len(timing.samples_us) < 100
 
