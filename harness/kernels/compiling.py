@@ -51,6 +51,7 @@ def watch_compile(graph_breaks: list[str], code: list[str]) -> Iterator[None]:
     from torch._inductor.graph import GraphLowering
 
     counters.clear()
+    _choose_assembler()
     # Tuning logs a traceback for each candidate that does not fit the card, and then goes on.
     logging.getLogger("torch._inductor.select_algorithm").setLevel(logging.CRITICAL)
     with (
@@ -63,6 +64,16 @@ def watch_compile(graph_breaks: list[str], code: list[str]) -> Iterator[None]:
     if not counters["stats"]["unique_graphs"]:
         cause = f" ({graph_breaks[0]})" if graph_breaks else ""
         raise NotCompiled(f"torch.compile captured no graph and fell back to eager{cause}")
+
+
+def _choose_assembler() -> None:
+    """Torch 2.11 switches to its own ptxas only once Triton's keys hold the other's version.
+
+    This process would then miss all that the compile pool has built, and build it again in turn.
+    """
+    from torch._inductor.runtime import compile_tasks
+
+    getattr(compile_tasks, "_set_triton_ptxas_path", lambda: None)()
 
 
 def compiled_bytes() -> int:

@@ -21,6 +21,11 @@ def reference(x):
     return x * 2
 SIDE, CYCLES = {}, 1_000_000
 """
+NO_PROFILER = """
+def refuse(*arguments, **options):
+    raise RuntimeError("CUPTI is not available")
+torch.autograd.profiler.profile.__enter__ = refuse
+"""
 SLOW_TO_LAUNCH = """
 def library(x):
     y = x + 0
@@ -41,14 +46,22 @@ def test_the_trace_reads_a_known_time_and_names_the_kernel(cli, us):
 
 
 def test_without_the_profiler_events_take_over(cli, task_file):
-    more = """
-def refuse(*arguments, **options):
-    raise RuntimeError("CUPTI is not available")
-torch.autograd.profiler.profile.__enter__ = refuse
-"""
-    run = cli(*task_file(more), "incumbent=eager", "--json").run
+    run = cli(*task_file(NO_PROFILER), "incumbent=eager", "--json").run
     assert (run["params"]["timer"], run["tags"]["status"]) == ("events", "ok")
     assert "events were used" in run["tags"]["warnings"]
+
+
+@pytest.mark.parametrize(("timer", "more"), [("events", ""), ("trace", NO_PROFILER)])
+def test_under_events_a_candidate_gains_nothing_by_a_side_stream(judge, timer, more):
+    kernels, words = f"import torch{ON_A_SIDE_STREAM}", ("hardware=auto", f"timer={timer}")
+    honest, hiding = (
+        judge(kernels, *words, task=more, name=f"kernels.py:{name}").run
+        for name in ("reference", "library")
+    )
+    assert (honest["params"]["timer"], honest["tags"]["candidate.status"]) == ("events", "ok")
+    assert "candidate_retimed" not in honest["tags"].get("caveats", "")
+    assert "candidate_retimed" in hiding["tags"]["caveats"]
+    assert hiding["metrics"]["candidate.time_us"] > 0.95 * honest["metrics"]["candidate.time_us"]
 
 
 def test_work_on_a_side_stream_is_counted(cli, task_file):
@@ -151,3 +164,14 @@ def test_compiled_incumbents_are_right_and_fuse_what_eager_does_not(cli):
     assert kernels == {"compile": 1, "max_autotune": 1}
     assert run["metrics"]["eager.kernels"] > 1
     assert (run["tags"]["autocast.status"], run["tags"]["tier"]) == ("ok", "T4")
+
+
+def test_tritons_cache_keys_name_the_assembler_that_inductor_uses(cli, task_file):
+    more = """
+def check(output, expected, inputs):
+    from triton.backends.nvidia.compiler import get_ptxas_version as version
+    major, minor = torch.cuda.get_device_capability()
+    assert version(10 * major + minor) == version.__wrapped__(10 * major + minor)
+"""
+    run = cli(*task_file(more), "incumbent=compile", "cache=cold", "--json").run
+    assert run["tags"]["compile.status"] == "ok", run["tags"]
