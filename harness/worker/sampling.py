@@ -14,7 +14,7 @@ from harness.worker.devices import Device
 from harness.worker.timers import Call, Timer
 
 # A reading is a burst short enough for the power cap not to react.
-_BURST_US = 3000
+_BURST_US = 3500
 # Several calls get this many rounds at least, so that none is always last.
 _MOST_TURNS = 3
 # Starting the profiler costs as much as eight samples, so those rounds should usually be enough.
@@ -75,12 +75,17 @@ def sample(
 def _read(call: Call, timer: Timer, device: Device, earlier: list[Timing], turns: int) -> Timing:
     count = 1
     if not timer.bare:
-        # The first call also lets the allocator take its memory.
-        call_us = earlier[-1].time_us if earlier else device.elapsed_us(call)
+        call_us = earlier[-1].time_us if earlier else _rough_us(call, device)
         count = max(1, min(_USUAL_SAMPLES // turns, int(_BURST_US / max(call_us, 1))))
     reading = timer.read(call, count)
     state = device.state()
     return dataclasses.replace(reading, states=(state,) if state else ())
+
+
+def _rough_us(call: Call, device: Device) -> float:
+    """The first call lets the allocator take its memory, and finds the host's caches cold."""
+    first_us = device.elapsed_us(call)
+    return first_us if first_us > _BURST_US else device.elapsed_us(call)
 
 
 def is_stable(timing: Timing, settings: TimerSettings) -> bool:

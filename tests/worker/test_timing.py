@@ -58,9 +58,9 @@ def test_implementations_take_turns_and_none_is_always_last():
 
 @pytest.mark.parametrize(
     ("us", "max_s", "readings", "samples"),
-    [(2, 60, 1, 21), (250, 60, 1, 12), (1000, 60, 4, 12), (5000, 1e-9, 3, 3)],
+    [(2, 60, 1, 21), (250, 60, 1, 14), (1000, 60, 4, 12), (5000, 1e-9, 3, 3)],
 )
-def test_a_lone_call_is_read_in_as_few_bursts_of_3_ms_as_will_do(us, max_s, readings, samples):
+def test_a_lone_call_is_read_in_as_few_short_bursts_as_will_do(us, max_s, readings, samples):
     timer, settings = Scripted(), TimerSettings(max_s=max_s)
     timing = sample({"a": lambda: us}, timer, Foretold(), settings, matrix_work=False)["a"]
     assert (len(timer.order), len(timing.samples_us)) == (readings, samples)

@@ -21,7 +21,8 @@ class Trace:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._head_start = HeadStart()
+        # Launches are slow just after the profiler starts. Later samples need no spin that long.
+        self._first_start, self._later_start = HeadStart(), HeadStart()
         self._tracer = Tracer()
 
     def read(self, call: Call, calls: int) -> Timing:
@@ -37,20 +38,20 @@ class Trace:
         self._tracer.start()
         try:
             while sum(held) < calls:
-                held.append(self._sample(call))
+                held.append(self._sample(call, self._later_start if held else self._first_start))
         finally:
             records, launches = self._tracer.stop()
         traced = split_calls(records, launches, len(held))
         return timing_of([each for each, keep in zip(traced, held, strict=True) if keep])
 
-    def _sample(self, call: Call) -> bool:
+    def _sample(self, call: Call, head_start: HeadStart) -> bool:
         self._device.flush_cache()
         # A stream that waits for nothing would otherwise run beside the flush.
         self._device.synchronize()
-        self._head_start.begin(call)
+        head_start.begin(call)
         self._tracer.mark()
         outputs = call()
-        held = self._head_start.held(call)
+        held = head_start.held(call)
         self._device.synchronize()
         self._tracer.mark()
         del outputs  # only now, since another stream may have been writing them
