@@ -8,6 +8,7 @@ from harness.model.run import Run
 from harness.report.progress import warn
 from harness.tracking.finding import find_run
 from harness.tracking.records import Records
+from harness.tracking.sweeps import last_attempts
 
 
 def add_selection(parser: Parser) -> None:
@@ -25,7 +26,8 @@ def selected(arguments: Namespace) -> list[tuple[Records, list[Run]]]:
         return [(home, home.points(run) if run.is_sweep else [run]) for home, run in named]
     records = Records(warn)
     name = arguments.experiment or next((run.experiment for run in records.runs(limit=1)), None)
-    return [(records, [run for run in records.runs(name) if not run.is_sweep])]
+    runs = [run for run in reversed(records.runs(name)) if not run.is_sweep]
+    return [(records, last_attempts(runs)[::-1])]
 
 
 def selected_runs(arguments: Namespace) -> list[Run]:

@@ -21,7 +21,7 @@ from harness.tracking.folders import home_folder, remember_home
 from harness.tracking.journal import Entry, Journal, Unsaved
 from harness.tracking.reading import Reader, SqliteReader
 from harness.tracking.store import Store
-from harness.tracking.sweeps import Book
+from harness.tracking.sweeps import Book, last_attempts
 
 T = TypeVar("T")
 
@@ -203,10 +203,8 @@ class Records:
                 known = self._ask(lambda reader: reader.uploaded()) or {}
                 missing = [run for run in missing if run.run_id not in known]
             runs |= {run.run_id: as_journalled(run) for run in missing}
-        # A finished attempt is always the last, whatever the clocks of a cluster say.
-        ordered = sorted(runs.values(), key=lambda run: run.status != "failed")
-        latest = {run.tags.get("point", run.run_id).zfill(8): run for run in ordered}
-        return [latest[point] for point in sorted(latest)]
+        last = last_attempts(list(runs.values()))
+        return sorted(last, key=lambda run: run.tags.get("point", run.run_id).zfill(8))
 
     def matches(self, prefix: str) -> list[Run]:
         stored = self._ask(lambda store: store.find(prefix)) or []

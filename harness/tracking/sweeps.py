@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.comparison.scores import scores_of
@@ -30,6 +31,15 @@ class Plan:
 
     def as_files(self) -> dict[str, bytes]:
         return {_PLAN: json.dumps(encode(self), allow_nan=False).encode()}
+
+
+def last_attempts(runs: Sequence[Run]) -> list[Run]:
+    """These runs, which are oldest first, without those whose point was tried again."""
+    # A finished attempt is always the last, whatever the clocks of a cluster say.
+    ordered = sorted(runs, key=lambda run: run.status != "failed")
+    last = {(r.tags.get("sweep"), r.tags.get("point", r.run_id)): r.run_id for r in ordered}
+    kept = set(last.values())
+    return [run for run in runs if run.run_id in kept]
 
 
 class Book:

@@ -47,6 +47,7 @@ def test_only_failed_points_are_measured_again_and_each_is_shown_once(cli, quick
     assert (first.status, again.status, [n for n, *_ in seen()]) == (1, 0, list("122"))
     assert again.lines[0]["run_id"] == first.lines[0]["run_id"]
     assert cli("show", sweep, "--json").lines == again.lines
+    assert [run["tags"]["status"] for run in cli("report", "--json").lines] == ["ok", "ok"]
     assert (cli(f"resume={sweep}").status, len(seen())) == (0, 3)
 
 
