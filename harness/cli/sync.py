@@ -10,7 +10,7 @@ from harness.report.console import print_json, say
 from harness.report.figures import counted
 from harness.report.progress import warn
 from harness.tracking.connection import shown_uri
-from harness.tracking.records import Records, StoreError
+from harness.tracking.records import Records, StoreError, is_outage
 
 
 def add_arguments(parser: Parser) -> None:
@@ -39,7 +39,7 @@ def upload_each(records: Records, runs: Sequence[Run]) -> list[Run]:
         try:
             uploaded.append(records.upload(each))
         except (BadInput, StoreError) as error:
-            if isinstance(error, StoreError) and not error.refused:
+            if is_outage(error):
                 raise
             refusals.append(str(error))
     for text in dict.fromkeys(refusals):

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterable
 
 from harness.model.secrets import without_secrets
+from harness.model.text import shortened
 
 _MOST_LISTED = 25
 
@@ -35,7 +36,7 @@ def explain(error: BaseException, limit: int = 2000) -> str:
     """An exception as `Type: message`, short enough for a tag."""
     message = without_secrets(str(error).strip())
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return shortened(text, limit)
 
 
 def death(who: str, exit_status: int) -> str:

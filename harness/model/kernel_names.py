@@ -2,6 +2,8 @@
 
 import re
 
+from harness.model.text import shortened
+
 _MOST_CHARACTERS = 60
 _WRAPPER = re.compile(r"elementwise_kernel|^reduce_kernel|^Kernel\d?$|^device_kernel")
 _WRAPPED = re.compile(r"(?<!inary)(?<!nary)Functor|_kernel(_cuda|_impl)?$|Ops$|^cutlass_|^Gemm")
@@ -15,7 +17,7 @@ def short_kernel_name(name: str) -> str:
     words = _mangled_words(name) or re.findall(r"[A-Za-z_]\w*(?![\w:])", plain) or [name]
     inner = [w for w in words[1:] if _WRAPPED.search(w) and not w.startswith("gpu_")]
     short = f"{words[0]}<{inner[0]}>" if inner and _WRAPPER.search(words[0]) else words[0]
-    return short if len(short) <= _MOST_CHARACTERS else f"{short[: _MOST_CHARACTERS - 1]}…"
+    return shortened(short, _MOST_CHARACTERS)
 
 
 def _mangled_words(name: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from harness.model.dtypes import PRECISIONS
 from harness.model.errors import BadInput, unknown
 from harness.model.numbers import require_not_negative, require_positive
-from harness.model.secrets import is_secret_name
+from harness.model.secrets import holds_secret
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ class Env:
         for name in self.vars:
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                 raise BadInput(f"{name!r} in env.vars is not the name of a variable.")
-            if is_secret_name(name) or re.search(r"://[^/\s]*@", self.vars[name]):
+            if holds_secret(name, self.vars[name]):
                 raise BadInput(
                     f"env.vars.{name} looks like a credential, and it would be logged. "
                     "Export it in the shell, from where workers inherit it."

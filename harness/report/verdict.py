@@ -1,7 +1,7 @@
 """One run in the terminal: a short table, the verdict, and what it means."""
 
 from harness.model.ceilings import GIGA, TERA, US_PER_S
-from harness.model.results import CANDIDATE
+from harness.model.results import CANDIDATE, shown_names
 from harness.model.run import Run
 from harness.model.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
 from harness.model.verdict import CAVEAT_MEANINGS
@@ -58,9 +58,7 @@ def run_facts(run: Run) -> Facts:
 
 
 def _names(run: Run) -> list[str]:
-    """An incumbent with several backends is shown as those."""
-    names = [key.removesuffix(".status") for key in run.tags if key.endswith(".status")]
-    return [name for name in names if not any(each.startswith(f"{name}.") for each in names)]
+    return shown_names([key.removesuffix(".status") for key in run.tags if key.endswith(".status")])
 
 
 def as_facts(statements: list[Statement]) -> Facts:

@@ -36,6 +36,11 @@ class StoreError(Failure):
     refused = False  # this one run, which says nothing about the next
 
 
+def is_outage(error: Exception) -> bool:
+    """Whether the next upload would fail too."""
+    return isinstance(error, StoreError) and not error.refused
+
+
 class Records:
     def __init__(
         self, warn: Callable[[str], None], home: Path | None = None, uploads: bool = True
@@ -86,7 +91,7 @@ class Records:
             try:
                 return self.upload(entry.run, into)
             except (StoreError, BadInput) as error:
-                self.is_down = isinstance(error, StoreError) and not error.refused
+                self.is_down = is_outage(error)
                 self.warn(f"{error}\n{KEPT}")
         return as_journalled(entry.run)
 
@@ -130,7 +135,7 @@ class Records:
                     with contextlib.suppress(OSError, BadInput, Unsaved):  # a read-only home
                         self._recover(journal_id, self._recovered)
             except StoreError as error:
-                if not error.refused:
+                if is_outage(error):
                     self.is_down = True
                     self.warn(f"{error}\n{KEPT}")
         return self._recovered

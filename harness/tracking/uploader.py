@@ -5,7 +5,7 @@ from collections import deque
 
 from harness.model.errors import BadInput
 from harness.model.run import Run
-from harness.tracking.records import KEPT, Records, StoreError
+from harness.tracking.records import KEPT, Records, StoreError, is_outage
 
 _RETRY_S = 5.0
 
@@ -69,7 +69,7 @@ class Uploader:
         try:
             self.uploaded[run.run_id] = self._records.upload(run)
         except (StoreError, BadInput) as error:
-            is_down = isinstance(error, StoreError) and not error.refused
+            is_down = is_outage(error)
             self._lost |= not is_down
             if (kind := "down" if is_down else str(error)) not in self._warned:
                 self._warned.add(kind)

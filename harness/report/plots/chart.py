@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.model.text import shortened
 from harness.report.templates import render
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
@@ -78,8 +79,8 @@ def chart_svg(
 
     return render(
         "chart.svg",
-        title=_cut(title, 110),
-        subtitle=_cut(subtitle, 110),
+        title=shortened(title, 110),
+        subtitle=shortened(subtitle, 110),
         left=_LEFT,
         right=_RIGHT,
         top=_TOP,
@@ -93,13 +94,9 @@ def chart_svg(
             for band in bands
         ],
         series=[(each, placed(each.spots)) for each in series],
-        legend=[(each, _cut(each.label, _LABEL_CHARACTERS)) for each in series if each.label],
+        legend=[(each, shortened(each.label, _LABEL_CHARACTERS)) for each in series if each.label],
     )
 
 
 def _tick(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= value < 1e7 else f"{value:g}"
-
-
-def _cut(text: str, characters: int) -> str:
-    return text if len(text) <= characters else f"{text[: characters - 1]}…"

@@ -1,6 +1,7 @@
 """A run's roofline plot, with every implementation on it."""
 
 from harness.model.ceilings import GIGA, TERA, US_PER_S
+from harness.model.results import shown_names
 from harness.model.run import Run
 from harness.report.figures import digits, times
 from harness.report.plots.chart import COLOURS, Axis, Series, chart_svg
@@ -45,9 +46,8 @@ def roofline_svg(run: Run) -> str:
 
 
 def _times_us(run: Run) -> dict[str, float]:
-    """The fastest first. An incumbent with several backends is shown as those."""
+    """The fastest first."""
     every = {
         k.removesuffix(".time_us"): us for k, us in run.metrics.items() if k.endswith(".time_us")
     }
-    names = [name for name in every if not any(each.startswith(f"{name}.") for each in every)]
-    return {name: every[name] for name in sorted(names, key=every.__getitem__)}
+    return {name: every[name] for name in sorted(shown_names(every), key=every.__getitem__)}
