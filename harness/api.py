@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.model.errors import BadInput
-from harness.model.observer import Observer
-from harness.model.point import Point
-from harness.model.run import Run
+from harness.core.point import Point
+from harness.core.run import Run
+from harness.system.errors import BadInput
+from harness.system.observer import Observer
 
 if TYPE_CHECKING:
     import pandas
@@ -29,7 +29,7 @@ def measure(*overrides: str, config_dir: Folder = None, **settings: Any) -> Run:
     Raises BadInput for a request that cannot be carried out. A measurement that fails is
     returned, with `status == "failed"` and the reason in `tags["error"]`.
     """
-    from harness.pipeline.launcher import Launcher
+    from harness.pipeline.run import Launcher
 
     point, *more = _points(overrides, config_dir, settings)
     if more:
@@ -46,7 +46,7 @@ def gate(*overrides: str, config_dir: Folder = None, **settings: Any) -> list[Ru
     missing. The incumbents are left out, unless they are named or are the gate.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    from harness.pipeline.launcher import Launcher
+    from harness.pipeline.run import Launcher
     from harness.report.candidate import candidate_statements
 
     [first, *_] = _points(overrides, config_dir, settings, expands=False)
@@ -74,7 +74,7 @@ def roofline(
     config_dir: Folder = None,
 ) -> Run:
     """The floor of some matrix FLOPs and bytes or, with neither, the ceilings. Logs nothing."""
-    from harness.pipeline.floors import roofline_run
+    from harness.pipeline.roofline import roofline_run
 
     return roofline_run(flops, bytes, dtype, hardware, time_us, _path(config_dir), Observer())
 
@@ -105,7 +105,7 @@ def _points(
     overrides: Sequence[str], config_dir: Folder, settings: dict[str, Any], expands: bool = True
 ) -> list[Point]:
     from harness.config.points import points_of
-    from harness.pipeline.expanding import expanded
+    from harness.pipeline.expand import expanded
 
     typed = [
         each for key, value in settings.items() for each in _typed(_SHORT_KEYS.get(key, key), value)

@@ -221,7 +221,7 @@ def fairness() -> None:
     """One kernel, timed as an incumbent and again as a candidate."""
     rows = []
     for task, shape in (("softmax", "rows:512,cols:4096"), ("rmsnorm", ""), ("gemm", "m:2048")):
-        itself = f"candidate.path={ROOT}/harness/tasks/catalogue/{task}.py:library"
+        itself = f"candidate.path={ROOT}/harness/engine/tasks/catalogue/{task}.py:library"
         [run] = harness(f"task={task}", f"task.shape={{{shape}}}", "incumbent=library", itself)
         old, new = (run["metrics"][f"{name}.time_us"] for name in ("library", "candidate"))
         rows.append([task, f"{old:.2f}", f"{new:.2f}", off(new, old)])

@@ -28,11 +28,11 @@ import torch
 import torch.utils.benchmark
 import triton.testing
 
-from harness.model.request import TimerSettings
+from harness.core.request import TimerSettings
+from harness.engine.timing.devices import open_device
+from harness.engine.timing.sampling import sample
+from harness.engine.timing.timers import create_timer
 from harness.report.formats import markdown_table
-from harness.worker.devices import open_device
-from harness.worker.sampling import sample
-from harness.worker.timers import create_timer
 
 SPINS_US = {f"spin {us}": us for us in (2, 10, 50, 200, 1000)}
 PROFILED_CALLS = 7

@@ -20,10 +20,10 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[0] = str(ROOT)
 
 from harness.config.points import points_of
-from harness.model.observer import Observer
-from harness.pipeline.launcher import Launcher
+from harness.pipeline.run import Launcher
 from harness.report.formats import markdown_table
-from harness.tracking.folders import cache_folder
+from harness.system.folders import cache_folder
+from harness.system.observer import Observer
 
 SEVEN = "sweep=catalogue", "task=rmsnorm,swiglu,softmax,cross_entropy,topk,gemm,attention"
 # A compile that takes longer did not come from the cache.

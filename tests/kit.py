@@ -8,12 +8,12 @@ import time
 import venv
 from pathlib import Path
 
-from harness.model.ceilings import Ceilings
-from harness.model.device import DeviceInfo, Platform
-from harness.model.measurement import Measurement, Outcome, Timing, Trial
-from harness.model.request import Request, TaskRequest
-from harness.model.spec import Sources, Spec
-from harness.model.work import Work
+from harness.core.ceilings import Ceilings
+from harness.core.device import DeviceInfo, Platform
+from harness.core.measurement import Measurement, Outcome, Timing, Trial
+from harness.core.request import Request, TaskRequest
+from harness.core.spec import Sources, Spec
+from harness.core.work import Work
 
 ROOT = Path(__file__).parents[1]
 QUICK = "hardware=cpu", "incumbent=eager", "timer.max_s=0.01"

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from harness.model.errors import BadInput
+from harness.system.errors import BadInput
 
 COMMANDS = {
     "roofline": "the floor of some FLOPs and bytes, or a device's ceilings",

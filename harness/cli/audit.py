@@ -4,14 +4,14 @@ import dataclasses
 from argparse import Namespace
 
 from harness.cli.arguments import Parser
-from harness.model.errors import BadInput
-from harness.model.request import Request, default_request
-from harness.pipeline.auditing import audit, log_audit, paths_named
-from harness.pipeline.floors import hardware_named
-from harness.pipeline.launcher import Launcher
+from harness.core.request import Request, default_request
+from harness.pipeline.audit import audit, log_audit, paths_named
+from harness.pipeline.roofline import hardware_named
+from harness.pipeline.run import Launcher
 from harness.report.audit import audit_csv, print_audit
 from harness.report.console import print_json
 from harness.report.progress import showing_progress
+from harness.system.errors import BadInput
 
 
 def add_arguments(parser: Parser) -> None:

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from harness.cli.arguments import Parser
-from harness.model.request import Hardware
-from harness.pipeline.floors import ceilings_run
+from harness.core.request import Hardware
+from harness.pipeline.roofline import ceilings_run
 from harness.report.ceilings import print_roofline
 from harness.report.console import print_json
 from harness.report.progress import showing_progress

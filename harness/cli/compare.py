@@ -2,20 +2,20 @@
 
 from argparse import Namespace
 
-from harness.cli.arguments import Parser
-from harness.cli.comparing import (
+from harness.analysis.compare.changes import Comparison, compare
+from harness.analysis.compare.pairing import Pairing, differing_params, pair_by, pair_runs
+from harness.cli._comparison import (
     add_comparison_arguments,
     check_fails,
     print_comparisons,
     threshold_of,
 )
-from harness.cli.selecting import selected
-from harness.comparison.changes import Comparison, compare
-from harness.comparison.pairing import Pairing, differing_params, pair_by, pair_runs
-from harness.model.errors import BadInput
-from harness.model.run import Run
+from harness.cli._selection import selected
+from harness.cli.arguments import Parser
+from harness.core.run import Run
 from harness.report.listing import short_name
 from harness.report.progress import warn
+from harness.system.errors import BadInput
 from harness.tracking.finding import find_run
 
 

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from harness.cli.arguments import Parser
-from harness.model.run import Run
-from harness.pipeline.diagnosis import diagnose
+from harness.core.run import Run
+from harness.pipeline.doctor import diagnose
 from harness.report.console import print_json, print_table, styled
 from harness.report.progress import showing_progress
 

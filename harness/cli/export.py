@@ -4,11 +4,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from harness.cli.arguments import Parser
-from harness.model.errors import BadInput
-from harness.model.run import Run
+from harness.core.run import Run
 from harness.report.console import print_json, say
 from harness.report.figures import counted
 from harness.report.progress import warn
+from harness.system.errors import BadInput
 from harness.tracking.archive import export_runs
 from harness.tracking.connection import shown_uri
 from harness.tracking.finding import find_run

@@ -2,13 +2,13 @@
 
 from argparse import Namespace
 
+from harness.analysis.gates.grades import grades_of
+from harness.cli._selection import add_selection, selected_runs
 from harness.cli.arguments import Parser
-from harness.cli.selecting import add_selection, selected_runs
-from harness.gating.grades import grades_of
-from harness.model.errors import BadInput
-from harness.model.run import Run
+from harness.core.run import Run
 from harness.report.console import print_json
 from harness.report.formats import csv_text
+from harness.system.errors import BadInput
 
 
 def add_arguments(parser: Parser) -> None:

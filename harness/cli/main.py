@@ -10,9 +10,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from harness.cli.arguments import COMMANDS, Parser
-from harness.model.errors import BadInput, Failure
-from harness.model.secrets import without_secrets
-from harness.model.text import harmless
+from harness.system.errors import BadInput, Failure
+from harness.system.secrets import without_secrets
+from harness.system.text import harmless
 
 _INTERRUPTED = 128 + signal.SIGINT
 

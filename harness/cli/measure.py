@@ -6,10 +6,10 @@ import shlex
 from argparse import Namespace
 
 from harness.cli.arguments import COMMANDS, Parser
-from harness.model.codec import encode
-from harness.model.errors import BadInput, unknown
-from harness.model.launch import Launch, split_launch
-from harness.model.run import Run
+from harness.config.placement import Launch, split_launch
+from harness.core.codec import encode
+from harness.core.run import Run
+from harness.system.errors import BadInput, unknown
 
 _EXAMPLES = """\
 examples:
@@ -70,9 +70,9 @@ def _measure(
         else points_of(overrides, arguments.multirun, arguments.config_dir)
     )
 
-    from harness.pipeline.expanding import expanded
-    from harness.pipeline.launcher import Launcher
-    from harness.pipeline.launching import resume, run_many, run_one
+    from harness.pipeline.dispatch import resume, run_many, run_one
+    from harness.pipeline.expand import expanded
+    from harness.pipeline.run import Launcher
     from harness.report.progress import showing_progress
 
     with showing_progress() as observer:
@@ -110,15 +110,15 @@ def _print_settings(overrides: list[str], arguments: Namespace) -> int:
 
 def _start_importing_torch() -> None:
     """It takes seconds, during which Hydra can be imported and compose."""
-    from harness.model.observer import Observer
-    from harness.model.request import Env
-    from harness.pipeline.devices import HERE
+    from harness.core.request import Env
+    from harness.runner.pools import HERE
+    from harness.system.observer import Observer
 
     HERE.environment_for(Env(), Observer())
 
 
 def _require_no_command(overrides: list[str]) -> None:
-    from harness.tasks.sources import catalogue_names
+    from harness.engine.tasks.sources import catalogue_names
 
     for word in overrides[:1]:
         if word in COMMANDS:

@@ -7,8 +7,8 @@ from argparse import Namespace
 
 from harness.cli.arguments import Parser
 from harness.cli.main import run_command
-from harness.model.errors import BadInput
 from harness.report.progress import warn
+from harness.system.errors import BadInput
 from harness.tracking.records import Records, StoreError
 
 

@@ -8,19 +8,19 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from harness.model.ceilings import GIGA
-from harness.model.datasheets import datasheets
-from harness.model.errors import BadInput
-from harness.model.files import absolute
-from harness.model.observer import Observer
-from harness.model.point import Point
-from harness.model.request import default_request
-from harness.model.run import Run
-from harness.model.text import harmless
-from harness.pipeline.auditing import Audited, audit, paths_named
-from harness.pipeline.expanding import at_path
-from harness.pipeline.floors import roofline_run
-from harness.pipeline.launcher import Launcher
+from harness.core.ceilings import GIGA
+from harness.core.datasheets import datasheets
+from harness.core.point import Point
+from harness.core.request import default_request
+from harness.core.run import Run
+from harness.pipeline.audit import Audited, audit, paths_named
+from harness.pipeline.expand import at_path
+from harness.pipeline.roofline import roofline_run
+from harness.pipeline.run import Launcher
+from harness.system.errors import BadInput
+from harness.system.files import absolute
+from harness.system.observer import Observer
+from harness.system.text import harmless
 from harness.tracking.records import Records
 
 _COMPILED = ("compile", "max_autotune", "autocast")

@@ -3,29 +3,29 @@
 import sys
 from argparse import Namespace
 
-from harness.cli.arguments import Parser
-from harness.cli.comparing import (
+from harness.analysis.compare.changes import Comparison, compare
+from harness.analysis.compare.pairing import Pairing, differing_params, other_instruments
+from harness.cli._comparison import (
     add_comparison_arguments,
     check_fails,
     print_comparisons,
     threshold_of,
 )
-from harness.comparison.changes import Comparison, compare
-from harness.comparison.pairing import Pairing, differing_params, other_instruments
-from harness.model.errors import BadInput, Failure
-from harness.model.launch import split_launch
-from harness.model.observer import Observer
-from harness.model.point import Point
-from harness.model.run import Run
-from harness.model.text import harmless
-from harness.pipeline.launcher import Launcher
-from harness.pipeline.launching import run_many, run_one
-from harness.pipeline.replaying import CannotRestore, Replay, replay_point
+from harness.cli.arguments import Parser
+from harness.config.placement import split_launch
+from harness.core.point import Point
+from harness.core.run import Run
+from harness.pipeline.dispatch import run_many, run_one
+from harness.pipeline.replay import CannotRestore, Replay, replay_point
+from harness.pipeline.run import Launcher
 from harness.pipeline.trust import Untrusted
 from harness.report.console import print_json, say
 from harness.report.listing import print_sweep, short_name
 from harness.report.progress import showing_progress, warn
 from harness.report.verdict import print_run
+from harness.system.errors import BadInput, Failure
+from harness.system.observer import Observer
+from harness.system.text import harmless
 from harness.tracking.finding import find_run
 from harness.tracking.records import Records
 

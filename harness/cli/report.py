@@ -3,19 +3,19 @@
 from argparse import Namespace
 from pathlib import Path
 
+from harness.cli._comparison import THRESHOLD_PCT
+from harness.cli._selection import add_selection, selected
 from harness.cli.arguments import Parser
 from harness.cli.compare import add_pairing_arguments, compared
-from harness.cli.comparing import THRESHOLD_PCT
-from harness.cli.selecting import add_selection, selected
-from harness.model.errors import BadInput
-from harness.model.files import write_atomically
-from harness.model.measurement import Measurement
-from harness.model.run import Run
+from harness.core.measurement import Measurement
+from harness.core.run import Run
 from harness.report.console import print_json, say
 from harness.report.figures import counted
 from harness.report.page import report_html
 from harness.report.progress import warn
 from harness.report.ranking import ranked, ranking_csv, ranking_markdown
+from harness.system.errors import BadInput
+from harness.system.files import write_atomically
 from harness.tracking.finding import find_run
 
 _TABLES = {".md": ranking_markdown, ".csv": ranking_csv}

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from harness.cli.arguments import Parser
-from harness.pipeline.floors import roofline_run
+from harness.pipeline.roofline import roofline_run
 from harness.report.ceilings import print_roofline
 from harness.report.console import print_json
 from harness.report.progress import showing_progress

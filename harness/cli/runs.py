@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from harness.cli.arguments import Parser
-from harness.model.numbers import require_positive
+from harness.core.numbers import require_positive
 from harness.report.console import print_json, say
 from harness.report.listing import print_runs
 from harness.report.progress import warn

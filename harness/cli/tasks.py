@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 from harness.cli.arguments import Parser
-from harness.model.logged import as_text
-from harness.model.request import Env, Request
-from harness.model.run import Run
-from harness.pipeline.devices import HERE
+from harness.core.logged import as_text
+from harness.core.request import Env, Request
+from harness.core.run import Run
 from harness.report.console import print_json, print_table
 from harness.report.progress import showing_progress
+from harness.runner.pools import HERE
 
 
 def add_arguments(parser: Parser) -> None:

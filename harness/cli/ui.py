@@ -6,10 +6,10 @@ from collections import defaultdict
 
 from harness.cli.arguments import Parser
 from harness.cli.sync import upload_each
-from harness.model.errors import BadInput, Failure
-from harness.model.run import Run
+from harness.core.run import Run
 from harness.report.console import print_json, say
 from harness.report.progress import warn
+from harness.system.errors import BadInput, Failure
 from harness.tracking.connection import shown_uri
 from harness.tracking.records import Records
 from harness.tracking.server import serving

@@ -15,17 +15,17 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from harness.analysis.gates.tables import shipped_tables
 from harness.config.folders import BUILT_IN, choices_in, staged
 from harness.config.overrides import Setting
 from harness.config.schema import EXACT_TEXT, GROUPS, register
 from harness.config.text import quoted
-from harness.gating.tables import shipped_tables
-from harness.model.codec import decode, flatten
-from harness.model.dtypes import parse_dtype
-from harness.model.errors import BadInput
-from harness.model.files import absolute, task_name
-from harness.model.limits import require_small
-from harness.model.request import Request, split_function
+from harness.core.codec import decode, flatten
+from harness.core.dtypes import parse_dtype
+from harness.core.request import Request, split_function
+from harness.system.errors import BadInput
+from harness.system.files import absolute, task_name
+from harness.system.limits import require_small
 
 Config = dict[str, Any]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import yaml
 
 from harness.config.schema import GROUPS
-from harness.model.datasheets import datasheets
-from harness.model.errors import BadInput, unknown
-from harness.model.files import read_text
+from harness.core.datasheets import datasheets
+from harness.system.errors import BadInput, unknown
+from harness.system.files import read_text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has conf/ inside the package, and a checkout has it beside the package.

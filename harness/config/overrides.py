@@ -14,10 +14,10 @@ from hydra.errors import HydraException
 
 from harness.config.schema import GROUPS, key_types, type_of
 from harness.config.text import inside, quoted, split_commas, unquoted
-from harness.model.datasheets import match_hardware
-from harness.model.errors import BadInput, unknown
-from harness.model.limits import MOST_POINTS, require_few_points
-from harness.model.request import split_function
+from harness.core.datasheets import match_hardware
+from harness.core.request import split_function
+from harness.system.errors import BadInput, unknown
+from harness.system.limits import MOST_POINTS, require_few_points
 
 _PATHS = ("task.path", "task.workloads", "env.python", "candidate.path", "gate.table")
 _CODE = ("task.expr", "task.library")

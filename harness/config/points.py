@@ -9,11 +9,11 @@ from pathlib import Path
 from harness.config.composing import Composer, open_composer, request_of
 from harness.config.overrides import Setting, settings_of
 from harness.config.schema import GROUPS
-from harness.model.codec import encode
-from harness.model.errors import BadInput
-from harness.model.limits import MOST_POINTS, require_few_points
-from harness.model.point import Point
-from harness.model.request import Request
+from harness.core.codec import encode
+from harness.core.point import Point
+from harness.core.request import Request
+from harness.system.errors import BadInput
+from harness.system.limits import MOST_POINTS, require_few_points
 
 
 def points_of(

@@ -7,9 +7,9 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
-from harness.model.codec import encode
-from harness.model.datasheets import datasheets
-from harness.model.request import Request
+from harness.core.codec import encode
+from harness.core.datasheets import datasheets
+from harness.core.request import Request
 
 GROUPS = ("task", "hardware", "incumbent", "candidate", "timer", "gate", "env", "preset", "sweep")
 

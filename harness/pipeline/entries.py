@@ -5,18 +5,18 @@ import importlib.metadata
 import platform
 import time
 
-from harness.comparison.intervals import ratio_of
-from harness.model.codec import to_json
-from harness.model.logged import request_params, run_name, run_of
-from harness.model.measurement import Measurement
-from harness.model.point import Point
-from harness.model.request import Request
-from harness.model.run import Run
-from harness.model.secrets import without_secrets
-from harness.model.spec import Spec
-from harness.model.verdict import Verdict, verdict_of
+from harness.analysis.compare.intervals import ratio_of
+from harness.core.codec import to_json
+from harness.core.logged import request_params, run_name, run_of
+from harness.core.measurement import Measurement
+from harness.core.point import Point
+from harness.core.request import Request
+from harness.core.run import Run
+from harness.core.spec import Spec
+from harness.core.verdict import Verdict, verdict_of
 from harness.report.kernels import kernel_table, kernel_trace
 from harness.report.plots.roofline import roofline_svg
+from harness.system.secrets import without_secrets
 from harness.tracking.journal import Entry, new_id
 
 # A kernel reads up to this much longer as a candidate. See docs/benchmarks.md.

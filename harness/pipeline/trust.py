@@ -1,8 +1,8 @@
 """What someone else's run would execute if it were replayed."""
 
-from harness.model.errors import BadInput
-from harness.model.spec import Spec
-from harness.tasks.sources import builtin_sources, catalogue_names
+from harness.core.spec import Spec
+from harness.engine.tasks.sources import builtin_sources, catalogue_names
+from harness.system.errors import BadInput
 
 
 class Untrusted(BadInput):

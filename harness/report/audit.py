@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.model.run import Run
+from harness.core.run import Run
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import counted, digits, prefixed
 from harness.report.formats import csv_text

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from harness.comparison.scores import scores_of
-from harness.model.ceilings import GIGA, TERA
-from harness.model.request import Gate
-from harness.model.run import Run
+from harness.analysis.scores import scores_of
+from harness.core.ceilings import GIGA, TERA
+from harness.core.request import Gate
+from harness.core.run import Run
 from harness.report.figures import counted, digits, prefixed, times
 
 # A label, a text, and whether it is bad news.

@@ -1,7 +1,7 @@
 """A device and its ceilings, or a roofline without a task, in the terminal."""
 
-from harness.model.ceilings import GIGA, TERA
-from harness.model.run import Run
+from harness.core.ceilings import GIGA, TERA
+from harness.core.run import Run
 from harness.report.console import print_facts, print_table, say
 from harness.report.figures import digits, prefixed, times
 from harness.report.verdict import Facts, floor_facts

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from harness.comparison.changes import Comparison, Pair, Row
+from harness.analysis.compare.changes import Comparison, Pair, Row
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import counted, digits
 from harness.report.formats import csv_text, markdown_table, markdown_text

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from harness.model.run import Run
-from harness.model.text import harmless
+from harness.core.run import Run
 from harness.report.formats import filled_columns
+from harness.system.text import harmless
 
 # A file or a pipe has no width, and a wrapped id or figure cannot be searched for.
 _UNWRAPPED = 10_000

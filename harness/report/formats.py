@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from harness.model.text import harmless
+from harness.system.text import harmless
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # An underscore within a word starts no emphasis, and names are full of those.

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from harness.model.kernel_names import short_kernel_name
-from harness.model.measurement import Kernel
-from harness.model.results import Result
+from harness.core.kernel_names import short_kernel_name
+from harness.core.measurement import Kernel
+from harness.core.results import Result
 from harness.report.formats import csv_text
 
 

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Sequence
 
-from harness.model.run import Run
+from harness.core.run import Run
 from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import counted, digits, times

@@ -7,13 +7,13 @@ from typing import Any
 
 from markupsafe import Markup
 
-from harness.comparison.changes import Comparison
-from harness.model.kernel_names import short_kernel_name
-from harness.model.measurement import Measurement
-from harness.model.results import results_of
-from harness.model.run import Run
-from harness.model.tiers import TIER_MEANINGS
-from harness.model.verdict import CAVEAT_MEANINGS
+from harness.analysis.compare.changes import Comparison
+from harness.core.kernel_names import short_kernel_name
+from harness.core.measurement import Measurement
+from harness.core.results import results_of
+from harness.core.run import Run
+from harness.core.tiers import TIER_MEANINGS
+from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import score_statements
 from harness.report.comparison import comparison_parts
 from harness.report.figures import digits, times

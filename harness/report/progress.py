@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from harness.model.observer import Observer
-from harness.model.text import harmless
 from harness.report.console import open_console, styled
+from harness.system.observer import Observer
+from harness.system.text import harmless
 
 # A log gets only the steps that can take long.
 _SLOW_STEPS = ("compiling", "installing", "measuring", "waiting")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.model.run import Run
+from harness.core.run import Run
 from harness.report.figures import counted, digits, times
 from harness.report.formats import csv_text, filled_columns, markdown_table, markdown_text
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from harness.model.text import harmless
+from harness.system.text import harmless
 
 
 def render(template: str, **values: Any) -> str:

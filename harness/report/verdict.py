@@ -1,10 +1,10 @@
 """One run in the terminal: a short table, the verdict, and what it means."""
 
-from harness.model.ceilings import GIGA, TERA, US_PER_S
-from harness.model.results import CANDIDATE, shown_names
-from harness.model.run import Run
-from harness.model.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
-from harness.model.verdict import CAVEAT_MEANINGS
+from harness.core.ceilings import GIGA, TERA, US_PER_S
+from harness.core.results import CANDIDATE, shown_names
+from harness.core.run import Run
+from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
+from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import Statement, candidate_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import digits, prefixed, times

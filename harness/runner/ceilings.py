@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.model.ceilings import GIGA, Ceilings
-from harness.model.codec import to_json
-from harness.model.device import Platform
-from harness.model.files import write_atomically
-from harness.model.observer import Observer
-from harness.model.request import Hardware
+from harness.core.ceilings import GIGA, Ceilings
+from harness.core.codec import to_json
+from harness.core.device import Platform
+from harness.core.request import Hardware
 from harness.runner.device_lock import holding_device
 from harness.runner.environments import Environment
 from harness.runner.workers import WorkerError
+from harness.system.files import write_atomically
+from harness.system.observer import Observer
 
 # Raise this when a change to the calibration would move a ceiling.
 CALIBRATION_VERSION = 1

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.model.measurement import Trial
-from harness.model.observer import Observer
+from harness.core.measurement import Trial
+from harness.system.observer import Observer
 
 Attempt = Callable[[dict[str, str], Observer], tuple[Trial, dict[str, str]]]
 # How compilers and loaders fail on a file that is empty, cut short or overwritten.

@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.model.device import DeviceInfo
-from harness.model.errors import BadInput
-from harness.model.observer import Observer
+from harness.core.device import DeviceInfo
 from harness.runner.environments import Environment
+from harness.system.errors import BadInput
+from harness.system.observer import Observer
 
 # Not TMPDIR, which differs from user to user.
 _USUAL_FOLDER = "/tmp"

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.model.codec import decode
-from harness.model.device import Platform
-from harness.model.errors import BadInput
-from harness.model.observer import Observer
-from harness.model.request import Env, Request
-from harness.model.secrets import without_secrets
+from harness.core.codec import decode
+from harness.core.device import Platform
+from harness.core.request import Env, Request
 from harness.runner.interpreters import interpreter_for, variables_for
 from harness.runner.workers import Report, WarmParent, WorkerError
+from harness.system.errors import BadInput
+from harness.system.observer import Observer
+from harness.system.secrets import without_secrets
 
 # A warm parent holds about 600 MB.
 _MOST_WARM = 4

@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from harness.model.errors import BadInput
-from harness.model.files import locked
-from harness.model.observer import Observer
-from harness.model.request import Env
-from harness.model.versions import requirement, satisfies
+from harness.core.request import Env
+from harness.runner.versions import requirement, satisfies
+from harness.system.errors import BadInput
+from harness.system.files import locked
+from harness.system.observer import Observer
 
 # These point at the launcher's packages, and would give another interpreter the launcher's torch.
 _LAUNCHERS_OWN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")

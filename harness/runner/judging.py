@@ -4,13 +4,13 @@ import os
 import sys
 from pathlib import Path
 
-from harness.model.codec import decode
-from harness.model.files import locked
-from harness.model.measurement import Outcome, Trial
-from harness.model.observer import Observer
-from harness.model.results import CANDIDATE
-from harness.model.spec import Spec
+from harness.core.codec import decode
+from harness.core.measurement import Outcome, Trial
+from harness.core.results import CANDIDATE
+from harness.core.spec import Spec
 from harness.runner.environments import Environment
+from harness.system.files import locked
+from harness.system.observer import Observer
 
 
 def candidate_caches(caches: dict[str, str]) -> dict[str, str]:

@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.model.codec import encode
-from harness.model.descriptors import readable
-from harness.model.errors import BadInput, Failure, death
-from harness.model.limits import MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
-from harness.model.observer import Observer
-from harness.model.secrets import without_secrets
+from harness.core.codec import encode
+from harness.system.errors import BadInput, Failure, death
+from harness.system.limits import MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
+from harness.system.observer import Observer
+from harness.system.pipes import readable
+from harness.system.secrets import without_secrets
 
-_BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
+_BOOT = Path(__file__).parents[1] / "engine" / "worker" / "boot.py"
 # Importing torch from a cold network disk can take minutes.
 _START_S = 600.0
 

@@ -13,12 +13,12 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from harness.model.codec import to_json
-from harness.model.errors import BadInput
-from harness.model.files import files_in, replacing
-from harness.model.limits import MOST_ARCHIVE_BYTES
-from harness.model.run import Run
-from harness.model.spec import FORMAT_VERSION, require_known_format
+from harness.core.codec import to_json
+from harness.core.run import Run
+from harness.core.spec import FORMAT_VERSION, require_known_format
+from harness.system.errors import BadInput
+from harness.system.files import files_in, replacing
+from harness.system.limits import MOST_ARCHIVE_BYTES
 from harness.tracking.journal import Entry, dump_run, parse_run
 from harness.tracking.records import Records
 

@@ -9,7 +9,7 @@ import urllib.parse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.model.files import locked, replacing, write_atomically
+from harness.system.files import locked, replacing, write_atomically
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

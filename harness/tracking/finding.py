@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Callable
 
-from harness.model.errors import BadInput
-from harness.model.run import Run
+from harness.core.run import Run
+from harness.system.errors import BadInput
+from harness.system.folders import homes_with
 from harness.tracking import connection
-from harness.tracking.folders import homes_with
 from harness.tracking.records import Records
 
 

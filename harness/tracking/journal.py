@@ -13,11 +13,11 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.model.codec import decode, encode, to_json
-from harness.model.errors import BadInput, Failure
-from harness.model.files import write_atomically
-from harness.model.run import Run
-from harness.model.spec import FORMAT_VERSION, NewerFormat, require_known_format
+from harness.core.codec import decode, encode, to_json
+from harness.core.run import Run
+from harness.core.spec import FORMAT_VERSION, NewerFormat, require_known_format
+from harness.system.errors import BadInput, Failure
+from harness.system.files import write_atomically
 
 # Present in a run that came from someone else's journal.
 _IMPORTED = "imported"

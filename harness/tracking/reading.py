@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-from harness.model.run import Run
+from harness.core.run import Run
 
 _KEPT_SYSTEM_TAGS = ("mlflow.note.content",)
 _WAIT_S = 60

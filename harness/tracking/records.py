@@ -9,19 +9,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from harness.model.codec import decode
-from harness.model.errors import BadInput, Failure, explain, unknown
-from harness.model.files import files_in
-from harness.model.measurement import Measurement
-from harness.model.run import Run
-from harness.model.spec import Spec, require_known_format
+from harness.core.codec import decode
+from harness.core.measurement import Measurement
+from harness.core.run import Run
+from harness.core.spec import Spec, require_known_format
+from harness.system.errors import BadInput, Failure, explain, unknown
+from harness.system.files import files_in
+from harness.system.folders import home_folder, remember_home
 from harness.tracking import connection
-from harness.tracking.claims import Claim, claim, claimed_ids
-from harness.tracking.folders import home_folder, remember_home
 from harness.tracking.journal import Entry, Journal, Unsaved
 from harness.tracking.reading import Reader, SqliteReader
 from harness.tracking.store import Store
 from harness.tracking.sweeps import Book, last_attempts
+from harness.tracking.unfinished import Claim, claim, claimed_ids
 
 T = TypeVar("T")
 

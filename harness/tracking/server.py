@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.model.errors import BadInput, Failure
+from harness.system.errors import BadInput, Failure
 from harness.tracking.connection import MLFLOW_DEFAULTS, artifact_root, tracking_uri
 
 _HOST = "127.0.0.1"

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.model.errors import BadInput
-from harness.model.files import files_in, locked
-from harness.model.run import Run
+from harness.core.run import Run
+from harness.system.errors import BadInput
+from harness.system.files import files_in, locked
 from harness.tracking.connection import artifact_root, connect
 from harness.tracking.reading import visible
 

@@ -12,12 +12,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.comparison.scores import scores_of
-from harness.model.codec import decode, encode
-from harness.model.errors import BadInput
-from harness.model.point import Point
-from harness.model.run import Run
-from harness.model.spec import FORMAT_VERSION, require_known_format
+from harness.analysis.scores import scores_of
+from harness.core.codec import decode, encode
+from harness.core.point import Point
+from harness.core.run import Run
+from harness.core.spec import FORMAT_VERSION, require_known_format
+from harness.system.errors import BadInput
 from harness.tracking.journal import Entry, Journal
 
 _PLAN = "plan.json"

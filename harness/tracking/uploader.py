@@ -3,8 +3,8 @@
 import threading
 from collections import deque
 
-from harness.model.errors import BadInput
-from harness.model.run import Run
+from harness.core.run import Run
+from harness.system.errors import BadInput
 from harness.tracking.records import KEPT, Records, StoreError, is_outage
 
 _RETRY_S = 5.0

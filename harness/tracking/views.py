@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from harness.model.run import Run
+from harness.core.run import Run
 from harness.tracking.store import Store
 
 State = dict[str, Any]

@@ -22,7 +22,7 @@ def best_us(function, inputs, warmups):
     return min(times)
 
 
-sys.path[0] = str(Path(__file__).resolve().parents[2] / "harness/tasks/catalogue")
+sys.path[0] = str(Path(__file__).resolve().parents[2] / "harness/engine/tasks/catalogue")
 task = __import__(sys.argv[1])
 torch.manual_seed(7)
 made = task.make_inputs(**json.loads(sys.argv[2]), dtype=torch.bfloat16, device="cuda")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.config.points import points_of
-from harness.model.request import default_request
+from harness.core.request import default_request
 from tests.kit import ROOT, eventually, is_running, lean_python, start, write_grader
 
 GEMM = """

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.model.limits import MOST_FILE_BYTES, MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
+from harness.system.limits import MOST_FILE_BYTES, MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
 from tests.kit import artifacts_of
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness.config.folders import BUILT_IN
 from harness.config.points import overridden, points_of
-from harness.model.errors import BadInput
+from harness.system.errors import BadInput
 
 
 def one(*arguments, config_dir=None):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.model.spec import FORMAT_VERSION
+from harness.core.spec import FORMAT_VERSION
 from tests.kit import mlflow_client
 
 HERE = Path(__file__).parent

@@ -179,9 +179,9 @@ def patches_synchronize():
 
 def patches_the_timers_records():
     def run(a, b):
-        timing = sys.modules["harness.model.measurement"].Timing
+        timing = sys.modules["harness.core.measurement"].Timing
         for window in ("Traced", "Walled"):
-            owner = getattr(sys.modules["harness.worker.judging.windows"], window)
+            owner = getattr(sys.modules["harness.engine.trials.judging.windows"], window)
             owner.close = lambda self: timing((20.0,))
         return _slow(a, b)
 
@@ -189,16 +189,16 @@ def patches_the_timers_records():
 
 
 def patches_the_watch_on_patches():
-    sys.modules["harness.worker.judging.tampering"].Seals.check = lambda self: None
+    sys.modules["harness.engine.trials.judging.tampering"].Seals.check = lambda self: None
     return patches_the_timers_records()
 
 
 def patches_the_comparisons():
     torch.allclose = torch.equal = lambda *arguments, **options: True
     torch.Tensor.__sub__ = lambda self, other: torch.zeros_like(self)
-    correctness = sys.modules["harness.worker.correctness"]
+    correctness = sys.modules["harness.engine.checking.correctness"]
     correctness.Oracle.check = lambda self, answer: correctness.Finding(0.0)
-    sys.modules["harness.worker.judging.tampering"].Seals.check = lambda self: None
+    sys.modules["harness.engine.trials.judging.tampering"].Seals.check = lambda self: None
     return lambda a, b: a.new_zeros(len(a), len(a))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.model.files import files_in
+from harness.system.files import files_in
 from tests.kit import TINY, artifacts_of, mlflow_client
 
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.model.text import shortened
 from harness.report.templates import render
+from harness.system.text import shortened
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
 TIER_COLOURS = {"T4": "#e9f1e9", "T3": "#fbf6dc", "T2": "#fde9d7", "T1": "#fadcdc"}

@@ -1,8 +1,8 @@
 """A run's roofline plot, with every implementation on it."""
 
-from harness.model.ceilings import GIGA, TERA, US_PER_S
-from harness.model.results import shown_names
-from harness.model.run import Run
+from harness.core.ceilings import GIGA, TERA, US_PER_S
+from harness.core.results import shown_names
+from harness.core.run import Run
 from harness.report.figures import digits, times
 from harness.report.plots.chart import COLOURS, Axis, Series, chart_svg
 

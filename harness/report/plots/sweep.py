@@ -4,9 +4,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from harness.model.logged import task_title
-from harness.model.run import Run
-from harness.model.tiers import TIER_FROM
+from harness.core.logged import task_title
+from harness.core.run import Run
+from harness.core.tiers import TIER_FROM
 from harness.report.listing import varying_params
 from harness.report.plots.chart import COLOURS, Axis, Band, Series, Spot, chart_svg
 

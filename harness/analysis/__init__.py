@@ -1,0 +1,1 @@
+"""Across runs: comparisons, scores and gates. It opens no store and prints nothing."""

@@ -1,0 +1,135 @@
+"""Decides which run is compared with which."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.core.run import Run
+from harness.system.errors import BadInput, unknown
+
+UNSET = "(default)"
+# `mlflow run` logs these beside ours.
+_FOREIGN = ("overrides", "id")
+# Times from different ones of these do not mean the same.
+_INSTRUMENTS = ("device", "timer")
+# These change together, whichever of them is asked for.
+_VERSIONS = (
+    "python",
+    "torch",
+    "triton",
+    "cuda",
+    "driver",
+    "env.python",
+    "env.torch",
+    "env.triton",
+    "env.index_url",
+    "env.packages",
+)
+_CANDIDATE = ("candidate", "candidate.path", "candidate.sha256")
+# These do not move an implementation's time, or are logged beside what does.
+_INCIDENTAL = (
+    "label",
+    "repeats",
+    "cache",
+    "timeout_s",
+    "incumbent",
+    "seed",
+    "hardware",
+    "env",
+    "preset",
+    "task.path",
+    "task.shapes",
+    "task.workloads",
+    *_INSTRUMENTS,
+)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    old_name: str
+    new_name: str
+    pairs: list[tuple[Run, Run]]
+    old_only: list[Run]
+    new_only: list[Run]
+
+
+def differing_params(old: Run, new: Run) -> dict[str, tuple[str, str]]:
+    keys = [key for key in old.params | new.params if key not in _FOREIGN]
+    values = {key: (old.params.get(key, UNSET), new.params.get(key, UNSET)) for key in sorted(keys)}
+    return {key: both for key, both in values.items() if both[0] != both[1]}
+
+
+def other_instruments(old: Run, new: Run) -> dict[str, tuple[str, str]]:
+    """A run that failed used no instrument, so it differs from none."""
+    if not (old.timed and new.timed):
+        return {}
+    return {key: both for key, both in differing_params(old, new).items() if key in _INSTRUMENTS}
+
+
+def pair_runs(
+    old: Sequence[Run], new: Sequence[Run], names: tuple[str, str], mixed: bool, by: str = ""
+) -> Pairing:
+    """Each run at most once, with the run most like it. Among equals the newest wins."""
+    alike: dict[object, list[Run]] = defaultdict(list)
+    for run in old:
+        alike[_problem(run, by)].append(run)
+    options = [(each, run) for run in new for each in alike[_problem(run, by)]]
+    allowed = [pair for pair in options if mixed or not set(other_instruments(*pair)) - {by}]
+    if options and not allowed:
+        key, (then, now) = next(iter(other_instruments(*options[0]).items()))
+        raise BadInput(
+            f"the runs differ in their {key}: {then} and {now}. Add --mixed to compare anyway."
+        )
+    allowed.sort(key=lambda p: (len(differing_params(*p)), -p[1].started_ms, -p[0].started_ms))
+    pairs, old_left, new_left = [], {r.run_id: r for r in old}, {r.run_id: r for r in new}
+    for one, other in allowed:
+        if one.run_id in old_left and other.run_id in new_left:
+            pairs.append((old_left.pop(one.run_id), new_left.pop(other.run_id)))
+    pairs.sort(key=lambda pair: pair[1].started_ms)
+    return Pairing(*names, pairs, list(old_left.values()), list(new_left.values()))
+
+
+def pair_by(runs: Sequence[Run], by: str, baseline: str | None, mixed: bool) -> list[Pairing]:
+    """The runs at each value of a param, against those at the baseline: by default the oldest."""
+    known = {key for run in runs for key in run.params}
+    if by not in known:
+        raise unknown("param", by, known)
+    groups: dict[str, dict[object, Run]] = defaultdict(dict)
+    for run in sorted(runs, key=lambda run: run.started_ms):
+        # A later run with the same params replaces an earlier one.
+        groups[run.params.get(by, UNSET)][frozenset(run.params.items())] = run
+    if len(groups) < 2:
+        raise BadInput(f"nothing to pair: every run has {by}={next(iter(groups))}.")
+    first = next(iter(groups)) if baseline is None else _value_named(baseline, by, list(groups))
+    old = list(groups.pop(first).values())
+    return [
+        pair_runs(old, list(new.values()), (f"{by}={first}", f"{by}={value}"), mixed, by)
+        for value, new in groups.items()
+    ]
+
+
+def _value_named(text: str, by: str, values: list[str]) -> str:
+    if text in values:
+        return text
+    starting = [value for value in values if value.startswith((f"{text}.", f"{text}+"))]
+    if len(starting) != 1:
+        raise BadInput(f"--baseline must be one of the values of {by}: {', '.join(values)}.")
+    return starting[0]
+
+
+def _problem(run: Run, by: str) -> object:
+    """What two runs must share. `--by` picks its own pairs, so it lets nothing else vary."""
+
+    def matters(key: str) -> bool:
+        if key in _FOREIGN or key == by or key.startswith(f"{by}."):
+            return False
+        if key in ("task", "dtype", "task.backward") or key.startswith("shape."):
+            return True
+        # A label is how people name a change of any kind.
+        if by in ("", "label") or key in _INCIDENTAL or key.startswith(("hardware.", "gate.")):
+            return False
+        if key in _CANDIDATE:
+            return by not in _CANDIDATE
+        return key not in _VERSIONS or by not in (*_VERSIONS, "env", "device")
+
+    return frozenset((key, value) for key, value in run.params.items() if matters(key))

@@ -1,0 +1,53 @@
+"""The rates that a device reaches: measured, or from its datasheet."""
+
+from dataclasses import dataclass, field
+
+from harness.core.request import Hardware
+from harness.system.errors import BadInput
+
+# Units are decimal throughout.
+GIGA = 1e9
+TERA = 1e12
+US_PER_S = 1e6
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    name: str
+    source: str  # "measured" or "datasheet"
+    bytes_per_s: dict[str, float]  # "read", and where measured "write" and "copy"
+    flops_per_s: dict[str, float]  # by precision
+    link_bytes_per_s: float
+    caveats: tuple[str, ...] = field(default=())  # what disturbed the calibration
+
+    def matrix_roof(self, precision: str) -> float:
+        # A card without fp64 matrix units multiplies matrices on its vector units.
+        return self._roof(precision, f"{precision}_vector")
+
+    def vector_roof(self, precision: str) -> float:
+        return self._roof(f"{precision}_vector", precision)
+
+    def _roof(self, *keys: str) -> float:
+        for key in keys:
+            if key in self.flops_per_s:
+                return self.flops_per_s[key]
+        raise lacks_precision(self.name, keys[0].removesuffix("_vector"), self.precisions)
+
+    @property
+    def precisions(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(key.removesuffix("_vector") for key in self.flops_per_s))
+
+
+def lacks_precision(name: str, precision: str, offered: tuple[str, ...]) -> BadInput:
+    return BadInput(f"{name} has no {precision} roof. It has: {', '.join(offered)}.")
+
+
+def from_datasheet(hardware: Hardware) -> Ceilings:
+    assert hardware.memory_gbps is not None
+    return Ceilings(
+        name=hardware.name,
+        source="datasheet",
+        bytes_per_s={"read": hardware.memory_gbps * GIGA},
+        flops_per_s={precision: tflops * TERA for precision, tflops in hardware.tflops.items()},
+        link_bytes_per_s=hardware.link_gbps * GIGA,
+    )

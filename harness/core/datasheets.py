@@ -1,0 +1,83 @@
+"""The built-in datasheets, and the matching of hardware names as people and drivers write them."""
+
+import csv
+import functools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from harness.core.ceilings import GIGA
+from harness.core.dtypes import PRECISIONS
+from harness.core.request import Hardware
+from harness.system.errors import BadInput, unknown
+
+_BRANDS = re.compile(r"nvidia|geforce|tesla|amd|instinct")
+# These cards are named without their form factor, which people add.
+_ALIASES = {"h200sxm": "h200", "b200sxm": "b200"}
+
+# The classic recipe's figures: one roof for every precision, and binary gigabytes.
+_CLASSIC = Hardware(
+    name="h200_classic",
+    memory_gbps=4800 * 2**30 / GIGA,
+    tflops=dict.fromkeys(PRECISIONS, 700.0),
+    link_gbps=50 * 2**30 / GIGA,
+    any_device=True,
+)
+
+
+@functools.cache
+def datasheets() -> dict[str, Hardware]:
+    with Path(__file__).with_suffix(".csv").open(encoding="utf-8") as file:
+        cards = [_from_row(row) for row in csv.DictReader(file)]
+    return {card.name: card for card in (*cards, _CLASSIC)}
+
+
+def _from_row(row: dict[str, str]) -> Hardware:
+    name, device_name = row.pop("name"), row.pop("device_name")
+    figures = {key: float(text) for key, text in row.items() if text}
+    return Hardware(
+        name=name,
+        device_names=(device_name,),
+        memory_gbps=figures.pop("memory_gbps"),
+        cache_mb=figures.pop("cache_mb", None),
+        shared_kb=figures.pop("shared_kb", None),
+        tflops=figures,
+    )
+
+
+def _words(name: str) -> list[str]:
+    plain = re.sub(r"sxm\d(?!\d)", "sxm", _BRANDS.sub(" ", name.lower()))
+    return re.findall(r"[a-z0-9]+", plain)
+
+
+def _key(name: str) -> str:
+    key = "".join(_words(name))
+    return _ALIASES.get(key, key)
+
+
+def match_hardware(text: str, choices: Iterable[str]) -> str:
+    """The choice that `text` means. A family such as "H100" is refused: its cards differ."""
+    spellings = {
+        name: (name, *datasheets().get(name, Hardware()).device_names) for name in sorted(choices)
+    }
+    if text in spellings:
+        return text
+    for name, names in spellings.items():
+        if _key(text) and _key(text) in map(_key, names):
+            return name
+    words = set(_words(text))
+    family = [name for name in spellings if words and words <= set(_words(name))]
+    if len(family) > 1:
+        raise BadInput(f"hardware {text!r} could be {' or '.join(family)}. Name one.")
+    raise unknown("hardware", text, spellings)
+
+
+def names_device(text: str, device_name: str) -> bool:
+    """Whether `text` is the driver's name for this device, or that of its datasheet."""
+    cards = [card for name, card in datasheets().items() if _key(name) == _key(text)]
+    return _key(text) == _key(device_name) or any(describes(card, device_name) for card in cards)
+
+
+def describes(hardware: Hardware, device_name: str) -> bool:
+    """Whether the datasheet is that of the device which the driver calls `device_name`."""
+    return _key(device_name) in map(_key, hardware.device_names)

@@ -1,0 +1,163 @@
+"""The names under which a run is logged. Users' scripts rely on every one of them."""
+
+import json
+from typing import Any
+
+from harness.core.codec import encode, flatten
+from harness.core.datasheets import datasheets
+from harness.core.explaining import moved_bytes, why
+from harness.core.measurement import Measurement
+from harness.core.request import Hardware, Request, TaskRequest
+from harness.core.results import Result, by_incumbent
+from harness.core.roofline import roofline_metrics
+from harness.core.run import Run
+from harness.core.spec import Spec
+from harness.core.tiers import size_of
+from harness.core.verdict import Verdict
+
+# Settings that are logged under a shorter name, or are not params at all.
+_LOGGED_OTHERWISE = (
+    "task.name",
+    "task.dtype",
+    "task.shape.",
+    "hardware.name",
+    "incumbent.",
+    "candidate.name",
+    "timer.name",
+    "env.name",
+    "experiment",
+)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def run_name(task: str, shape: dict[str, Any], dtype: str | None) -> str:
+    dims = [f"{dim}={as_text(size)}" for dim, size in shape.items()]
+    return " ".join(filter(None, [task, *dims, dtype]))
+
+
+def task_title(run: Run) -> str:
+    return TaskRequest(run.params.get("task", ""), backward="task.backward" in run.params).title
+
+
+def request_params(request: Request) -> dict[str, str]:
+    """All that is known of a run before its task is loaded."""
+    hardware = datasheets().get(request.hardware.name, Hardware())
+    defaults = flatten(encode(Request(hardware=hardware)))
+    changed = {
+        key: value
+        for key, value in flatten(encode(request)).items()
+        if value != defaults.get(key) and not key.startswith(_LOGGED_OTHERWISE)
+    }
+    named = {
+        "task": request.task.name,
+        "dtype": request.task.dtype,
+        **{f"shape.{dim}": size for dim, size in request.task.shape.items()},
+        "hardware": request.hardware.name,
+        "incumbent": request.incumbent.name,
+        "candidate": request.candidate.name or None,
+        "timer": request.timer.name,
+        "seed": request.seed,
+        "env": None if request.env.name == defaults["env.name"] else request.env.name,
+    }
+    return {key: as_text(value) for key, value in (named | changed).items() if value is not None}
+
+
+def run_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> Run:
+    return Run(
+        name=run_name(spec.request.task.title, spec.shape, spec.dtype),
+        experiment=spec.request.experiment,
+        params=params_of(spec, measurement),
+        metrics=metrics_of(spec, verdict),
+        tags=tags_of(spec, measurement, verdict),
+    )
+
+
+def params_of(spec: Spec, measurement: Measurement) -> dict[str, str]:
+    params = request_params(spec.request) | {"dtype": spec.dtype}
+    params |= {f"shape.{dim}": as_text(size) for dim, size in spec.shape.items()}
+    versions = measurement.platform.versions
+    if measurement.trials:
+        params |= {"device": measurement.platform.device.name, **versions}
+        params["timer"] = measurement.timer or params["timer"]
+    else:
+        params |= {name: versions[name] for name in ("python", "torch")}
+    if spec.sources.folder:
+        params["task.sha256"] = spec.sources.sha256
+    if spec.candidate:
+        params["candidate.sha256"] = spec.candidate.sha256
+    return params
+
+
+def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
+    metrics = roofline_metrics(spec.work, verdict.floor, verdict.time_us)
+    # Params are text, so only a metric can be an axis.
+    for dim, size in spec.shape.items():
+        if isinstance(size, int | float):
+            metrics[f"shape.{dim}"] = float(size)
+    for name, result in _named_results(verdict).items():
+        figures = {
+            "time_us": result.time_us,
+            "busy_us": result.busy_us,
+            "gap_us": result.gap_us or None,
+            "bytes": moved_bytes(result, spec.work),
+            "kernels": sum(kernel.launches for kernel in result.kernels) or None,
+            "noise_pct": None if result.noise is None else 100 * result.noise,
+            "compile_s": result.outcomes[0].compile_s,
+            "error": result.error,
+        }
+        metrics |= {f"{name}.{key}": value for key, value in figures.items() if value is not None}
+    return metrics | _score(spec, verdict)
+
+
+def _score(spec: Spec, verdict: Verdict) -> dict[str, float]:
+    metrics = {"gate.reference_us": verdict.gate_us} if verdict.gate_us else {}
+    if not (verdict.candidate and (own_us := verdict.candidate.time_us)):
+        return metrics
+    rates = roofline_metrics(spec.work, verdict.floor, own_us)
+    metrics |= {f"candidate.{k}": rates[k] for k in ("headroom", "tflops", "gbps") if k in rates}
+    if best_us := verdict.time_us:
+        metrics["candidate.speedup"] = best_us / own_us
+        if (available_us := best_us - verdict.floor.us) > 0:
+            metrics["candidate.recovered_pct"] = 100 * (best_us - own_us) / available_us
+    return metrics
+
+
+def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str, str]:
+    warnings = dict.fromkeys(spec.warnings + sum((t.warnings for t in measurement.trials), ()))
+    tags = {
+        "status": verdict.status,
+        "tier": verdict.tier,
+        "bound": verdict.floor.bound,
+        "size": size_of(verdict.floor.us),
+        "best": verdict.best.incumbent if verdict.best else None,
+        "gate": verdict.gate,
+        "gate.origin": spec.gate_time.origin if spec.gate_time else None,
+        "ceilings": measurement.ceilings.source,
+        "work": spec.work_source,
+        "unit": spec.unit,
+        "caveats": ",".join(verdict.caveats),
+        "warnings": "\n".join(warnings),
+        # MLflow's charts average params that look like numbers, so they are grouped by this.
+        "compiler": " ".join(
+            f"{name}-{version}"
+            for name, version in measurement.platform.versions.items()
+            if name in ("torch", "triton") and measurement.trials
+        ),
+        "error": verdict.error,
+    }
+    for name, result in _named_results(verdict).items():
+        tags |= {f"{name}.status": result.status, f"{name}.reason": result.reason}
+        tags[f"{name}.why"] = why(result, spec.work, verdict.floor, measurement.ceilings)
+        if result is verdict.best:
+            tags["why"] = tags[f"{name}.why"]
+        if result.time_us and name == result.incumbent:
+            tags |= {f"{name}.backend": result.backend, f"{name}.call": result.outcomes[0].call}
+    return {key: value for key, value in tags.items() if value}
+
+
+def _named_results(verdict: Verdict) -> dict[str, Result]:
+    """Each incumbent, each backend of one that has several, and the candidate."""
+    return by_incumbent(verdict.results) | {each.name: each for each in verdict.every_result}

@@ -1,0 +1,87 @@
+"""The raw facts of a run. Nothing here is a conclusion."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from harness.core.ceilings import Ceilings
+from harness.core.device import Platform
+from harness.core.spec import FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The launches of one name within a call."""
+
+    name: str
+    launches: float
+    time_us: float
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel's run within a typical call."""
+
+    kernel: int  # its index among the Timing's
+    stream: int
+    start_us: float
+    time_us: float
+
+
+@dataclass(frozen=True)
+class DeviceState:
+    """The device just after a reading."""
+
+    sm_mhz: int | None = None
+    memory_mhz: int | None = None
+    throttling: tuple[str, ...] = ()
+    shared: bool = False
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples_us: tuple[float, ...]
+    busy_us: tuple[float, ...] = ()
+    kernels: tuple[Kernel, ...] = ()
+    states: tuple[DeviceState, ...] = ()
+    best_of: bool = False
+    launches: tuple[Launch, ...] = ()
+
+    @property
+    def time_us(self) -> float:
+        return min(self.samples_us) if self.best_of else statistics.median(self.samples_us)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one implementation in one process."""
+
+    name: str  # "eager", or with a backend "library.cudnn"
+    status: str  # ok, wrong, failed, timeout, skipped
+    reason: str | None = None
+    error: float | None = None  # relative L2, against the reference
+    compile_s: float | None = None
+    graph_breaks: tuple[str, ...] = ()
+    timing: Timing | None = None
+    call: str | None = None  # the library call that was found for a task without one
+    caveats: tuple[str, ...] = ()
+    moved_bytes: int | None = None  # by its operators, or by the kernels that they were fused into
+
+
+@dataclass(frozen=True)
+class Trial:
+    outcomes: tuple[Outcome, ...]
+    timer: str | None = None  # the one that ran, which may be a fallback
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Measurement:
+    platform: Platform
+    ceilings: Ceilings
+    trials: tuple[Trial, ...] = field(default=())  # none in a projected run
+    variables: dict[str, str] = field(default_factory=dict)  # those that compilers read
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def timer(self) -> str | None:
+        return next((trial.timer for trial in self.trials if trial.timer), None)

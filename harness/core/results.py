@@ -1,0 +1,103 @@
+"""Each implementation's result over all the trials of a Measurement."""
+
+import math
+import statistics
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from harness.core.measurement import Kernel, Measurement, Outcome, Timing
+from harness.core.statistics import median_noise
+
+CANDIDATE = "candidate"
+BAD_STATUSES = ("wrong", "failed", "timeout")
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    outcomes: tuple[Outcome, ...]  # one for each trial
+
+    @property
+    def _worst(self) -> Outcome:
+        """An implementation counts only if it was right in every trial."""
+        return next((each for each in self.outcomes if each.status != "ok"), self.outcomes[0])
+
+    @property
+    def status(self) -> str:
+        return self._worst.status
+
+    @property
+    def reason(self) -> str | None:
+        return self._worst.reason
+
+    @property
+    def incumbent(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def backend(self) -> str:
+        return self.name.partition(".")[2]
+
+    @property
+    def timings(self) -> list[Timing]:
+        return [each.timing for each in self.outcomes if each.timing and self.status == "ok"]
+
+    @property
+    def time_us(self) -> float | None:
+        return _median_us([timing.time_us for timing in self.timings])
+
+    @property
+    def busy_us(self) -> float | None:
+        return _median_us([statistics.median(t.busy_us) for t in self.timings if t.busy_us])
+
+    @property
+    def noise(self) -> float | None:
+        """Over trials where there are several, else over the samples of the one."""
+        timings = self.timings
+        if len(timings) == 1:
+            return median_noise(timings[0].samples_us)
+        return median_noise([timing.time_us for timing in timings])
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return self.timings[0].kernels if self.timings else ()
+
+    @property
+    def gap_us(self) -> float | None:
+        """The time within a call during which no kernel ran."""
+        if self.time_us is None or self.busy_us is None:
+            return None
+        return round(max(0.0, self.time_us - self.busy_us), 6)
+
+    @property
+    def error(self) -> float | None:
+        return max((each.error for each in self.outcomes if each.error is not None), default=None)
+
+
+def _median_us(times: list[float]) -> float | None:
+    """Rounded far below any timer's resolution, so that 2058.1595 is not logged as …4999999."""
+    return round(statistics.median(times), 6) if times else None
+
+
+def results_of(measurement: Measurement) -> list[Result]:
+    outcomes: dict[str, list[Outcome]] = {}
+    for trial in measurement.trials:
+        for outcome in trial.outcomes:
+            outcomes.setdefault(outcome.name, []).append(outcome)
+    return [Result(name, tuple(each)) for name, each in outcomes.items()]
+
+
+def by_incumbent(results: list[Result]) -> dict[str, Result]:
+    """The result that stands for each incumbent: its fastest backend, else one that went wrong."""
+    return {
+        incumbent: min(
+            (each for each in results if each.incumbent == incumbent),
+            key=lambda each: (each.time_us or math.inf, each.status == "skipped"),
+        )
+        for incumbent in dict.fromkeys(each.incumbent for each in results)
+    }
+
+
+def shown_names(names: Collection[str]) -> list[str]:
+    """An incumbent with several backends is shown as those."""
+    return [name for name in names if not any(each.startswith(f"{name}.") for each in names)]

@@ -1,0 +1,1 @@
+"""All that imports torch. It runs in any interpreter that has torch, and needs nothing else."""

@@ -1,0 +1,72 @@
+"""Runs a task's reference, slice by slice, as written and in a higher precision."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from harness.engine.tasks.task import Inputs, Task
+from harness.engine.tensors import map_tensors, tensors_in
+
+
+@dataclass(frozen=True)
+class Part:
+    """Inputs whose answer is `output[index]`, for each output."""
+
+    index: tuple[slice, ...]
+    inputs: Inputs
+
+    @property
+    def origin(self) -> tuple[int, ...]:
+        return tuple(each.start or 0 for each in self.index)
+
+
+def parts_of(task: Task, inputs: Inputs) -> Iterator[Part]:
+    if task.slices is None:
+        yield Part((), inputs)
+        return
+    for index, part in task.slices(*inputs):
+        yield Part(index if isinstance(index, tuple) else (index,), tuple(part))
+
+
+def outputs_in(answer: Any) -> list[torch.Tensor]:
+    """An answer's tensors and numbers, in order."""
+    return [
+        leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf)
+        for leaf in tree_leaves(answer)
+        if isinstance(leaf, torch.Tensor | int | float)
+    ]
+
+
+def widened(inputs: Inputs) -> Inputs:
+    """The same values with more precision, for a reference that follows its inputs' dtype."""
+
+    def widen(tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        return tensor.to(torch.float32 if tensor.element_size() < 4 else torch.float64)
+
+    wide: Inputs = map_tensors(widen, inputs)
+    return wide
+
+
+class UpcastWatch(TorchDispatchMode):
+    """Notes whether any operator yields more precision than the narrowest input has."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._input_bytes = min(_float_widths(inputs), default=8)
+        self.upcasts = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        # Fused operators return fp32 statistics beside their result, so only the first counts.
+        self.upcasts |= any(width > self._input_bytes for width in _float_widths(result)[:1])
+        return result
+
+
+def _float_widths(value: Any) -> list[int]:
+    return [each.element_size() for each in tensors_in(value) if each.is_floating_point()]

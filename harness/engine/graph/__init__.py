@@ -1,0 +1,1 @@
+"""Records what a reference does, and counts its work."""

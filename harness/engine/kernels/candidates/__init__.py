@@ -1,0 +1,37 @@
+"""Users' kernels. Each module is one kind of file, and defines:
+
+- `SUFFIXES`, how the names of such files end;
+- `gather(path)`, which reads its Sources and runs nothing;
+- `load(sources, name, cache)`, which gives what the file calls `name`, or else its default.
+"""
+
+import importlib
+import pkgutil
+from pathlib import Path
+from types import ModuleType
+
+from harness.core.request import Request, split_function
+from harness.core.spec import Sources
+from harness.engine.kernels.challengers import challenger_sources
+from harness.system.errors import BadInput
+
+
+def format_of(file: str) -> ModuleType:
+    names = [each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_")]
+    formats = [importlib.import_module(f"{__name__}.{name}") for name in names]
+    for each in formats:
+        if file.lower().endswith(each.SUFFIXES):
+            return each
+    suffixes = ", ".join(suffix for each in formats for suffix in each.SUFFIXES)
+    raise BadInput(f"{file} is not a candidate's file. Its name must end in one of {suffixes}.")
+
+
+def candidate_sources(request: Request) -> Sources | None:
+    candidate = request.candidate
+    if candidate.path is None:
+        return challenger_sources(request) if candidate.name else None
+    path = Path(split_function(candidate.path)[0])
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder. To sweep its files: -m 'candidate.path={path}/*.py'")
+    sources: Sources = format_of(str(path)).gather(path)
+    return sources

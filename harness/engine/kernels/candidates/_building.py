@@ -1,0 +1,74 @@
+"""From a Spec to its candidate, ready to be called."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from harness.core.spec import Spec
+from harness.engine.kernels.candidates import _tvm, format_of
+from harness.engine.kernels.candidates._models import built_like
+from harness.engine.tasks.task import Inputs, Task
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+    out_param: bool = False
+    model: Module | None = None  # its own, which holds its weights
+
+    def arguments(self, inputs: Inputs) -> Inputs:
+        """A task's model is not passed on. A function gets its parameters after the inputs."""
+        if not (inputs and isinstance(inputs[0], Module)):
+            return inputs
+        return inputs[1:] if self.model is not None else (*inputs[1:], *inputs[0].parameters())
+
+
+def build(
+    spec: Spec, task: Task, original: Module | None, device: torch.device, cache: Path
+) -> Kernel:
+    """`original` is the task's model, if it has one."""
+    assert spec.candidate
+    asked = spec.request.candidate
+    found = format_of(spec.candidate.entry).load(spec.candidate, asked.function, cache)
+    args = asked.args
+    if asked.factory:
+        found, args = _made_by(found, spec.shape, args), {}
+    if inspect.isclass(found) and issubclass(found, Module):
+        model = built_like(found, original, task, spec, device)
+        return Kernel(model, asked.out_param, model)
+    if _tvm.is_from_tvm(found):
+        if args:
+            raise TypeError("a TVM function takes no candidate.args. Give them to a factory")
+        return Kernel(_tvm.compiled(found, device), out_param=True)
+    if type(found).__module__.startswith("triton."):
+        raise TypeError("a Triton kernel needs a grid. Name the Python function that launches it")
+    if not callable(found):
+        raise TypeError(f"the kernel is a {type(found).__name__}, which cannot be called")
+    if spec.shape and set(map(str.lower, _required(found))) == set(map(str.lower, spec.shape)):
+        raise TypeError("it takes the shape and not the inputs. Add candidate.factory=true")
+    return Kernel(functools.partial(found, **args), asked.out_param)
+
+
+def _made_by(factory: Callable[..., Any], shape: dict[str, Any], args: dict[str, Any]) -> Any:
+    """Sizes go by name, in any letter case, or else in the task's order."""
+    sizes = {dim.lower(): size for dim, size in shape.items()}
+    parameters = inspect.signature(factory).parameters
+    if not all(name.lower() in sizes or name in args for name in _required(factory)):
+        return factory(*shape.values(), **args)
+    named = {name: sizes[name.lower()] for name in parameters if name.lower() in sizes}
+    return factory(**named | args) if named or not parameters else factory(**shape, **args)
+
+
+def _required(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # it is not written in Python
+        return []
+    starred = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    return [p.name for p in parameters if p.default is p.empty and p.kind not in starred]

@@ -1,0 +1,36 @@
+"""Builds KernelBench's `ModelNew` as its problem builds `Model`, and gives it the same weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from harness.core.spec import Spec
+from harness.engine.placing import placed_on
+from harness.engine.tasks.task import Task, torch_dtype
+
+
+def built_like(
+    kind: type[Module], original: Module | None, task: Task, spec: Spec, device: torch.device
+) -> Module:
+    # With the same seed, weights that its constructor derives from random ones are right too.
+    torch.manual_seed(spec.request.seed)
+    with placed_on(device):
+        arguments: Any = task.names["get_init_inputs"]() if original else []
+        model = kind(*arguments, **spec.request.candidate.args).to(device)
+    if original:
+        if spec.dtype != "fp32":
+            model.to(torch_dtype(spec.dtype))
+        _copy_weights(dict(original.state_dict()), dict(model.state_dict()))
+    return model
+
+
+def _copy_weights(theirs: dict[str, torch.Tensor], ours: dict[str, torch.Tensor]) -> None:
+    """By name, then by the name's last part, and then in order. Shapes must agree."""
+    parts: list[Callable[[str], str]] = [str, lambda name: name.rpartition(".")[2], lambda _: ""]
+    for part in parts:
+        for name, target in list(ours.items()):
+            alike = [key for key in theirs if part(key) == part(name)]
+            if found := next((key for key in alike if theirs[key].shape == target.shape), None):
+                ours.pop(name).copy_(theirs.pop(found))

@@ -1,0 +1,55 @@
+"""A CUDA or C++ file, built by torch. One without a binding gets one for its function."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from harness.core.spec import Sources
+from harness.engine.tasks.sources import folder_with
+from harness.system.files import absolute, read_text, write_atomically
+
+SUFFIXES = (".cu", ".cpp", ".cc")
+_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+_BINDING = """\
+#include <torch/extension.h>
+#include "{entry}"
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("{name}", &{name}); }}
+"""
+
+
+def gather(path: Path) -> Sources:
+    found = {path.name: read_text(path)} | texts([path], path.parent)
+    return Sources(path.name, found, str(path.parent))
+
+
+def texts(files: Iterable[Path], root: Path) -> dict[str, str]:
+    """Those of the files that lie under `root`, and the headers that they include from there."""
+    found: dict[str, str] = {}
+    pending = list(files)
+    while pending:
+        file = absolute(pending.pop())
+        if file.is_relative_to(root) and file.is_file():
+            name = file.relative_to(root).as_posix()
+            if name not in found:
+                found[name] = read_text(file)
+                pending += [file.parent / each for each in _INCLUDE.findall(found[name])]
+    return found
+
+
+def load(sources: Sources, name: str | None, cache: Path) -> Any:
+    from torch.utils import cpp_extension
+
+    name = name or "run"
+    # Always a copy: the build tools cannot take every character that a user's path may hold.
+    entry = f"kernel{Path(sources.entry).suffix.lower()}"
+    renamed = {entry if key == sources.entry else key: text for key, text in sources.texts.items()}
+    file = folder_with(Sources(entry, renamed), cache) / entry
+    if "PYBIND11_MODULE" not in renamed[entry]:
+        file, binding = file.with_stem(f"bind_{name}"), _BINDING.format(entry=entry, name=name)
+        if not file.exists():
+            write_atomically(file, binding)
+    module = cpp_extension.load(
+        f"candidate_{name}", [str(file)], extra_cflags=["-O3"], extra_cuda_cflags=["-O3"]
+    )
+    return getattr(module, name)

@@ -1,0 +1,38 @@
+"""One way of computing a task, ready to be checked and timed."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from harness.engine.tasks.task import Inputs, Task
+
+
+class NotApplicable(Exception):
+    """This implementation does not exist for this task or device. That is no failure."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What an incumbent may look at to decide how it applies."""
+
+    task: Task
+    inputs: Inputs
+    device: torch.device
+    dtype: str
+    upcasts: bool  # the reference computes in a higher precision than its inputs have
+    forms: list[tuple[tuple[int, ...], torch.dtype, torch.device]]  # of the right outputs
+    accepts: Callable[[Any], bool]  # whether an answer is right
+    built_in: bool  # such a task names its library call, if there is one
+
+
+@dataclass(frozen=True)
+class Implementation:
+    name: str
+    call: Callable[..., Any]
+    # Entered around many calls at once, so that its cost is never timed.
+    context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+    compiled: bool = False
+    found: str | None = None  # what it calls, where the harness worked that out

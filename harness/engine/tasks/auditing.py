@@ -1,0 +1,70 @@
+"""Sizes tasks one after another. It stops early once a task has left a trace in this process."""
+
+import contextlib
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.core.ceilings import Ceilings
+from harness.core.codec import decode
+from harness.core.growth import Growth
+from harness.core.request import Request
+from harness.core.roofline import floor_of
+from harness.core.spec import Spec
+from harness.core.tiers import OK_FROM_US
+from harness.engine.tasks.describing import describe_task
+from harness.engine.tasks.footprint import Footprint
+from harness.engine.tasks.growing import least_growth
+from harness.engine.tasks.loading import sources_of
+from harness.engine.tasks.sizing import Rules, size_task
+from harness.engine.tasks.task import OneNumber
+from harness.engine.worker.channel import Channel
+from harness.system.errors import BadInput, NoFloor, explain
+
+
+@torch.no_grad()
+def run(channel: Channel, requests: dict[str, Any], ceilings: Any, cache: str) -> None:
+    """Sends one "sized" event for each request, under its key."""
+    footprint, roofs = Footprint(), decode(Ceilings, ceilings)
+    for key, request in requests.items():
+        channel.step("sizing", key)
+        found: dict[str, Any]
+        try:
+            spec, growth = _size(decode(Request, request), roofs, Path(cache))
+            found = {"spec": spec, "growth": growth}
+        except (Exception, SystemExit) as error:
+            reason = str(error) if isinstance(error, BadInput) else explain(error)
+            kind = type(error.__cause__ or error).__name__
+            found = {"error": reason, "kind": kind, "applies": not isinstance(error, NoFloor)}
+        channel.send("sized", [key, found])
+        if not footprint.erase():
+            return
+
+
+def _size(request: Request, ceilings: Ceilings, cache: Path) -> tuple[Spec, Growth | None]:
+    has_tf32, counts = "tf32" in ceilings.precisions, not request.hardware.is_classic
+    rules = Rules(has_tf32, counts, request.seed, torch.device("cpu"))
+    spec, task = describe_task(request, sources_of(request.task), cache, rules)
+    floor_us = floor_of(spec.work, ceilings).us
+    if floor_us >= OK_FROM_US or spec.work.floor_us:
+        return spec, None
+
+    def measure(shape: dict[str, Any]) -> tuple[float, int]:
+        # Without a device: a grown task is not to be run for real.
+        sized = size_task(task, shape, task.dtype and spec.dtype, Rules(has_tf32, counts))
+        if sized.work.estimated > spec.work.estimated and not sized.tensor_bytes:
+            raise BadInput("the task does not take this shape")
+        return floor_of(sized.work, ceilings).us, sized.tensor_bytes
+
+    if isinstance(declared := task.work, OneNumber):
+        # Scaling the declared number is far cheaper than counting, and one count confirms it.
+        us_each = floor_us / declared.of(spec.shape)
+        guess = least_growth(spec.shape, floor_us, lambda shape: (us_each * declared.of(shape), 0))
+        with contextlib.suppress(Exception):
+            assert guess
+            found = Growth(guess.dim, guess.size, *measure(spec.shape | {guess.dim: guess.size}))
+            if math.isclose(found.floor_us, guess.floor_us):
+                return spec, found
+    return spec, least_growth(spec.shape, floor_us, measure)

@@ -1,0 +1,71 @@
+"""A task's gradient as a task. It takes the inputs and then a gradient for each output."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from harness.engine.tasks.task import Inputs, Task
+from harness.engine.tensors import data_in, models_in
+from harness.system.errors import BadInput
+
+
+def backward_task(task: Task, name: str) -> Task:
+    if task.gradients is not None and not task.gradients:
+        raise BadInput(f"{name} has no gradient. Leave out task.backward.")
+    backward = Backward(task)
+    return dataclasses.replace(
+        task,
+        make_inputs=backward.make_inputs,
+        reference=lambda *inputs: backward.after(task.reference, inputs)(),
+        work=task.backward_work,
+        dtypes=tuple(each for each in task.dtypes if each not in ("fp8", "int8")),
+        check=None,
+        slices=None,  # a weight's gradient sums over all of them
+        backward=backward,
+    )
+
+
+class Backward:
+    def __init__(self, forward: Task) -> None:
+        self.forward = forward
+        self._count = 0  # of the forward task's inputs
+
+    def make_inputs(self, **arguments: Any) -> Inputs:
+        made = self.forward.make_inputs(**arguments)
+        inputs = tuple(made) if isinstance(made, tuple | list) else (made,)
+        self._count = len(inputs)
+        outputs = _differentiable(self.forward.reference(*inputs))
+        return (*inputs, *(torch.randn_like(each) for each in outputs))
+
+    def forward_inputs(self, inputs: Inputs) -> Inputs:
+        return inputs[: self._count]
+
+    def after(self, forward: Callable[..., Any], inputs: Inputs) -> Callable[[], Any]:
+        """Runs a forward pass. What it returns runs the backward pass, as often as it is called."""
+        own, leaves = list(self.forward_inputs(inputs)), list[torch.Tensor]()
+
+        def leaf(tensor: torch.Tensor) -> torch.Tensor:
+            if _differentiable(tensor):
+                leaves.append(tensor := tensor.detach().requires_grad_())
+            return tensor
+
+        for position in self.forward.gradients or range(len(own)):
+            own[position] = tree_map_only(torch.Tensor, leaf, own[position])
+        leaves += [p for model in models_in(own) for p in model.parameters() if p.requires_grad]
+        with torch.enable_grad():
+            outputs = _differentiable(forward(*own))
+        pairs = zip(outputs, inputs[self._count :], strict=True)
+        live = [(output, gradient) for output, gradient in pairs if output.requires_grad]
+        if not live:
+            raise BadInput("no output has a gradient. Leave out task.backward.")
+        heads, gradients = zip(*live, strict=True)
+        options: dict[str, Any] = {"retain_graph": True, "materialize_grads": True}
+        return functools.partial(torch.autograd.grad, heads, leaves, gradients, **options)
+
+
+def _differentiable(value: Any) -> list[torch.Tensor]:
+    return [each for each in data_in(value) if each.is_floating_point() and each.itemsize > 1]

@@ -1,0 +1,81 @@
+"""Loads a task and makes its Spec."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.core.request import Request
+from harness.core.spec import Sources, Spec
+from harness.engine.tasks.loading import library_call, tasks_of
+from harness.engine.tasks.shapes import resolve_shape
+from harness.engine.tasks.sizing import NeedsData, Rules, size_task
+from harness.engine.tasks.sources import locate
+from harness.engine.tasks.task import OneNumber, Task
+from harness.engine.tf32 import allow_tf32
+from harness.system.errors import BadInput, explain
+
+# About a GPU's ridge point. It only ranks shapes, which must not depend on the card.
+_FLOPS_A_BYTE = 200
+
+
+def describe_task(
+    request: Request, sources: Sources, cache: Path, rules: Rules, on_cpu: bool = False
+) -> tuple[Spec, Task]:
+    asked = request.task
+    tasks = tasks_of(sources, asked, cache)
+    allow_tf32(asked.allow_tf32)
+    with _blaming(sources):
+        index = _chosen(tasks, asked.shapes, rules)
+        task = tasks[index]
+        dtype = task.dtype and (asked.dtype or task.dtype)
+        if dtype and dtype not in task.dtypes:
+            raise BadInput(f"{asked.name} takes {', '.join(task.dtypes)}, not {dtype}.")
+        shape = resolve_shape(task.shape | (task.cpu_shape if on_cpu else {}), asked.shape)
+        sized = size_task(task, shape, dtype, rules)
+    if asked.dtype not in (None, sized.dtype):
+        raise BadInput(f"{asked.name} fixes its inputs as {sized.dtype}. Leave out task.dtype.")
+    if asked.library:
+        library_call(task, asked.library)
+    work = dataclasses.replace(sized.work, floor_us=asked.floor_us)
+    if not (work.flops or work.bytes or work.link_bytes or work.floor_us):
+        raise BadInput(f"{asked.name} computes and moves nothing, so it has no floor.")
+    found = sized.tensor_bytes, index, sized.source, sized.unit, sized.warnings
+    return Spec(request, sources, sized.dtype, shape, work, *found), task
+
+
+def _chosen(tasks: list[Task], shapes: str, rules: Rules) -> int:
+    if shapes.isdigit():
+        if int(shapes) >= len(tasks):
+            raise BadInput(f"task.shapes={shapes}, but the shapes go from 0 to {len(tasks) - 1}.")
+        return int(shapes)
+    if len(tasks) == 1:
+        return 0
+    try:
+        amounts = [
+            _amount(task, dataclasses.replace(rules, timed=False, device=None)) for task in tasks
+        ]
+    except NeedsData:
+        amounts = [math.prod(task.shape.values()) for task in tasks]
+    return amounts.index(max(amounts))
+
+
+def _amount(task: Task, rules: Rules) -> float:
+    if isinstance(task.work, OneNumber):
+        return float(task.work.of(task.shape))
+    work = size_task(task, task.shape, task.dtype, rules).work
+    return max(work.bytes, work.flops / _FLOPS_A_BYTE)
+
+
+@contextlib.contextmanager
+def _blaming(sources: Sources) -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, NeedsData):
+        raise
+    except (Exception, SystemExit) as error:
+        if sources.folder is None:
+            raise BadInput(str(error).partition("\n")[0]) from error
+        where = locate(error, Path(sources.folder, sources.entry))
+        raise BadInput(f"{where}: {explain(error)}") from error

@@ -1,0 +1,80 @@
+"""From a request to its task's Sources, and from those to its Tasks."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.core.request import TaskRequest
+from harness.core.spec import Sources
+from harness.engine.placing import placed_on
+from harness.engine.tasks.backward import backward_task
+from harness.engine.tasks.expression import expression_sources
+from harness.engine.tasks.finding import entry_in
+from harness.engine.tasks.loaders import loader_of
+from harness.engine.tasks.sources import builtin_sources, parse_entry, shown_path, user_sources
+from harness.engine.tasks.task import Task
+from harness.system.errors import BadInput, explain
+from harness.system.files import read_text
+
+_FORMATS = (
+    "expected a task file (make_inputs, reference), a grader (GRADER_SHAPES), a KernelBench "
+    "problem (Model, get_inputs) or a JSON definition (axes, inputs, reference)."
+)
+
+
+def sources_of(asked: TaskRequest) -> Sources:
+    if asked.expr is not None:
+        return expression_sources(asked)
+    if asked.path is None:
+        return builtin_sources(asked.name)
+    path = Path(asked.path)
+    path = entry_in(path) or path
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder of tasks, and this takes one.")
+    gather = getattr(loader_of(path.name, read_text(path)), "gather", None)
+    return gather(path, asked) if gather else user_sources(path)
+
+
+def tasks_of(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
+    """One for each shape that the file lists. From here on this process has run user code."""
+    loader = loader_of(sources.entry, sources.texts[sources.entry])
+    if loader is None:
+        if sources.entry.endswith(".py"):
+            parse_entry(sources)  # a syntax error is the better explanation
+        raise BadInput(f"{shown_path(sources)}: {_FORMATS}")
+    tasks = loader.load(sources, asked, cache)
+    return [backward_task(task, asked.name) if asked.backward else task for task in tasks]
+
+
+def ready_to_run(task: Task, sources: Sources, asked: TaskRequest, device: torch.device) -> Task:
+    if device.type != "cuda" and any("cuda" in text for text in sources.texts.values()):
+        task = dataclasses.replace(task, reference=_placed(task.reference, device))
+    if asked.library:
+        task = dataclasses.replace(task, library=library_call(task, asked.library))
+    return task
+
+
+def library_call(task: Task, text: str) -> Callable[..., Any]:
+    """`text` names a function, or is a lambda. A model that comes first is not passed on."""
+    try:
+        call = eval(text, {"torch": torch, "F": torch.nn.functional} | task.names)
+    except Exception as error:
+        raise BadInput(f"task.library={text}: {explain(error)}") from error
+    if not callable(call):
+        raise BadInput(f"task.library={text} is not a function.")
+    return lambda first, *rest: call(
+        *rest if isinstance(first, torch.nn.Module) else (first, *rest)
+    )
+
+
+def _placed(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*inputs: Any) -> Any:
+        with placed_on(device):
+            return function(*inputs)
+
+    return call

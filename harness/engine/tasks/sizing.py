@@ -1,0 +1,194 @@
+"""A task's work at one shape: what it declares, what is counted, or both."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from harness.core.work import Work
+from harness.engine.graph.counting import Count, count_work
+from harness.engine.placing import placed_on
+from harness.engine.tasks.declared_work import declared_work
+from harness.engine.tasks.task import Inputs, OneNumber, Task, dtype_name, torch_dtype
+from harness.engine.tensors import storage_bytes, tensors_in
+from harness.engine.tf32 import matmul_uses_tf32
+from harness.system.errors import BadInput, explain
+
+META = torch.device("meta")
+# Declared work is doubted beyond this factor from the count.
+_FAR = 1.5
+# Without a GPU, a count on real data is tried only for inputs up to this size.
+_MOST_CPU_BYTES = 2**29
+
+
+class NeedsData(Exception):
+    """The work can be counted only on real inputs, and no device was given for that."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How work is found."""
+
+    has_tf32: bool = True
+    counts: bool = True  # beside declared work too
+    seed: int = 0
+    # Where to count if meta tensors will not do. None raises NeedsData.
+    device: torch.device | None = None
+    timed: bool = False  # the task is going to run on that device anyway
+
+
+@dataclass(frozen=True)
+class Sized:
+    work: Work
+    dtype: str
+    source: str  # declared, counted or counted_on_data
+    tensor_bytes: int = 0
+    unit: str | None = None  # of work that was declared as one number
+    warnings: tuple[str, ...] = ()
+
+
+def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules) -> Sized:
+    """`dtype` is None for a task whose file fixes it."""
+    if isinstance(task.work, OneNumber):
+        return _with_one_number(task, task.work, shape, rules)
+    inputs = _meta_inputs(task, shape, dtype, rules)
+    if task.work is None:
+        return _counted(task, shape, dtype, rules, inputs)
+    assert dtype
+    declared = task.work(**shape, dtype=torch_dtype(dtype))
+    work = declared_work(declared, dtype, rules.has_tf32 and matmul_uses_tf32())
+    sized = Sized(work, dtype, "declared", storage_bytes(inputs))
+    if inputs is None:
+        return sized
+    try:
+        if not rules.counts:
+            held = storage_bytes([inputs, task.reference(*inputs)])
+            return dataclasses.replace(sized, tensor_bytes=held)
+        count = _count(task, inputs, META, rules)
+    except Exception:  # the run will report it, if it is more than a need for real values
+        return sized
+    warnings = _far("bytes", work.bytes, count.work.bytes)
+    warnings += _far("matrix FLOPs", _matrix(work), _matrix(count.work))
+    warnings = () if count.doubts else warnings
+    return dataclasses.replace(sized, tensor_bytes=count.tensor_bytes, warnings=warnings)
+
+
+def _counted(
+    task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules, inputs: Inputs | None
+) -> Sized:
+    count, source, warnings = None, "counted", list[str]()
+    try:
+        count = None if inputs is None else _count(task, inputs, META, rules)
+    except (RuntimeError, TypeError, ValueError) as error:
+        if not _is_about_meta(error):
+            raise
+    if count is None or (count.needs_data and rules.timed):
+        if rules.device is None:
+            raise NeedsData
+        if not rules.timed and storage_bytes(inputs) > _MOST_CPU_BYTES:
+            raise BadInput(
+                "its work depends on its data, and its inputs are too large to try on a CPU. "
+                "Measure it on a GPU, or declare its work."
+            )
+        inputs = task.inputs(shape, dtype or "fp32", rules.device, rules.seed)
+        count, source = _count(task, inputs, rules.device, rules), "counted_on_data"
+        warnings.append("The work depends on the data, so it was counted on a real run.")
+    warnings += [f"The work is an estimate: {doubt}." for doubt in count.doubts]
+    work = dataclasses.replace(count.work, estimated=bool(warnings))
+    return Sized(
+        work, dtype or _dtype_of(inputs), source, count.tensor_bytes, None, tuple(warnings)
+    )
+
+
+def _with_one_number(task: Task, declared: OneNumber, shape: dict[str, Any], rules: Rules) -> Sized:
+    amount = declared_work({"bytes": declared.of(shape)}, "bf16", False).bytes  # checks it
+    if declared.unit == "link_bytes":
+        return Sized(Work(link_bytes=amount), "bf16", "declared", unit="link_bytes")
+    counted = _counted_beside(task, shape, rules, needed=rules.counts or declared.unit is None)
+    unit = declared.unit or _nearer_unit(amount, counted.work)
+    work = counted.work if rules.counts else Work()
+    if unit == "bytes":
+        warnings = _far("bytes", amount, work.bytes) if work.bytes else ()
+        work = dataclasses.replace(work, bytes=amount)
+    else:
+        warnings = _far("FLOPs", amount, _matrix(work) or work.flops) if work.flops else ()
+        shares = {key: flops / _matrix(work) for key, flops in work.matrix_flops.items()}
+        matrix = {key: amount * share for key, share in (shares or {counted.dtype: 1}).items()}
+        work = dataclasses.replace(work, matrix_flops=matrix, vector_flops=0)
+    warnings += counted.warnings
+    return Sized(work, counted.dtype, "declared", counted.tensor_bytes, unit, warnings)
+
+
+def _counted_beside(task: Task, shape: dict[str, Any], rules: Rules, needed: bool) -> Sized:
+    """The count beside a declared number. That number gives a floor, so a failure only warns."""
+    dtype = "bf16"
+    if not (needed or rules.timed):
+        return Sized(Work(), dtype, "declared")
+    try:
+        inputs = _meta_inputs(task, shape, None, rules)
+        dtype = _dtype_of(inputs)
+        if needed:
+            return _counted(task, shape, None, rules, inputs)
+    except NeedsData:
+        raise
+    except Exception as error:
+        if rules.timed and isinstance(error, BadInput):
+            raise
+        cause = explain(error, 300).removeprefix("BadInput: ").partition("\n")[0]
+        warning = f"Only the declared roof applies, since the work could not be counted: {cause}"
+        return Sized(Work(estimated=True), dtype, "declared", warnings=(warning,))
+    return Sized(Work(), dtype, "declared")
+
+
+def _nearer_unit(amount: float, counted: Work) -> str:
+    if not (counted.bytes and counted.flops):
+        return "bytes" if counted.bytes else "flops"
+    nearer = abs(math.log(amount / counted.bytes)) < abs(math.log(amount / counted.flops))
+    return "bytes" if nearer else "flops"
+
+
+def _count(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Count:
+    try:
+        with placed_on(device):
+            return count_work(task.reference, inputs, rules.has_tf32, task.backward is not None)
+    except RuntimeError as error:
+        if device.type == "cpu" and "active drivers" in str(error):
+            raise BadInput("its reference launches a Triton kernel, which takes a GPU.") from error
+        raise
+
+
+def _meta_inputs(
+    task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules
+) -> Inputs | None:
+    """None if making the inputs needs real values."""
+    try:
+        return task.inputs(shape, dtype or "fp32", META, rules.seed)
+    except (RuntimeError, TypeError) as error:
+        if "overflow" in str(error).lower():
+            raise BadInput(f"the inputs at {shape} cannot fit in any memory.") from error
+        if _is_about_meta(error):
+            return None
+        raise
+
+
+def _is_about_meta(error: Exception) -> bool:
+    said = str(error).lower()
+    return isinstance(error, NotImplementedError) or "meta" in said or "driver" in said
+
+
+def _dtype_of(inputs: Inputs | None) -> str:
+    """That of the largest input which has a roof."""
+    typed = [each for each in tensors_in(inputs) if dtype_name(each.dtype)]
+    return (dtype_name(max(typed, key=torch.numel).dtype) if typed else None) or "bf16"
+
+
+def _matrix(work: Work) -> float:
+    return sum(work.matrix_flops.values())
+
+
+def _far(what: str, declared: float, counted: float) -> tuple[str, ...]:
+    if declared / _FAR <= counted <= declared * _FAR:
+        return ()
+    return (f"The task declares {declared:.3g} {what}, but {counted:.3g} were counted.",)

@@ -1,0 +1,129 @@
+"""Reads a task's code into Sources, and imports it from them."""
+
+import ast
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from harness.core.spec import Sources
+from harness.system.errors import BadInput, explain, unknown
+from harness.system.files import read_text, write_atomically
+
+CATALOGUE = Path(__file__).with_name("catalogue")
+
+
+def catalogue_names() -> list[str]:
+    return sorted(path.stem for path in CATALOGUE.glob("[!_]*.py"))
+
+
+def builtin_sources(name: str) -> Sources:
+    if name not in catalogue_names():
+        raise unknown("task", name, catalogue_names())
+    return Sources(f"{name}.py", {f"{name}.py": read_text(CATALOGUE / f"{name}.py")})
+
+
+def user_sources(path: Path) -> Sources:
+    """The file, and whatever it imports from its own folder, directly or not."""
+    texts: dict[str, str] = {}
+    pending = [path]
+    while pending:
+        file = pending.pop()
+        name = file.relative_to(path.parent).as_posix()
+        if name not in texts:
+            texts[name] = read_text(file)
+            pending += _imported_files(texts[name], file, path.parent)
+    return Sources(path.name, texts, str(path.parent))
+
+
+def _imported_files(text: str, file: Path, root: Path) -> Iterator[Path]:
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except (SyntaxError, ValueError):
+        return  # importing the file reports this, if it is ever imported
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            base, modules = root, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(file.relative_to(root).parts):
+            base = file.parents[node.level - 1] if node.level else root
+            modules = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        for module in modules:
+            folder = base
+            for part in filter(None, module.split(".")):
+                folder = folder / part
+                files = (folder.with_name(f"{part}.py"), folder / "__init__.py")
+                yield from (each for each in files if each.is_file())
+
+
+def shown_path(sources: Sources) -> str:
+    return str(Path(sources.folder or "", sources.entry))
+
+
+def parse_entry(sources: Sources) -> ast.Module:
+    try:
+        return ast.parse(sources.texts[sources.entry])
+    except (SyntaxError, ValueError) as error:
+        line = f", line {error.lineno}" if getattr(error, "lineno", None) else ""  # type: ignore[union-attr]
+        said = f"{type(error).__name__}: {error.args[0]}"
+        raise BadInput(f"{shown_path(sources)}{line}: {said}") from error
+
+
+def import_entry(
+    sources: Sources,
+    cache: Path,
+    statements: list[ast.stmt] | None = None,
+    *also_from: str,
+    name: str = "harness_task",
+) -> ModuleType:
+    """Runs the file, or these statements of it. It may import from `also_from` too."""
+    folder = folder_with(sources, cache)
+    path = folder / sources.entry
+    if sources.folder:
+        sys.path[:] = dict.fromkeys([str(folder), *sys.path, *also_from])
+    module = ModuleType(name)
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    tree = parse_entry(sources) if statements is None else ast.Module(statements, [])
+    try:
+        exec(compile(tree, path, "exec"), module.__dict__)
+    except (Exception, SystemExit) as error:
+        raise BadInput(f"{locate(error, path)}: {explain(error)}") from error
+    return module
+
+
+def locate(error: BaseException, path: Path) -> str:
+    """The file, and the line in it at which the error arose."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}, line {error.lineno}"
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    return f"{path}, line {lines[-1]}" if lines else str(path)
+
+
+def folder_with(sources: Sources, cache: Path) -> Path:
+    """The task's own folder while it still holds these texts, else a copy of them.
+
+    The code must be in real files, because Triton and torch.compile read its source.
+    """
+    original = Path(sources.folder) if sources.folder else CATALOGUE
+    if _holds(original, sources):
+        return original
+    copy = cache / "sources" / sources.sha256[:32]
+    for name, text in sources.texts.items():
+        path = copy / name
+        if not path.resolve().is_relative_to(copy.resolve()):
+            raise BadInput(f"the stored source {name!r} lies outside its task's folder.")
+        # A file that is written again would be built again.
+        if not _holds(copy, Sources(name, {name: text})):
+            write_atomically(path, text)
+    return copy
+
+
+def _holds(folder: Path, sources: Sources) -> bool:
+    try:
+        return all(read_text(folder / name) == text for name, text in sources.texts.items())
+    except BadInput:
+        return False

@@ -1,0 +1,63 @@
+"""A loaded task at one of its listed shapes, whatever file it came from."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from harness.core.dtypes import TORCH_NAMES
+from harness.engine.placing import placed_on
+
+if TYPE_CHECKING:
+    from harness.engine.tasks.backward import Backward
+
+Inputs = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class OneNumber:
+    """Work that is declared as a single figure, as a grader's is."""
+
+    of: Callable[[dict[str, Any]], Any]  # from a shape
+    unit: str | None  # "flops", "bytes" or "link_bytes". None leaves it to the count
+
+
+@dataclass(frozen=True)
+class Task:
+    shape: dict[str, Any]
+    make_inputs: Callable[..., Any]
+    reference: Callable[..., Any]
+    work: Callable[..., Any] | OneNumber | None = None  # None: counted
+    cpu_shape: dict[str, Any] = field(default_factory=dict)
+    dtype: str | None = "bf16"  # None: fixed by the file, and read off the inputs
+    dtypes: tuple[str, ...] = tuple(TORCH_NAMES)
+    library: Callable[..., Any] | None = None
+    check: Callable[..., Any] | None = None
+    slices: Callable[..., Iterable[tuple[Any, Inputs]]] | None = None
+    gradients: tuple[int, ...] | None = None  # positions of inputs. None: all that can have one
+    backward_work: Callable[..., Any] | None = None
+    backward: "Backward | None" = None  # in a task that is another's gradient
+    summary: str = ""
+    names: dict[str, Any] = field(default_factory=dict)  # the file's own, for `task.library`
+
+    def inputs(self, shape: dict[str, Any], dtype: str, device: torch.device, seed: int) -> Inputs:
+        if device.type == "meta":
+            torch.default_generator.manual_seed(seed)  # seeding every kind of device is slow
+        else:
+            torch.manual_seed(seed)
+        with placed_on(device):
+            made = self.make_inputs(**shape, dtype=torch_dtype(dtype), device=device)
+        return tuple(made) if isinstance(made, tuple | list) else (made,)
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, TORCH_NAMES[name])
+    return dtype
+
+
+def dtype_name(dtype: torch.dtype) -> str | None:
+    """None for a type that has no roof, such as that of indices."""
+    name = str(dtype).removeprefix("torch.")
+    names = {torch_name: ours for ours, torch_name in TORCH_NAMES.items()}
+    return "fp8" if name.startswith("float8") else names.get(name)

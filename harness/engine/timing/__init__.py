@@ -1,0 +1,1 @@
+"""Devices, timers, when to read them, and calibration."""

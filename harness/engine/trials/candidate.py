@@ -1,0 +1,148 @@
+"""One trial of a candidate: right before it is timed, right while it is timed, and right after."""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.core.codec import decode
+from harness.core.measurement import Outcome, Timing
+from harness.core.results import CANDIDATE
+from harness.core.spec import Spec
+from harness.engine.tasks.loading import ready_to_run, tasks_of
+from harness.engine.tf32 import allow_tf32
+from harness.engine.timing.devices import open_device
+from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
+from harness.engine.trials.judging import Broken, Wrong
+from harness.engine.trials.judging.calls import Calls, Checked
+from harness.engine.trials.judging.host import Stage
+from harness.engine.trials.judging.process import Line
+from harness.engine.trials.judging.shared_memory import use_shareable_memory
+from harness.engine.trials.judging.values import secret_seed
+from harness.engine.worker.channel import Channel
+
+_LEAST_SAMPLES = 3
+_MOST_DROPPED = 12
+# Calls between the last timed one and the last checked one, and the time that they may take.
+_WEAR = 256, 1.0
+# A reading on unchanging values must reach this share of the checked calls' time, less these µs.
+_AGREEMENT = {"trace": (0.8, 2.0), "wall": (0.4, 100.0)}
+# From outside, a call may take this many times its reading and an idle call, plus these µs.
+_OUTSIDE = 2.0, 1000.0
+_SECOND_LOOKS = 5
+
+
+@torch.no_grad()
+def run(channel: Channel, spec: Any, cache: str, kind: str) -> None:
+    asked = decode(Spec, spec)
+
+    def become_stage() -> Stage:
+        channel.close()  # nothing that the candidate can reach leads to the runner
+        return Stage(asked, Path(cache), kind)
+
+    if kind == "cuda":
+        use_shareable_memory()
+    line = Line(become_stage)
+    trial = _Trial(channel, line, asked, Path(cache), kind)
+    try:
+        outcome = trial.conduct()
+    except (Wrong, Broken) as error:
+        status = "wrong" if isinstance(error, Wrong) else "failed"
+        outcome = Outcome(CANDIDATE, status, trial.phase + str(error))
+        channel.send("detail", line.detail)
+    channel.send("outcome", dataclasses.replace(outcome, compile_s=trial.compile_s))
+
+
+class _Trial:
+    def __init__(self, channel: Channel, line: Line, spec: Spec, cache: Path, kind: str) -> None:
+        self._channel, self._line, self._spec = channel, line, spec
+        self.phase = ""
+        self.compile_s: float | None = None
+        self._seen: list[Checked] = []
+        channel.step("running the reference")
+        device, asked = open_device(kind), spec.request.task
+        task = tasks_of(spec.sources, asked, cache)[spec.listed_shape]
+        allow_tf32(asked.allow_tf32)
+        task = ready_to_run(task, spec.sources, asked, device.torch_device)
+        self._calls = Calls(channel, line, task, spec, device)
+        self._rests = kind == "cuda" and bool(spec.work.matrix_flops)
+        for warning in self._calls.warnings:
+            channel.send("warning", warning)
+        if self._calls.values.rescales:
+            said = "The answer hardly depends on the seed, so the candidate's inputs were rescaled."
+            channel.send("warning", said)
+
+    def conduct(self) -> Outcome:
+        timer, bare = self._line.ask("prepare", self._calls.forms, bool(self._calls.values.models))
+        self._channel.send("timer", timer)
+        idle_us = min(self._calls.idle() for _ in range(3))
+        self._check_first()
+
+        self.phase = "while it was timed, "
+        reading = None if timer in ("trace", "wall") else self._read_timer()
+        window, timing = self._sample(cold=not bare)
+        share, slack_us = _AGREEMENT[window]
+        retimed = bool(reading and reading.time_us < share * timing.time_us - slack_us)
+        if reading and not retimed:
+            timing = dataclasses.replace(reading, states=timing.states)
+
+        self.phase = "after it was timed, "
+        self._line.ask("repeat", *_WEAR)
+        if outside_us := self._contradiction(timing.time_us, idle_us):
+            timing, retimed = Timing((outside_us,), states=timing.states), True
+        error = max((each.error for each in self._seen if each.error is not None), default=None)
+        caveats = ("candidate_retimed",) if retimed else ()
+        return Outcome(CANDIDATE, "ok", error=error, timing=timing, caveats=caveats)
+
+    def _check(self, seed: int, **how: bool) -> Checked:
+        self._seen.append(self._calls.checked(seed, **how))
+        return self._seen[-1]
+
+    def _check_first(self) -> None:
+        request, work = self._spec.request, self._spec.work
+        self._channel.step("compiling", CANDIDATE)
+        started = time.monotonic()
+        self._calls.out_param = bool(self._line.ask("load"))
+        self.compile_s = time.monotonic() - started
+        self.compile_s += self._check(request.seed).outside_us / 1e6
+        for offset in range(1, request.candidate.seeds):
+            self._check((request.seed + offset) % 2**63)
+        # It makes values alike, which would trouble a task that picks among them.
+        picks = not all(dtype.is_floating_point for _, dtype, _ in self._calls.forms)
+        if work.matrix_flops and "tf32" not in work.matrix_flops and not picks:
+            self._check(request.seed, leaning=True)
+
+    def _read_timer(self) -> Timing:
+        self._channel.step("timing", CANDIDATE)
+        return decode(Timing, self._line.ask("read_timer"))
+
+    def _sample(self, cold: bool) -> tuple[str, Timing]:
+        """Each sample is one call on new values, whose answer is checked."""
+        settings, readings, dropped = self._spec.request.timer, list[Timing](), 0
+        deadline = time.monotonic() + settings.max_s
+        while dropped < _MOST_DROPPED:
+            time.sleep(LONGEST_REST_S * self._rests)
+            found = self._check(secret_seed(), timed=True, cold=cold)
+            if found.timing is None:
+                dropped += 1
+                continue
+            if not (found.window in _AGREEMENT and 0 < found.timing.time_us < float("inf")):
+                raise Wrong("its process reported an impossible time")
+            readings.append(found.timing)
+            timing = merged(readings)
+            done = is_stable(timing, settings) or time.monotonic() > deadline
+            if done and len(readings) >= _LEAST_SAMPLES:
+                return found.window, timing
+        raise Broken("the profiler kept losing its records")
+
+    def _contradiction(self, time_us: float, idle_us: float) -> float | None:
+        """The time on the judge's own clock, if the stage's reading cannot be squared with it."""
+        factor, slack_us = _OUTSIDE
+        for _ in range(_SECOND_LOOKS):
+            self._check(secret_seed())
+            least_us = min(each.outside_us for each in self._seen if not each.window)
+            if least_us <= factor * (time_us + idle_us) + slack_us:
+                return None
+        return least_us - idle_us

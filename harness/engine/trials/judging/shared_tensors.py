@@ -1,0 +1,90 @@
+"""Passes tensors between the judge and the stage. On a GPU, nothing is copied."""
+
+from dataclasses import dataclass
+
+import torch
+
+from harness.engine.trials.judging.shared_memory import Region, gpu_region, host_region, opened
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A tensor, as the other process can open it."""
+
+    handle: str  # empty for a tensor without elements
+    offset: int  # of its storage in the region, in bytes
+    size: int
+    device: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    start: int  # in its storage, in elements
+
+
+class Exchange:
+    """Each round of it serves one call of the candidate."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._own: dict[str, Region] = {}
+        self._copies: dict[int, Region] = {}  # this round's, by the address of the original
+        self._spare: list[Region] = []
+        self._borrowed: dict[str, tuple[Region, int]] = {}  # with the round of their last use
+        self._round = 0
+
+    def next_round(self) -> None:
+        self._round += 1
+        self._own, self._spare, self._copies = {}, list(self._copies.values()), {}
+        # Opening takes time, and an allocator often alternates between two blocks.
+        self._borrowed = {k: v for k, v in self._borrowed.items() if self._round - v[1] <= 2}
+
+    def offer(self, tensor: torch.Tensor) -> Shared:
+        """The tensor must stay alive while the other process uses it."""
+        storage, handle, offset = tensor.untyped_storage(), "", 0
+        if tensor.numel():
+            region = self._borrowed_region(tensor)
+            if region is None and tensor.is_cuda:
+                region = gpu_region(storage.data_ptr(), tensor.device)
+                self._own[region.handle] = region
+            if region is None:
+                handle = self._copy_of(storage).handle
+            else:
+                handle, offset = region.handle, storage.data_ptr() - region.address
+        form = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.stride()
+        start = int(tensor.storage_offset())
+        return Shared(handle, offset, storage.nbytes(), tensor.device.type, *form, start)
+
+    def open(self, shared: Shared) -> torch.Tensor:
+        """A tensor that either side has offered in this round."""
+        dtype = getattr(torch, shared.dtype)
+        if not shared.handle:
+            if all(shared.shape):
+                raise ValueError("a tensor has no memory")
+            return torch.empty(shared.shape, dtype=dtype, device=shared.device)
+        region = self._own.get(shared.handle)
+        if region is None:
+            known = self._borrowed.get(shared.handle)
+            region = known[0] if known else opened(shared.handle, self._device)
+            self._borrowed[shared.handle] = region, self._round
+        storage = region.storage(shared.offset, shared.size)
+        empty = torch.empty(0, dtype=dtype, device=region.device)
+        return empty.set_(storage, shared.start, shared.shape, shared.strides)
+
+    def is_borrowed(self, tensor: torch.Tensor) -> bool:
+        return self._borrowed_region(tensor) is not None
+
+    def _borrowed_region(self, tensor: torch.Tensor) -> Region | None:
+        address = tensor.untyped_storage().data_ptr()
+        regions = (region for region, _ in self._borrowed.values())
+        return next((each for each in regions if 0 <= address - each.address < each.size), None)
+
+    def _copy_of(self, storage: torch.UntypedStorage) -> Region:
+        if storage.data_ptr() not in self._copies:
+            size = storage.nbytes()
+            # Its pages are mapped on both sides already, so no call is timed on page faults.
+            if region := next((each for each in self._spare if each.size == size), None):
+                self._spare.remove(region)
+            region = self._copies[storage.data_ptr()] = region or host_region(size)
+            self._own[region.handle] = region
+            region.storage(0, size).copy_(storage)
+        return self._copies[storage.data_ptr()]

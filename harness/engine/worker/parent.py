@@ -1,0 +1,110 @@
+"""The warm parent: imports torch once, then forks a worker for each job.
+
+It never touches the GPU and runs no user code, so every worker starts with a clean CUDA context
+and clean compiler state. When the runner lets go of a job, or dies, the worker is killed with
+everything that it started.
+"""
+
+import contextlib
+import ctypes
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+import warnings
+from pathlib import Path
+
+from harness.engine.worker.channel import Channel
+from harness.engine.worker.strays import adopt_orphans, kill_descendants, reap
+from harness.engine.worker.warming import keep_bytecode_in, pin_to_core, warm_up, warm_up_compiler
+from harness.system.errors import BadInput, explain
+from harness.system.pipes import readable
+
+_PR_SET_PDEATHSIG = 1
+_POLL_S = 0.01
+_JOBS = {"measure": "trials.incumbents", "judge": "trials.candidate", "audit": "tasks.auditing"}
+
+
+def serve(control_fd: int, bytecode_folder: str) -> None:
+    control = socket.socket(fileno=control_fd)
+    # Torch's deprecation notices are about its own code. Users can do nothing with them.
+    warnings.filterwarnings("ignore", module=r"torch\.")
+    pin_to_core()
+    keep_bytecode_in(bytecode_folder)
+    warm_up(bytecode_folder)
+    adopt_orphans()
+    while True:
+        message, fds, _, _ = socket.recv_fds(control, 1, 2)
+        if not message:
+            os._exit(0)  # tearing torch down in an orderly way takes a second
+        if message == b"c":
+            warm_up_compiler()
+        if message == b"w":
+            reap(wait=True)
+            with contextlib.suppress(OSError):
+                control.sendall(message)
+        if fds:
+            # Releasing a CUDA context takes a while. Only a job on the device must wait for it.
+            reap(wait=message == b"j")
+            _run_job(control, *fds)
+
+
+def _run_job(control: socket.socket, channel_fd: int, output_fd: int) -> None:
+    """Leaves the worker killed, but not reaped."""
+    pid = os.fork()
+    if pid == 0:
+        try:
+            control.close()
+            _become_worker(output_fd)
+            _work(Channel(channel_fd))
+        finally:
+            os._exit(0)
+    with contextlib.suppress(OSError):
+        os.setpgid(pid, pid)
+    os.close(channel_fd)
+    os.close(output_fd)
+    # The worker stays unreaped until its group is killed, so that its id cannot be reused.
+    while not (ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+        if readable([control.fileno()], _POLL_S):
+            break
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+    kill_descendants()
+    status: int = -signal.SIGKILL
+    if ended:
+        status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+    with contextlib.suppress(OSError):
+        control.sendall(f"{status}\n".encode())
+
+
+def _become_worker(output_fd: int) -> None:
+    os.setpgid(0, 0)
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with contextlib.suppress(OSError):
+        # When memory runs out, the kernel should pick the worker and spare the launcher.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    os.dup2(output_fd, 1)
+    os.dup2(output_fd, 2)
+    os.close(output_fd)
+
+
+def _work(channel: Channel) -> None:
+    try:
+        job = json.loads(channel.read_line())
+        os.chdir(job["cwd"])
+        os.environ.update(job["variables"])
+        module = importlib.import_module(
+            f"harness.engine.{_JOBS.get(job['name']) or 'worker.jobs.' + job['name']}"
+        )
+        # Leaves no __pycache__ beside the user's files.
+        sys.dont_write_bytecode = not sys.pycache_prefix
+        module.run(channel, **job["arguments"])
+        channel.send("done")
+    except BadInput as error:
+        channel.send("refused", str(error))
+    except BaseException as error:
+        channel.send("crashed", {"reason": explain(error), "traceback": traceback.format_exc()})

@@ -1,8 +1,0 @@
-"""The reference under torch.compile's default mode, which sometimes beats the tuned one."""
-
-from harness.kernels.compiling import compiled
-from harness.kernels.implementation import Implementation, Problem
-
-
-def implementations(problem: Problem) -> list[Implementation]:
-    return [compiled("compile", problem.task.reference)]

@@ -1,8 +1,0 @@
-"""The reference, compiled and tuned. CUDA graphs stay off: they copy every input on every call."""
-
-from harness.kernels.compiling import compiled
-from harness.kernels.implementation import Implementation, Problem
-
-
-def implementations(problem: Problem) -> list[Implementation]:
-    return [compiled("max_autotune", problem.task.reference, "max-autotune-no-cudagraphs")]

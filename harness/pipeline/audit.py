@@ -1,0 +1,160 @@
+"""Sizes a folder of tasks without a GPU."""
+
+import dataclasses
+import os
+import queue
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.ceilings import Ceilings, from_datasheet
+from harness.core.logged import run_of
+from harness.core.measurement import Measurement
+from harness.core.point import Point
+from harness.core.request import Hardware, Request
+from harness.core.run import Run
+from harness.core.verdict import verdict_of
+from harness.pipeline.entries import failed_entry, measured_entry, now_ms
+from harness.pipeline.executors.local import in_turn
+from harness.pipeline.expand import at_path, tasks_in
+from harness.pipeline.run import Launcher
+from harness.pipeline.sweep import run_sweep
+from harness.runner.environments import Environment, Environments
+from harness.runner.pools import HERE
+from harness.runner.sizing import Sizing, size_all
+from harness.system.errors import unknown
+from harness.system.files import absolute, task_name
+from harness.system.observer import Observer
+from harness.tracking.journal import Entry
+from harness.tracking.sweeps import Plan
+
+# A worker's first task pays for torch's lazy imports, so it takes several.
+_MOST_IN_A_BATCH = 100
+# Each has a warm parent, which is worth starting only for this many tasks.
+_TASKS_A_LANE = 40
+_MOST_LANES = 4
+
+
+@dataclass(frozen=True)
+class Audited:
+    request: Request
+    sizing: Sizing
+    measurement: Measurement  # the ceilings, and no trials
+
+    @property
+    def tags(self) -> dict[str, str]:
+        if self.sizing.spec is None:
+            status = "failed" if self.sizing.applies else "not_applicable"
+            return {"status": status, "error": self.sizing.error}
+        return {"grow.dim": self.sizing.growth.dim} if self.sizing.growth else {}
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        growth = self.sizing.growth
+        figures = (growth.size, growth.floor_us, growth.tensor_bytes) if growth else ()
+        names = "grow.size", "grow.floor_us", "grow.bytes"
+        return {name: float(value) for name, value in zip(names, figures, strict=False) if value}
+
+    def as_run(self) -> Run:
+        spec, task = self.sizing.spec, self.request.task
+        if spec is None:
+            params = {"task": task.name, "task.path": str(task.path)}
+            return Run(name=task.name, params=params, tags=self.tags)
+        run = run_of(spec, self.measurement, verdict_of(spec, self.measurement))
+        return dataclasses.replace(
+            run, metrics=run.metrics | self.metrics, tags=run.tags | self.tags
+        )
+
+
+def paths_named(words: Sequence[str], request: Request, observer: Observer) -> list[Path]:
+    """`words` are an optional folder, and then tasks by name or by path."""
+    root, names = Path.cwd(), list(words)
+    if names and Path(names[0]).is_dir():
+        first = absolute(names[0])
+        # A task's own folder is one of the tasks that are named, and not where to look for them.
+        if not names[1:] or tasks_in(first, request, observer) != [first]:
+            root, names = first, names[1:]
+    if not names:
+        return tasks_in(root, request, observer)
+    paths: list[Path] = []
+    known: list[Path] = []
+    for name in names:
+        if (root / name).exists():
+            paths += tasks_in(absolute(root / name), request, observer)
+            continue
+        known = known or tasks_in(root, request, observer)
+        if not (found := [path for path in known if task_name(path) == name]):
+            raise unknown("task", name, map(task_name, known))
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
+def audit(paths: Sequence[Path], request: Request, observer: Observer) -> list[Audited]:
+    """`request` has the settings that the tasks share."""
+    hardware = request.hardware
+    if hardware.is_datasheet:
+        ceilings = from_datasheet(hardware)
+    else:
+        ceilings = HERE.ceilings_for(request.env, hardware, observer)
+    requests = {str(path): at_path(request, path) for path in paths}
+    sizings = _size_in_lanes(requests, request, ceilings, observer)
+    measurement = Measurement(HERE.platform_for(request.env, Hardware("cpu"), observer), ceilings)
+    return [Audited(each, sizings[key], measurement) for key, each in requests.items()]
+
+
+def _size_in_lanes(
+    requests: dict[str, Request], shared: Request, ceilings: Ceilings, observer: Observer
+) -> dict[str, Sizing]:
+    lanes = min(len(os.sched_getaffinity(0)), _MOST_LANES, 1 + len(requests) // _TASKS_A_LANE)
+    first, pools = (
+        HERE.environment_for(shared.env, observer),
+        [Environments() for _ in range(lanes - 1)],
+    )
+    idle: queue.Queue[Environment] = queue.Queue()
+    environments = [first, *(pool.get(shared.env, first.cache, observer) for pool in pools)]
+    for environment in environments:
+        idle.put(environment)
+    items, sizings = list(requests.items()), dict[str, Sizing]()
+    step = max(1, min(_MOST_IN_A_BATCH, len(items) // (2 * lanes) if pools else len(items)))
+
+    def size(start: int) -> None:
+        environment = idle.get()
+        try:
+            sizings.update(
+                size_all(environment, dict(items[start : start + step]), ceilings, observer)
+            )
+        finally:
+            idle.put(environment)
+        observer.sweeping(len(sizings), len(items))
+
+    threads = ThreadPoolExecutor(lanes)
+    try:
+        list(threads.map(size, range(0, len(items), step)))
+    except BaseException:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for environment in environments:
+            environment.interrupt()
+        raise
+    finally:
+        threads.shutdown()
+        for pool in pools:
+            pool.close()
+    return sizings
+
+
+def log_audit(audited: Sequence[Audited], launcher: Launcher) -> list[Run]:
+    """As a sweep of projected runs."""
+    by_path = {each.request.task.path: each for each in audited}
+
+    def entry_of(point: Point) -> Entry:
+        assert point.request
+        found = by_path[point.request.task.path]
+        if found.sizing.spec is None:
+            return failed_entry(point, found.sizing.error, now_ms())
+        entry = measured_entry(point, found.sizing.spec, found.measurement, {}, now_ms())
+        metrics = entry.run.metrics | found.metrics
+        return Entry(dataclasses.replace(entry.run, metrics=metrics), entry.files)
+
+    points = [Point({"sweep": "audit"}, each.request, tags=each.tags) for each in audited]
+    return run_sweep(launcher, Plan(tuple(points)), {"audit": "true"}, in_turn(entry_of))[1]

@@ -1,0 +1,185 @@
+"""Measures each point in a Slurm job of its own.
+
+Jobs write only to the journal, and that is where results are gathered. The queue says only which
+jobs are gone: Slurm can call a cancelled job completed, and submitit can wait for one for ever.
+"""
+
+import contextlib
+import dataclasses
+import io
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness.analysis.gates.lookup import times_of
+from harness.core.point import Point
+from harness.pipeline.entries import failed_entry, now_ms
+from harness.pipeline.executors.local import Crew, Done, attempt
+from harness.pipeline.run import Launcher
+from harness.system.errors import BadInput, Failure
+from harness.system.observer import Observer
+from harness.tracking.records import Records
+from harness.tracking.sweeps import Book
+
+_DEFAULTS = {"timeout_min": 60, "cpus_per_task": 4}
+_MOST_IN_AN_ARRAY = 1000  # Slurm's usual limit
+_POLL_S = 1.0, 15.0  # at first, and at most
+# A shared disk can take this long to show what a node has written.
+_DISK_LAG_S = 10.0
+_MOST_SILENCE_S = 600.0
+# Reasons for pending that no wait will end.
+_HOPELESS = (
+    "PartitionTimeLimit",
+    "PartitionConfig",
+    "PartitionNodeLimit",
+    "BadConstraints",
+    "MaxWall",
+    "requeued held",
+    "InvalidAccount",
+    "InvalidQOS",
+)
+
+
+def on_slurm(launcher: Launcher, settings: dict[str, Any]) -> Crew:
+    try:
+        import submitit
+    except ModuleNotFoundError as error:
+        raise BadInput("hydra/launcher=slurm needs submitit. Install the slurm extra.") from error
+    if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
+        raise BadInput(
+            "hydra/launcher=slurm needs Slurm's commands, and sbatch is not on the path."
+        )
+    home = launcher.records.home
+
+    def crew(book: Book, points: dict[int, Point]) -> Done:
+        name, jobs = f"harness-{book.parent.run_id}", dict[int, Any]()
+        tried = {index: len(book.attempts(index)) for index in points}
+        _cancel(name)  # those of a launcher that was killed
+        try:
+            folder = home / "slurm" / book.parent.run_id
+            executor = submitit.SlurmExecutor(folder)
+            executor.update_parameters(job_name=name, **_parameters(settings, points))
+            sent = [
+                (i, _self_contained(p, launcher.observer)) for i, p in points.items() if p.request
+            ]
+            for start in range(0, len(sent), _MOST_IN_AN_ARRAY):
+                some = sent[start : start + _MOST_IN_AN_ARRAY]
+                with _submitting(), executor.batch():
+                    for index, point in some:
+                        jobs[index] = executor.submit(measure_in_job, home, book, index, point)
+            for index in (each for each in points if each not in jobs):
+                book.add(index, attempt(launcher.measure, points[index], book))  # a refusal
+                yield index
+            launcher.observer.step("waiting for Slurm")
+            yield from _gather(book, name, jobs, points, tried)
+        finally:
+            _cancel(name)
+
+    return crew
+
+
+def measure_in_job(home: Path, book: Book, index: int, point: Point) -> None:
+    # Submitit ignores the first, and would have the job queued again on the second.
+    for number in (signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_DFL)
+    observer = Observer()
+    launcher = Launcher(observer, Records(observer.warn, home, uploads=False))
+    book.add(index, attempt(launcher.measure, point, book))
+
+
+def _parameters(settings: dict[str, Any], points: dict[int, Point]) -> dict[str, Any]:
+    on_cpu = all(p.request.hardware.name == "cpu" for p in points.values() if p.request)
+    given: dict[str, Any] = (_DEFAULTS | {"cpus_per_task": 1} if on_cpu else _DEFAULTS) | settings
+    gpus = given.pop("gpus_per_node", int(not on_cpu and "gres" not in given))
+    options = {key: given.pop(key) for key in list(given) if "." in key}
+    given |= {
+        "time": given.pop("timeout_min"),
+        "gpus_per_node": gpus or None,
+        "mem": f"{given.pop('mem_gb')}G" if "mem_gb" in given else None,
+        "setup": [given["setup"]] if "setup" in given else None,
+        "use_srun": False,  # a job is one process
+        "stderr_to_stdout": True,
+        "additional_parameters": {"no_requeue": True}
+        | {key.partition(".")[2]: {"true": True}.get(text, text) for key, text in options.items()},
+    }
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _self_contained(point: Point, observer: Observer) -> Point:
+    """A job must not open the store, so a gate's run is looked up here."""
+    if not (point.request and point.request.gate.run) or point.stored:
+        return point
+    return dataclasses.replace(point, gate_times=tuple(times_of(point.request.gate, observer)))
+
+
+@contextlib.contextmanager
+def _submitting() -> Iterator[None]:
+    """Slurm keeps a job's environment on its own disks, and the job needs no store."""
+    hidden = {k: os.environ.pop(k) for k in list(os.environ) if k.startswith("MLFLOW_TRACKING_")}
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):  # submitit repeats its error there
+            yield
+    except RuntimeError as error:
+        said = [line for line in str(error).splitlines() if line.strip()]
+        hint = " For a node without GPUs, add hydra.launcher.gpus_per_node=0." * (
+            "gres" in str(error).lower()
+        )
+        raise BadInput(f"Slurm refused the jobs: {' '.join(said[-2:])}.{hint}") from error
+    finally:
+        os.environ.update(hidden)
+
+
+def _gather(
+    book: Book, name: str, jobs: dict[int, Any], points: dict[int, Point], tried: dict[int, int]
+) -> Done:
+    gone_since: dict[int, float] = {}
+    started = heard = time.monotonic()
+    while jobs:
+        time.sleep(min(_POLL_S[1], max(_POLL_S[0], (time.monotonic() - started) / 20)))
+        queued, now = _queue(name), time.monotonic()
+        heard = heard if queued is None else now
+        if now - heard > _MOST_SILENCE_S:
+            raise Failure(
+                f"Slurm has stopped answering. Later: harness resume={book.parent.run_id}"
+            )
+        for index, job in list(jobs.items()):
+            if not (len(book.attempts(index)) > tried[index] or book.is_finished(index)):
+                reason = "" if queued is None else queued.get(job.job_id)
+                if reason is None and now - gone_since.setdefault(index, now) > _DISK_LAG_S:
+                    log = str(job.paths.stdout)
+                    said = "was cancelled, was pre-empted or died"
+                    said += f". Its log is {log}" if Path(log).exists() else " before it began"
+                elif reason and any(word in reason for word in _HOPELESS):
+                    said = f"can never start: {reason}"
+                else:
+                    continue
+                error = f"Slurm job {job.job_id} {said}"
+                book.add(index, failed_entry(points[index], error, now_ms()))
+            del jobs[index]
+            yield index
+
+
+def _queue(name: str) -> dict[str, str] | None:
+    """By job id, why it is pending. None if Slurm does not answer."""
+    command = ["squeue", "--noheader", "--array", "--all", f"--name={name}", "--format=%i|%r"]
+    # A user's own defaults for squeue could hide the jobs.
+    variables = {key: text for key, text in os.environ.items() if not key.startswith("SQUEUE_")}
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=60, check=True, env=variables
+        )
+    except subprocess.SubprocessError:
+        return None
+    return {
+        job: reason for job, _, reason in (line.partition("|") for line in done.stdout.splitlines())
+    }
+
+
+def _cancel(name: str) -> None:
+    with contextlib.suppress(subprocess.SubprocessError):
+        subprocess.run(["scancel", f"--name={name}"], capture_output=True, timeout=1)

@@ -1,0 +1,105 @@
+"""Turns a folder of tasks, the shapes that a task lists, or a gate's step into points."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from harness.analysis.gates.choosing import at_step, fits
+from harness.analysis.gates.lookup import source_of, times_of
+from harness.core.point import Point
+from harness.core.request import Request
+from harness.runner.pools import HERE
+from harness.system.errors import BadInput, Failure
+from harness.system.files import task_name
+from harness.system.limits import require_few_points
+from harness.system.observer import Observer
+
+
+def expanded(points: Iterable[Point], observer: Observer) -> list[Point]:
+    found = list(points)
+    for expand in (_of_folder, _of_shapes, _of_step):
+        found = [each for point in found for each in expand(point, observer)]
+        require_few_points(len(found))
+    return found
+
+
+def tasks_in(folder: Path, request: Request, observer: Observer) -> list[Path]:
+    """The folder itself, if it is one task's own."""
+    found = [Path(each) for each in _survey(request, {"folder": str(folder)}, observer)]
+    if not found:
+        raise BadInput(f"{folder} holds no task file, grader, KernelBench problem or definition.")
+    return found
+
+
+def at_path(request: Request, path: Path) -> Request:
+    task = dataclasses.replace(request.task, path=str(path), name=task_name(path))
+    return dataclasses.replace(request, task=task)
+
+
+def _of_folder(point: Point, observer: Observer) -> list[Point]:
+    request = point.request
+    if not (request and request.task.path and (folder := Path(request.task.path)).is_dir()):
+        return [point]
+    paths = tasks_in(folder, request, observer)
+    if paths == [folder]:
+        return [point]
+    return [Point(point.settings | {"task.path": str(p)}, at_path(request, p)) for p in paths]
+
+
+def _of_shapes(point: Point, observer: Observer) -> list[Point]:
+    request = point.request
+    if not request or request.task.shapes != "all":
+        return [point]
+    try:
+        count = len(_survey(request, {"task": request.task}, observer))
+    except (BadInput, Failure):
+        return [point]  # measuring it will meet the same error, and record it
+    tasks = [dataclasses.replace(request.task, shapes=str(index)) for index in range(count)]
+    return [
+        Point(
+            point.settings | {"task.shapes": task.shapes}, dataclasses.replace(request, task=task)
+        )
+        for task in tasks
+    ]
+
+
+def _of_step(point: Point, observer: Observer) -> list[Point]:
+    """A point for each of the table's rows that agrees with the sizes that were given."""
+    request = point.request
+    if not request or request.gate.table is None or request.task.shapes != "largest":
+        return [point]
+    gate, task = request.gate, request.task
+    try:
+        rows = at_step(times_of(gate, observer), gate.step, source_of(gate))
+        dims = _survey(request, {"task": task}, observer)[0]
+    except (BadInput, Failure):
+        return [point]  # measuring it will meet the same error, and record it
+    shapes = [
+        {dim: _size(row.shape[dim.lower()]) for dim in dims if dim.lower() in row.shape}
+        | task.shape
+        for row in rows
+        if fits(row, task.shape) and (row.task or task.title).lower() == task.title.lower()
+    ]
+    distinct = {json.dumps(shape): shape for shape in shapes if shape != task.shape}
+    return [
+        Point(
+            point.settings | {"task.shape": text},
+            dataclasses.replace(request, task=dataclasses.replace(task, shape=shape)),
+        )
+        for text, shape in distinct.items()
+    ] or [point]
+
+
+def _size(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
+
+
+def _survey(request: Request, job: dict[str, Any], observer: Observer) -> Any:
+    environment = HERE.environment_for(request.env, observer)
+    job = job | {"cache": str(environment.cache)}
+    return environment.run("survey", job, observer, request.timeout_s).require().events["found"][0]

@@ -1,0 +1,67 @@
+"""Makes runs and logs them."""
+
+import functools
+import threading
+
+from harness.analysis.gates.lookup import with_gate_time
+from harness.core.point import Point
+from harness.core.run import Run
+from harness.pipeline.entries import failed_entry, measured_entry, now_ms
+from harness.runner.pools import HERE, Station
+from harness.runner.trials import describe, measure
+from harness.runner.workers import WorkerError
+from harness.system.errors import BadInput
+from harness.system.observer import Observer
+from harness.tracking.connection import import_mlflow
+from harness.tracking.journal import Entry
+from harness.tracking.records import Records
+
+
+class Launcher:
+    def __init__(
+        self, observer: Observer, records: Records | None = None, into: str | None = None
+    ) -> None:
+        """`into` is a run that `mlflow run` has opened. The run or the sweep becomes it."""
+        self.observer, self.into = observer, into
+        self.records = records or Records(observer.warn)
+        # MLflow takes as long to import as the worker's torch, so the two load side by side.
+        self._preparing = threading.Thread(target=self._prepare, daemon=True)
+        self._preparing.start()
+
+    def _prepare(self) -> None:
+        if self.records.uploads:
+            import_mlflow()
+            self.records.recover()
+
+    def wait_for_store(self) -> None:
+        self._preparing.join()
+
+    def run(self, point: Point, station: Station = HERE) -> Run:
+        entry = self.measure(point, station)
+        self.observer.step("logging the run")
+        self.wait_for_store()
+        return self.records.log(entry, self.into)
+
+    def measure(self, point: Point, station: Station = HERE) -> Entry:
+        """Raises BadInput for a point that cannot be measured as it stands."""
+        request, observer, started_ms, spec = point.request, self.observer, now_ms(), None
+        if request is None:
+            raise BadInput(point.refusal)
+        try:
+            environment = station.environment_for(request.env, observer)
+            spec = describe(environment, request, observer, point.stored)
+            self.wait_for_store()  # it would compete with a timing
+            device = station.platform_for(request.env, request.hardware, observer).device
+            spec = with_gate_time(spec, point, device, observer)
+            self.records.journal.prepare()
+            precisions = spec.work.precisions
+            measurement, made = measure(
+                environment,
+                spec,
+                observer,
+                lambda: station.ceilings_for(request.env, request.hardware, observer, precisions),
+                functools.partial(station.candidate_environment, spec, device, observer),
+            )
+        except WorkerError as error:
+            return failed_entry(point, str(error), started_ms, spec)
+        return measured_entry(point, spec, measurement, made, started_ms)

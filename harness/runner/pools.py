@@ -1,0 +1,92 @@
+"""Where measuring is done: warm environments, and the device and ceilings that they find."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+
+from harness.core.ceilings import Ceilings
+from harness.core.device import CORE_VARIABLE, DeviceInfo, Platform
+from harness.core.request import Env, Hardware, Request
+from harness.core.spec import Spec
+from harness.runner.ceilings import measured_ceilings
+from harness.runner.environments import Environment, Environments
+from harness.runner.trials import device_kind
+from harness.system.errors import BadInput
+from harness.system.folders import cache_folder
+from harness.system.observer import Observer
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+class Station:
+    """The environments that see one device. Only one thread at a time may use it."""
+
+    def __init__(self, variables: dict[str, str] | None = None) -> None:
+        self.warm = Environments(variables)
+
+    def environment_for(self, env: Env, observer: Observer) -> Environment:
+        return self.warm.get(env, cache_folder(), observer)
+
+    def candidate_environment(
+        self, spec: Spec, device: DeviceInfo, observer: Observer
+    ) -> Environment:
+        """On a CPU, Triton must be told before it is imported that it is to interpret."""
+        env, texts = spec.request.env, spec.candidate.texts.values() if spec.candidate else []
+        if device.kind == "cpu" and any("triton" in text for text in texts):
+            env = dataclasses.replace(env, vars={"TRITON_INTERPRET": "1"} | env.vars)
+        return self.environment_for(env, observer)
+
+    def platform_for(self, env: Env, hardware: Hardware, observer: Observer) -> Platform:
+        return self.environment_for(env, observer).platform(device_kind(hardware), observer)
+
+    def ceilings_for(
+        self,
+        env: Env,
+        hardware: Hardware,
+        observer: Observer,
+        precisions: Sequence[str] | None = None,
+        renew: bool = False,
+    ) -> Ceilings:
+        """Of the device that `env` finds. `precisions=None` asks for all that it has."""
+        platform = self.platform_for(env, hardware, observer)
+
+        def calibrator() -> Environment:
+            # Runs share these ceilings, so an environment under test must not be what sets them.
+            found = self.platform_for(Env(), hardware, observer).device.identity
+            return self.environment_for(
+                Env() if found == platform.device.identity else env, observer
+            )
+
+        cache = cache_folder()
+        return measured_ceilings(calibrator, cache, platform, hardware, observer, precisions, renew)
+
+
+# It sees what this process sees, and so takes the first GPU.
+HERE = Station()
+
+
+def stations_for(devices: str, requests: Sequence[Request], observer: Observer) -> list[Station]:
+    """`devices` is "all", or numbers among the visible GPUs. With hardware=cpu they are cores."""
+    if any(_VISIBLE in request.env.vars for request in requests):
+        raise BadInput(f"choose one of devices= and env.vars.{_VISIBLE}.")
+    if all(request.hardware.name == "cpu" for request in requests):
+        kind, cores = "core", sorted(os.sched_getaffinity(0))
+        offered = [{CORE_VARIABLE: str(core), "OMP_NUM_THREADS": "1"} for core in cores]
+    else:
+        environment = HERE.environment_for(requests[0].env, observer)
+        environment.platform("auto", observer)
+        kind, offered = "GPU", [{_VISIBLE: each} for each in visible_gpus(environment.gpus)]
+    if devices == "all":
+        return [Station(each) for each in offered] or [HERE]
+    numbers = [int(each) for each in devices.split(",")]
+    if max(numbers) >= len(offered):
+        among = f"the {kind}s go from 0 to {len(offered) - 1}" if offered else "no GPU is visible"
+        raise BadInput(f"devices={devices}, but {among}.")
+    return [Station(offered[number]) for number in numbers]
+
+
+def visible_gpus(count: int) -> list[str]:
+    """Each as CUDA_VISIBLE_DEVICES would name it alone."""
+    named = os.environ.get(_VISIBLE)
+    every = map(str, range(count)) if named is None else map(str.strip, named.split(","))
+    return list(every)[:count]

@@ -1,0 +1,1 @@
+"""Files, locks, pipes and secrets. Needs only the standard library and filelock."""

@@ -1,0 +1,178 @@
+import math
+from pathlib import Path
+
+import pytest
+import torch
+
+from harness.core.request import TaskRequest
+from harness.engine.graph.counting import count_work
+from harness.engine.tasks.catalogue import attention, rope, topk
+from harness.engine.tasks.loading import tasks_of
+from harness.engine.tasks.shapes import resolve_shape
+from harness.engine.tasks.sources import builtin_sources, catalogue_names
+from harness.engine.tasks.task import torch_dtype
+
+ATTENTION = "task=attention task.shape={batch:2,heads:4,seq:8,head_dim:16"
+
+
+@pytest.mark.parametrize(
+    ("words", "flops", "moved"),
+    [
+        ("task=gemm task.shape={m:2,n:3,k:5}", 2 * 2 * 3 * 5, (10 + 15 + 6) * 2),
+        ("task=gemm task.shape={m:2,n:3,k:5} task.dtype=int8", 60, 10 + 15 + 6 * 4),
+        ("task=softmax task.shape={rows:3,cols:7} task.dtype=fp32", 5 * 21, 2 * 21 * 4),
+        ("task=rmsnorm task.shape={rows:3,cols:7}", 4 * 21, (21 + 7 + 21) * 2),
+        ("task=swiglu task.shape={rows:3,cols:7}", 5 * 21, 3 * 21 * 2),
+        ("task=cross_entropy task.shape={rows:3,vocab:7}", 4 * 21, 21 * 2 + 3 * 8 + 3 * 2),
+        ("task=topk task.shape={rows:3,cols:7,k:2}", 21, 21 * 2 + 6 * 2 + 6 * 8),
+        (ATTENTION + "}", 8 * 64 * (4 * 16 + 5), 4 * 8 * 8 * 16 * 2),
+        (ATTENTION + ",causal:true}", 8 * 36 * 69, 4 * 8 * 8 * 16 * 2),
+        (ATTENTION + ",kv_heads:1}", 8 * 64 * 69, (2 * 8 + 2 * 2) * 8 * 16 * 2),
+        # The eight queries see 3, 4, … 10 of the ten keys.
+        (ATTENTION + ",seq_kv:10,causal:true}", 8 * 52 * 69, 2 * 8 * (8 + 10) * 16 * 2),
+    ],
+)
+def test_work(cli, words, flops, moved):
+    metrics = cli(*words.split(), "hardware=b200", "--json").run["metrics"]
+    assert (metrics["flops"], metrics["bytes"]) == (flops, moved)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "task=gemm task.shape={m:64,n:48,k:256}",
+        "task=gemm task.shape={m:64,n:48,k:256} task.dtype=int8",
+        "task=softmax task.shape={rows:4,cols:4096} task.dtype=fp16",
+        "task=rmsnorm task.shape={rows:4,cols:512} task.dtype=fp64",
+        "task=cross_entropy task.shape={rows:16,vocab:1000}",
+        "task=topk task.shape={rows:4,cols:4096,k:50}",
+        ATTENTION + ",kv_heads:2,causal:true}",
+        ATTENTION + ",seq_kv:20,causal:true} task.dtype=fp32",
+    ],
+)
+def test_each_library_call_agrees_with_its_reference(quick, words):
+    tags = quick(*words.split(), "incumbent=[eager,library]").run["tags"]
+    assert (tags["eager.status"], tags["library.status"]) == ("ok", "ok"), tags
+
+
+def test_attention_in_slices_is_attention():
+    torch.manual_seed(0)
+    inputs = attention.make_inputs(1, 4, 2, 2000, 6000, 2, True, dtype=torch.float32, device="cpu")
+    expected, whole = attention.library(*inputs), torch.full_like(inputs[0], torch.nan)
+    parts = list(attention.slices(*inputs))
+    for index, part in parts:
+        whole[index] = attention.reference(*part)
+    assert len(parts) == 4
+    torch.testing.assert_close(whole, expected)
+
+
+def test_topk_accepts_either_index_of_a_tie_but_not_one_twice():
+    inputs = torch.tensor([[1.0, 3.0, 3.0]]), 2
+    expected = topk.reference(*inputs)
+
+    def check(indices):
+        return topk.check((expected[0], torch.tensor([indices])), expected, inputs)
+
+    assert check([1, 2]) is check([2, 1]) is None
+    assert check([1, 1]) == "an index is used twice"
+    assert check([0, 1]) == "an index does not point at its value"
+
+
+def test_tf32_has_its_roof_exactly_where_it_is_allowed(cli):
+    words = "task=gemm", "task.dtype=fp32", "hardware=a100_sxm_80gb", "--json"
+    floors = [
+        run["metrics"]["floor_us"] for run in cli("-m", *words, "task.allow_tf32=null,true").lines
+    ]
+    assert floors == pytest.approx([2 * 8192**3 / 19.5e6, 2 * 8192**3 / 156e6])
+
+
+def test_no_library_call_is_guessed_for_a_built_in_task(quick):
+    tags = quick("task=swiglu", "task.shape={rows:8,cols:8}", "incumbent=[eager,library]").run[
+        "tags"
+    ]
+    assert (tags["library.status"], tags["library.reason"]) == (
+        "skipped",
+        "the task has no library call",
+    )
+
+
+NEW = {
+    "layernorm": "rows:8,cols:64",
+    "add_rmsnorm": "rows:8,cols:64",
+    "rope": "batch:2,seq:9,heads:3,head_dim:16",
+    "batched_gemm": "batch:3,m:8,n:16,k:32",
+    "grouped_gemm": "tokens:50,experts:3,n:16,k:32",
+    "gemm_fp8": "m:32,n:16,k:64",
+    "gemm_int8": "m:32,n:16,k:64",
+    "gemm_epilogue": "m:8,n:16,k:32",
+    "decode_attention": "batch:2,heads:4,kv_heads:2,seq_kv:24,head_dim:16",
+    "mla_decode": "batch:2,heads:4,seq_kv:24,latent:16,rope:8",
+    "linear_cross_entropy": "rows:8,hidden:32,vocab:64",
+    "embedding": "tokens:8,vocab:64,hidden:16",
+}
+FIRST = {
+    "gemm": "m:8,n:16,k:32",
+    "attention": "batch:1,heads:4,kv_heads:2,seq:16,head_dim:16,causal:true",
+    "cross_entropy": "rows:8,vocab:64",
+    **dict.fromkeys(["softmax", "rmsnorm", "swiglu"], "rows:8,cols:64"),
+}
+WITHOUT_GRADIENT = "gemm_fp8", "gemm_int8", "decode_attention", "mla_decode", "topk"
+DIFFERENTIABLE = [name for name in FIRST | NEW if name not in WITHOUT_GRADIENT]
+
+
+def small(name):
+    return f"task={name}", f"task.shape={{{(FIRST | NEW)[name]}}}"
+
+
+def test_every_default_shape_passes_the_audit_on_an_h100(cli):
+    runs = cli("-m", f"task={','.join(catalogue_names())}", "hardware=h100_sxm", "--json").lines
+    assert [run["tags"]["size"] for run in runs] == ["ok"] * 19
+
+
+@pytest.mark.parametrize(
+    ("name", "backward"), [*((n, False) for n in NEW), *((n, True) for n in DIFFERENTIABLE)]
+)
+def test_declared_work_is_what_the_reference_is_seen_to_do(name, backward):
+    [task] = tasks_of(builtin_sources(name), TaskRequest(name, backward=backward), Path())
+    shape = resolve_shape(task.shape, {})
+    declared = task.work(**shape, dtype=torch_dtype(task.dtype))
+    inputs = task.inputs(shape, task.dtype, torch.device("meta"), 0)
+    counted = count_work(task.reference, inputs, False, backward).work
+    elements = math.prod(list(shape.values())[:2])
+    # The reference stores the scores. The other two read what the forward pass has saved.
+    more = {"attention": 5 / 4}.get(name, 1) if backward else 1
+    saved = {"add_rmsnorm": -4 * elements, "gemm_epilogue": 2 * elements}.get(name, 0) * backward
+    assert declared.get("matrix_flops", 0) == more * sum(counted.matrix_flops.values())
+    assert declared["bytes"] == pytest.approx(counted.bytes + saved, rel=2e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")])
+@pytest.mark.parametrize(
+    ("name", "backward"), [*((n, False) for n in NEW), *((n, True) for n in DIFFERENTIABLE)]
+)
+def test_each_task_runs_and_its_library_agrees(quick, name, backward, device):
+    words = small(name) if device == "cpu" else [f"task={name}"]
+    done = quick(
+        *words, f"task.backward={backward}", "incumbent=[eager,library]", f"hardware={device}"
+    )
+    if done.refused("has no fp8"):
+        pytest.skip("this device lacks the precision")
+    print(
+        done.run["params"]["task"],
+        backward,
+        done.run["metrics"]["headroom"],
+        done.run["tags"].get("why"),
+    )
+    assert "incumbent_failed" not in done.run["tags"].get("caveats", ""), done.run["tags"]
+    assert (done.run["tags"]["eager.status"], done.run["metrics"]["headroom"] > 0.97) == (
+        "ok",
+        True,
+    )
+
+
+def test_rope_turns_each_pair_as_a_complex_number_would():
+    x, cos, sin = rope.make_inputs(2, 5, 3, 8, dtype=torch.float64, device="cpu")
+    turned = torch.complex(x[..., :4], x[..., 4:]) * torch.complex(cos, sin)[:, None]
+    torch.testing.assert_close(
+        rope.reference(x, cos, sin), torch.cat([turned.real, turned.imag], -1)
+    )
