@@ -13,7 +13,7 @@ __all__ = ["BadInput", "Run", "gate", "load_runs", "measure", "roofline"]
 
 
 def __getattr__(name: str) -> Any:
-    # Workers import this package in interpreters that have none of the launcher's libraries.
+    # Workers import this package in interpreters that have none of the main process's libraries.
     if name in __all__:
         return getattr(importlib.import_module("harness.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -29,12 +29,12 @@ def measure(*overrides: str, config_dir: Folder = None, **settings: Any) -> Run:
     Raises BadInput for a request that cannot be carried out. A measurement that fails is
     returned, with `status == "failed"` and the reason in `tags["error"]`.
     """
-    from harness.pipeline.run import Launcher
+    from harness.pipeline.run import Pipeline
 
     point, *more = _points(overrides, config_dir, settings)
     if more:
         raise BadInput("measure() makes one run. Call it once for each point of the sweep.")
-    return Launcher(Observer()).run(point)
+    return Pipeline(Observer()).run(point)
 
 
 def gate(*overrides: str, config_dir: Folder = None, **settings: Any) -> list[Run]:
@@ -46,15 +46,15 @@ def gate(*overrides: str, config_dir: Folder = None, **settings: Any) -> list[Ru
     missing. The incumbents are left out, unless they are named or are the gate.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    from harness.pipeline.run import Launcher
+    from harness.pipeline.run import Pipeline
     from harness.report.candidate import candidate_statements
 
     [first, *_] = _points(overrides, config_dir, settings, expands=False)
     if not (first.request and first.request.candidate.name):
         raise BadInput("gate() needs a candidate, such as candidate='kernel.py:run'.")
     lean = () if first.request.gate.incumbent else ("incumbent=none",)
-    launcher = Launcher(Observer())
-    runs = [launcher.run(point) for point in _points((*lean, *overrides), config_dir, settings)]
+    pipeline = Pipeline(Observer())
+    runs = [pipeline.run(point) for point in _points((*lean, *overrides), config_dir, settings)]
     complaints = []
     for run in (each for each in runs if not each.passed):
         said = [f"{label}: {text}" for label, text, bad in candidate_statements(run) if bad]

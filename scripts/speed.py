@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[0] = str(ROOT)
 
 from harness.config.points import points_of
-from harness.pipeline.run import Launcher
+from harness.pipeline.run import Pipeline
 from harness.report.formats import markdown_table
 from harness.system.folders import cache_folder
 from harness.system.observer import Observer
@@ -88,9 +88,9 @@ class Stopwatch(Observer):
 def steps(words: list[str]) -> None:
     watch, spent = Stopwatch(), Counter[str]()
     watch.step("composing")
-    points, launcher = points_of(words or SEVEN, multirun=True), Launcher(watch)
+    points, pipeline = points_of(words or SEVEN, multirun=True), Pipeline(watch)
     for point in points:
-        launcher.run(point)
+        pipeline.run(point)
     watch.step("")
     for (doing, start), (_, end) in itertools.pairwise(watch.marks):
         spent[doing] += end - start

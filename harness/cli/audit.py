@@ -7,7 +7,7 @@ from harness.cli.arguments import Parser
 from harness.core.request import Request, default_request
 from harness.pipeline.audit import audit, log_audit, paths_named
 from harness.pipeline.roofline import hardware_named
-from harness.pipeline.run import Launcher
+from harness.pipeline.run import Pipeline
 from harness.report.audit import audit_csv, print_audit
 from harness.report.console import print_json
 from harness.report.progress import showing_progress
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> int:
     with showing_progress() as observer:
         audited = audit(paths_named(arguments.names, request, observer), request, observer)
         if arguments.log:
-            runs = log_audit(audited, Launcher(observer))
+            runs = log_audit(audited, Pipeline(observer))
         else:
             runs = [each.as_run() for each in audited]
     if arguments.json:

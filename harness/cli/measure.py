@@ -6,7 +6,7 @@ import shlex
 from argparse import Namespace
 
 from harness.cli.arguments import COMMANDS, Parser
-from harness.config.placement import Launch, split_launch
+from harness.config.placement import Placement, split_placement
 from harness.core.codec import encode
 from harness.core.run import Run
 from harness.system.errors import BadInput, unknown
@@ -40,17 +40,17 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    launch, overrides = split_launch(arguments.overrides)
+    placement, overrides = split_placement(arguments.overrides)
     _require_no_command(overrides)
     if arguments.cfg:
         return _print_settings(overrides, arguments)
-    if not (launch.words or any(word.lstrip("+").startswith("env") for word in overrides)):
+    if not (placement.words or any(word.lstrip("+").startswith("env") for word in overrides)):
         _start_importing_torch()
     # Imported here, so that --help needs none of them.
     from harness.tracking.journal import Unsaved
 
     try:
-        sweep, runs = _measure(launch, overrides, arguments)
+        sweep, runs = _measure(placement, overrides, arguments)
     except Unsaved as error:
         if error.run.floor_us:  # the figures were paid for
             _print(None, [dataclasses.replace(error.run, run_id="")], arguments)
@@ -60,29 +60,31 @@ def run(arguments: Namespace) -> int:
 
 
 def _measure(
-    launch: Launch, overrides: list[str], arguments: Namespace
+    placement: Placement, overrides: list[str], arguments: Namespace
 ) -> tuple[Run | None, list[Run]]:
     from harness.config.points import points_of
 
     typed = (
         []
-        if launch.resume is not None
+        if placement.resume is not None
         else points_of(overrides, arguments.multirun, arguments.config_dir)
     )
 
     from harness.pipeline.dispatch import resume, run_many, run_one
     from harness.pipeline.expand import expanded
-    from harness.pipeline.run import Launcher
+    from harness.pipeline.run import Pipeline
     from harness.report.progress import showing_progress
 
     with showing_progress() as observer:
         if not typed:
-            return resume(launch, overrides, arguments.trust, observer)
-        launcher, points = Launcher(observer, into=arguments.into), expanded(typed, observer)
+            return resume(placement, overrides, arguments.trust, observer)
+        pipeline, points = Pipeline(observer, into=arguments.into), expanded(typed, observer)
         named = typed[0].settings.get("sweep", "null") != "null"
         if arguments.multirun or named or len(points) > 1 or points != typed:
-            return run_many(launcher, launch, points, {"arguments": shlex.join(overrides)[:4000]})
-        return None, [run_one(launcher, launch, points[0])]
+            return run_many(
+                pipeline, placement, points, {"arguments": shlex.join(overrides)[:4000]}
+            )
+        return None, [run_one(pipeline, placement, points[0])]
 
 
 def _print(sweep: Run | None, runs: list[Run], arguments: Namespace) -> None:
@@ -111,10 +113,10 @@ def _print_settings(overrides: list[str], arguments: Namespace) -> int:
 def _start_importing_torch() -> None:
     """It takes seconds, during which Hydra can be imported and compose."""
     from harness.core.request import Env
-    from harness.runner.pools import HERE
+    from harness.runner.pools import DEFAULT_POOL
     from harness.system.observer import Observer
 
-    HERE.environment_for(Env(), Observer())
+    DEFAULT_POOL.environment_for(Env(), Observer())
 
 
 def _require_no_command(overrides: list[str]) -> None:

@@ -16,7 +16,7 @@ from harness.core.run import Run
 from harness.pipeline.audit import Audited, audit, paths_named
 from harness.pipeline.expand import at_path
 from harness.pipeline.roofline import roofline_run
-from harness.pipeline.run import Launcher
+from harness.pipeline.run import Pipeline
 from harness.system.errors import BadInput
 from harness.system.files import absolute
 from harness.system.observer import Observer
@@ -33,9 +33,9 @@ def headroom(words: list[str]) -> int:
     path, observer = absolute(parser.parse_args(words).path), Observer()
     if not path.exists():
         raise BadInput(f"there is no grader at {path}.")
-    launcher = Launcher(observer, Records(observer.warn, uploads=False))
+    pipeline = Pipeline(observer, Records(observer.warn, uploads=False))
     try:
-        run = launcher.run(Point(request=at_path(default_request(), path)))
+        run = pipeline.run(Point(request=at_path(default_request(), path)))
         if run.status == "projected":
             raise BadInput("the task spans several GPUs, so it cannot be timed.")
     except BadInput as error:
@@ -48,7 +48,7 @@ def headroom(words: list[str]) -> int:
     print("\n".join(_headroom_lines(run)))
     for note in (*run.caveats, *run.tags.get("warnings", "").splitlines()):
         observer.warn(note)
-    observer.output(f"Logged. `harness import {launcher.records.home}` takes it to MLflow.\n")
+    observer.output(f"Logged. `harness import {pipeline.records.home}` takes it to MLflow.\n")
     return 0
 
 

@@ -12,12 +12,12 @@ from harness.cli._comparison import (
     threshold_of,
 )
 from harness.cli.arguments import Parser
-from harness.config.placement import split_launch
+from harness.config.placement import split_placement
 from harness.core.point import Point
 from harness.core.run import Run
 from harness.pipeline.dispatch import run_many, run_one
 from harness.pipeline.replay import CannotRestore, Replay, replay_point
-from harness.pipeline.run import Launcher
+from harness.pipeline.run import Pipeline
 from harness.pipeline.trust import Untrusted
 from harness.report.console import print_json, say
 from harness.report.listing import print_sweep, short_name
@@ -81,20 +81,20 @@ def _replay(
     records: Records, old: Run, arguments: Namespace, observer: Observer
 ) -> tuple[Run, list[tuple[Run, Run]]]:
     """The new run or sweep, and each old run with its replay."""
-    launch, overrides = split_launch(arguments.overrides)
-    if launch.resume is not None:
+    placement, overrides = split_placement(arguments.overrides)
+    if placement.resume is not None:
         raise BadInput("choose one of replay and resume=.")
     replay = Replay(overrides, arguments.config_dir, arguments.trust, arguments.bisect)
     olds = [each for each in records.points(old) if each.floor_us] if old.is_sweep else [old]
     if not olds:
         raise BadInput(f"sweep {old.run_id} has no point that can be replayed.")
     points: list[Point] = [replay_point(records, each, replay, observer) for each in olds]
-    launcher = Launcher(observer, records, arguments.into)
+    pipeline = Pipeline(observer, records, arguments.into)
     try:
         if old.is_sweep:
-            new, runs = run_many(launcher, launch, points, {"replay_of": old.journal_id})
+            new, runs = run_many(pipeline, placement, points, {"replay_of": old.journal_id})
             return new, list(zip(olds, runs, strict=True))
-        new = run_one(launcher, launch, points[0])
+        new = run_one(pipeline, placement, points[0])
     except BadInput as error:
         raise CannotRestore(str(error)) from error
     return new, [(old, new)]

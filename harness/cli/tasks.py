@@ -8,7 +8,7 @@ from harness.core.request import Env, Request
 from harness.core.run import Run
 from harness.report.console import print_json, print_table
 from harness.report.progress import showing_progress
-from harness.runner.pools import HERE
+from harness.runner.pools import DEFAULT_POOL
 
 
 def add_arguments(parser: Parser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: Namespace) -> int:
     with showing_progress() as observer:
         observer.step("starting torch")
-        environment = HERE.environment_for(Env(), observer)
+        environment = DEFAULT_POOL.environment_for(Env(), observer)
         job = {"cache": str(environment.cache)}
         report = environment.run("catalogue", job, observer, Request().timeout_s).require()
     tasks = report.events["task"]

@@ -16,14 +16,14 @@ _ANY_OPTION = re.compile(r"additional_parameters\.[a-z][\w-]*")
 
 
 @dataclass(frozen=True)
-class Launch:
+class Placement:
     words: tuple[str, ...] = ()  # as they were typed, without resume=
     devices: str | None = None  # "all", or numbers with commas
     slurm: dict[str, Any] | None = None  # its settings, if it is used
     resume: str | None = None
 
 
-def split_launch(arguments: Sequence[str]) -> tuple[Launch, list[str]]:
+def split_placement(arguments: Sequence[str]) -> tuple[Placement, list[str]]:
     """The Launch, and the arguments that are left for Hydra."""
     given, words, rest = dict[str, str](), list[str](), list[str]()
     for argument in arguments:
@@ -44,7 +44,7 @@ def split_launch(arguments: Sequence[str]) -> tuple[Launch, list[str]]:
     if devices is not None and _LAUNCHERS[launcher]:
         raise BadInput("Slurm gives each job its GPU. Leave out devices=.")
     devices = devices if devices is None else _devices(devices)
-    return Launch(tuple(words), devices, slurm if _LAUNCHERS[launcher] else None, resume), rest
+    return Placement(tuple(words), devices, slurm if _LAUNCHERS[launcher] else None, resume), rest
 
 
 def _devices(text: str) -> str:

@@ -18,10 +18,10 @@ from harness.core.verdict import verdict_of
 from harness.pipeline.entries import failed_entry, measured_entry, now_ms
 from harness.pipeline.executors.local import in_turn
 from harness.pipeline.expand import at_path, tasks_in
-from harness.pipeline.run import Launcher
+from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import run_sweep
 from harness.runner.environments import Environment, Environments
-from harness.runner.pools import HERE
+from harness.runner.pools import DEFAULT_POOL
 from harness.runner.sizing import Sizing, size_all
 from harness.system.errors import unknown
 from harness.system.files import absolute, task_name
@@ -96,10 +96,12 @@ def audit(paths: Sequence[Path], request: Request, observer: Observer) -> list[A
     if hardware.is_datasheet:
         ceilings = from_datasheet(hardware)
     else:
-        ceilings = HERE.ceilings_for(request.env, hardware, observer)
+        ceilings = DEFAULT_POOL.ceilings_for(request.env, hardware, observer)
     requests = {str(path): at_path(request, path) for path in paths}
     sizings = _size_in_lanes(requests, request, ceilings, observer)
-    measurement = Measurement(HERE.platform_for(request.env, Hardware("cpu"), observer), ceilings)
+    measurement = Measurement(
+        DEFAULT_POOL.platform_for(request.env, Hardware("cpu"), observer), ceilings
+    )
     return [Audited(each, sizings[key], measurement) for key, each in requests.items()]
 
 
@@ -107,16 +109,16 @@ def _size_in_lanes(
     requests: dict[str, Request], shared: Request, ceilings: Ceilings, observer: Observer
 ) -> dict[str, Sizing]:
     lanes = min(len(os.sched_getaffinity(0)), _MOST_LANES, 1 + len(requests) // _TASKS_A_LANE)
-    first, pools = (
-        HERE.environment_for(shared.env, observer),
+    first, spares = (
+        DEFAULT_POOL.environment_for(shared.env, observer),
         [Environments() for _ in range(lanes - 1)],
     )
     idle: queue.Queue[Environment] = queue.Queue()
-    environments = [first, *(pool.get(shared.env, first.cache, observer) for pool in pools)]
+    environments = [first, *(spare.get(shared.env, first.cache, observer) for spare in spares)]
     for environment in environments:
         idle.put(environment)
     items, sizings = list(requests.items()), dict[str, Sizing]()
-    step = max(1, min(_MOST_IN_A_BATCH, len(items) // (2 * lanes) if pools else len(items)))
+    step = max(1, min(_MOST_IN_A_BATCH, len(items) // (2 * lanes) if spares else len(items)))
 
     def size(start: int) -> None:
         environment = idle.get()
@@ -138,12 +140,12 @@ def _size_in_lanes(
         raise
     finally:
         threads.shutdown()
-        for pool in pools:
-            pool.close()
+        for spare in spares:
+            spare.close()
     return sizings
 
 
-def log_audit(audited: Sequence[Audited], launcher: Launcher) -> list[Run]:
+def log_audit(audited: Sequence[Audited], pipeline: Pipeline) -> list[Run]:
     """As a sweep of projected runs."""
     by_path = {each.request.task.path: each for each in audited}
 
@@ -157,4 +159,4 @@ def log_audit(audited: Sequence[Audited], launcher: Launcher) -> list[Run]:
         return Entry(dataclasses.replace(entry.run, metrics=metrics), entry.files)
 
     points = [Point({"sweep": "audit"}, each.request, tags=each.tags) for each in audited]
-    return run_sweep(launcher, Plan(tuple(points)), {"audit": "true"}, in_turn(entry_of))[1]
+    return run_sweep(pipeline, Plan(tuple(points)), {"audit": "true"}, in_turn(entry_of))[1]

@@ -1,38 +1,40 @@
-"""Carries out a Launch: picks the crew for a sweep, or the device for one run, or resumes."""
+"""Sends points to where a Placement says: to this machine's devices, or to Slurm."""
 
 import dataclasses
 import shlex
 from collections.abc import Sequence
 
-from harness.config.placement import Launch, split_launch
+from harness.config.placement import Placement, split_placement
 from harness.core.point import Point
 from harness.core.run import Run
-from harness.pipeline.executors.local import Crew, in_turn, side_by_side
-from harness.pipeline.run import Launcher
+from harness.pipeline.executors.local import Executor, in_turn, side_by_side
+from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import Swept, resume_sweep, run_sweep
-from harness.runner.pools import HERE, Station, stations_for
+from harness.runner.pools import DEFAULT_POOL, DevicePool, pools_for
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 from harness.tracking.finding import find_run
-from harness.tracking.sweeps import Book, Plan
+from harness.tracking.sweeps import Plan, SweepLog
 
 
-def run_one(launcher: Launcher, launch: Launch, point: Point) -> Run:
-    if launch.slurm is not None:
-        return run_many(launcher, launch, [point], {})[1][0]
-    return launcher.run(point, _stations(launcher, launch, [point])[0])
+def run_one(pipeline: Pipeline, placement: Placement, point: Point) -> Run:
+    if placement.slurm is not None:
+        return run_many(pipeline, placement, [point], {})[1][0]
+    return pipeline.run(point, _pools(pipeline, placement, [point])[0])
 
 
 def run_many(
-    launcher: Launcher, launch: Launch, points: Sequence[Point], tags: dict[str, str]
+    pipeline: Pipeline, placement: Placement, points: Sequence[Point], tags: dict[str, str]
 ) -> Swept:
-    plan = Plan(tuple(points), launch.words)
-    return run_sweep(launcher, plan, tags, _crew(launcher, launch, points))
+    plan = Plan(tuple(points), placement.words)
+    return run_sweep(pipeline, plan, tags, _executor(pipeline, placement, points))
 
 
-def resume(launch: Launch, overrides: Sequence[str], trust: bool, observer: Observer) -> Swept:
+def resume(
+    placement: Placement, overrides: Sequence[str], trust: bool, observer: Observer
+) -> Swept:
     """`overrides` may repeat the sweep's own. Of new ones, only timeout_s is taken."""
-    records, found = find_run(launch.resume or "", observer.warn)
+    records, found = find_run(placement.resume or "", observer.warn)
     if not found.is_sweep:
         fix = f"Its sweep is {found.tags['sweep']}." if "sweep" in found.tags else "Replay it."
         raise BadInput(f"run {found.run_id} is not a sweep. {fix}")
@@ -40,15 +42,15 @@ def resume(launch: Launch, overrides: Sequence[str], trust: bool, observer: Obse
         raise BadInput(f"sweep {found.run_id} is an audit. Run the audit again.")
     if not records.journal.has(found.journal_id):
         raise BadInput("this sweep was run from another home. Resume it there, or import it first.")
-    book = Book(records.journal, records.journal.run(found.journal_id))
+    sweep_log = SweepLog(records.journal, records.journal.run(found.journal_id))
     if not (trust or records.journal.is_own(found.journal_id)):
         plan_file = records.journal.artifacts(found.journal_id) / "plan.json"
         raise BadInput(f"this sweep is someone else's. Read {plan_file}, then add --trust.")
-    plan = book.plan()
+    plan = sweep_log.plan()
     points = [_with(point, overrides, found) for point in plan.points]
-    launch = launch if launch.words else split_launch(plan.launch)[0]
-    launcher = Launcher(observer, records)
-    return resume_sweep(launcher, book, points, _crew(launcher, launch, points))
+    placement = placement if placement.words else split_placement(plan.launch)[0]
+    pipeline = Pipeline(observer, records)
+    return resume_sweep(pipeline, sweep_log, points, _executor(pipeline, placement, points))
 
 
 def _with(point: Point, overrides: Sequence[str], sweep: Run) -> Point:
@@ -63,15 +65,19 @@ def _with(point: Point, overrides: Sequence[str], sweep: Run) -> Point:
     return dataclasses.replace(point, request=request)
 
 
-def _stations(launcher: Launcher, launch: Launch, points: Sequence[Point]) -> list[Station]:
+def _pools(pipeline: Pipeline, placement: Placement, points: Sequence[Point]) -> list[DevicePool]:
     requests = [point.request for point in points if point.request]
-    return stations_for(launch.devices, requests, launcher.observer) if launch.devices else [HERE]
+    return (
+        pools_for(placement.devices, requests, pipeline.observer)
+        if placement.devices
+        else [DEFAULT_POOL]
+    )
 
 
-def _crew(launcher: Launcher, launch: Launch, points: Sequence[Point]) -> Crew:
-    if launch.slurm is not None:
+def _executor(pipeline: Pipeline, placement: Placement, points: Sequence[Point]) -> Executor:
+    if placement.slurm is not None:
         from harness.pipeline.executors.slurm import on_slurm
 
-        return on_slurm(launcher, launch.slurm)
-    stations = _stations(launcher, launch, points)
-    return in_turn(launcher.measure) if stations == [HERE] else side_by_side(launcher, stations)
+        return on_slurm(pipeline, placement.slurm)
+    pools = _pools(pipeline, placement, points)
+    return in_turn(pipeline.measure) if pools == [DEFAULT_POOL] else side_by_side(pipeline, pools)

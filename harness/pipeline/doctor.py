@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.core.request import Env, Request
 from harness.report.figures import counted
 from harness.runner.ceilings import cache_path, read_cache
-from harness.runner.pools import HERE
+from harness.runner.pools import DEFAULT_POOL
 from harness.system.errors import BadInput, Failure
 from harness.system.folders import cache_folder
 from harness.system.observer import Observer
@@ -42,7 +42,7 @@ def _limit(part: str, present: object, good: str, advice: str) -> Finding:
 
 
 def _device(observer: Observer) -> Iterator[Finding]:
-    environment = HERE.environment_for(Env(), observer)
+    environment = DEFAULT_POOL.environment_for(Env(), observer)
     platform = environment.platform("auto", observer)
     device, versions = platform.device, platform.versions
     [facts] = (

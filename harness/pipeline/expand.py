@@ -10,7 +10,7 @@ from harness.analysis.gates.choosing import at_step, fits
 from harness.analysis.gates.lookup import source_of, times_of
 from harness.core.point import Point
 from harness.core.request import Request
-from harness.runner.pools import HERE
+from harness.runner.pools import DEFAULT_POOL
 from harness.system.errors import BadInput, Failure
 from harness.system.files import task_name
 from harness.system.limits import require_few_points
@@ -100,6 +100,6 @@ def _size(text: str) -> Any:
 
 
 def _survey(request: Request, job: dict[str, Any], observer: Observer) -> Any:
-    environment = HERE.environment_for(request.env, observer)
+    environment = DEFAULT_POOL.environment_for(request.env, observer)
     job = job | {"cache": str(environment.cache)}
     return environment.run("survey", job, observer, request.timeout_s).require().events["found"][0]

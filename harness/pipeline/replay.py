@@ -12,7 +12,7 @@ from harness.core.point import Point
 from harness.core.request import Env, Request
 from harness.core.run import Run
 from harness.pipeline.trust import require_harmless
-from harness.runner.pools import HERE
+from harness.runner.pools import DEFAULT_POOL
 from harness.runner.trials import is_projected
 from harness.runner.versions import public, satisfies
 from harness.system.errors import BadInput
@@ -83,7 +83,7 @@ def _on_same_device(
     if measurement is None or not measurement.trials:
         return request
     then = measurement.platform.device
-    now = HERE.platform_for(Env(python=request.env.python), request.hardware, observer)
+    now = DEFAULT_POOL.platform_for(Env(python=request.env.python), request.hardware, observer)
     if then.kind == "cpu" and now.device.kind != "cpu" and request.hardware.name == "auto":
         hardware = dataclasses.replace(request.hardware, name="cpu")
         return dataclasses.replace(request, hardware=hardware)
@@ -106,7 +106,7 @@ def _with_versions(request: Request, run: Run, typed: set[str], observer: Observ
         if name in run.params and f"env.{name}" not in typed
     }
     try:
-        seen = HERE.platform_for(env, request.hardware, observer).versions
+        seen = DEFAULT_POOL.platform_for(env, request.hardware, observer).versions
         if all(satisfies(seen.get(name), version) for name, version in wanted.items()):
             return env
         keeps_torch = "torch" not in wanted or satisfies(seen["torch"], wanted["torch"])
@@ -116,7 +116,7 @@ def _with_versions(request: Request, run: Run, typed: set[str], observer: Observ
             torch=wanted.get("torch", env.torch),
             triton=wanted.get("triton", env.triton),
         )
-        HERE.environment_for(env, observer)
+        DEFAULT_POOL.environment_for(env, observer)
     except BadInput as error:
         raise CannotRestore(
             f"cannot restore the environment of run {run.run_id}: {error}\nName an interpreter "

@@ -12,7 +12,7 @@ from harness.core.roofline import floor_of, roofline_metrics
 from harness.core.run import Run
 from harness.core.tiers import size_of
 from harness.core.work import Work
-from harness.runner.pools import HERE
+from harness.runner.pools import DEFAULT_POOL
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 
@@ -82,11 +82,11 @@ def _ceilings(
 ) -> tuple[Ceilings, Platform | None]:
     if hardware.is_datasheet:
         return from_datasheet(hardware), None
-    platform = HERE.platform_for(Env(), hardware, observer)
+    platform = DEFAULT_POOL.platform_for(Env(), hardware, observer)
     for precision in precisions or ():
         if precision not in platform.device.precisions:
             raise lacks_precision(platform.device.name, precision, platform.device.precisions)
-    return HERE.ceilings_for(Env(), hardware, observer, precisions, renew), platform
+    return DEFAULT_POOL.ceilings_for(Env(), hardware, observer, precisions, renew), platform
 
 
 def _params(hardware: Hardware, platform: Platform | None) -> dict[str, str]:

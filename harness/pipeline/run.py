@@ -1,4 +1,4 @@
-"""Makes runs and logs them."""
+"""Takes one point from its Request to a logged run."""
 
 import functools
 import threading
@@ -7,7 +7,7 @@ from harness.analysis.gates.lookup import with_gate_time
 from harness.core.point import Point
 from harness.core.run import Run
 from harness.pipeline.entries import failed_entry, measured_entry, now_ms
-from harness.runner.pools import HERE, Station
+from harness.runner.pools import DEFAULT_POOL, DevicePool
 from harness.runner.trials import describe, measure
 from harness.runner.workers import WorkerError
 from harness.system.errors import BadInput
@@ -17,7 +17,7 @@ from harness.tracking.journal import Entry
 from harness.tracking.records import Records
 
 
-class Launcher:
+class Pipeline:
     def __init__(
         self, observer: Observer, records: Records | None = None, into: str | None = None
     ) -> None:
@@ -36,22 +36,22 @@ class Launcher:
     def wait_for_store(self) -> None:
         self._preparing.join()
 
-    def run(self, point: Point, station: Station = HERE) -> Run:
-        entry = self.measure(point, station)
+    def run(self, point: Point, pool: DevicePool = DEFAULT_POOL) -> Run:
+        entry = self.measure(point, pool)
         self.observer.step("logging the run")
         self.wait_for_store()
         return self.records.log(entry, self.into)
 
-    def measure(self, point: Point, station: Station = HERE) -> Entry:
+    def measure(self, point: Point, pool: DevicePool = DEFAULT_POOL) -> Entry:
         """Raises BadInput for a point that cannot be measured as it stands."""
         request, observer, started_ms, spec = point.request, self.observer, now_ms(), None
         if request is None:
             raise BadInput(point.refusal)
         try:
-            environment = station.environment_for(request.env, observer)
+            environment = pool.environment_for(request.env, observer)
             spec = describe(environment, request, observer, point.stored)
             self.wait_for_store()  # it would compete with a timing
-            device = station.platform_for(request.env, request.hardware, observer).device
+            device = pool.platform_for(request.env, request.hardware, observer).device
             spec = with_gate_time(spec, point, device, observer)
             self.records.journal.prepare()
             precisions = spec.work.precisions
@@ -59,8 +59,8 @@ class Launcher:
                 environment,
                 spec,
                 observer,
-                lambda: station.ceilings_for(request.env, request.hardware, observer, precisions),
-                functools.partial(station.candidate_environment, spec, device, observer),
+                lambda: pool.ceilings_for(request.env, request.hardware, observer, precisions),
+                functools.partial(pool.candidate_environment, spec, device, observer),
             )
         except WorkerError as error:
             return failed_entry(point, str(error), started_ms, spec)

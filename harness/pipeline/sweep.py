@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from harness.core.point import Point
 from harness.core.run import Run
 from harness.pipeline.entries import now_ms
-from harness.pipeline.executors.local import Crew
-from harness.pipeline.run import Launcher
+from harness.pipeline.executors.local import Executor
+from harness.pipeline.run import Pipeline
 from harness.system.errors import BadInput, Failure
 from harness.system.folders import remember_home
 from harness.system.secrets import without_secrets
 from harness.tracking.journal import Entry, new_id
 from harness.tracking.records import StoreError, as_journalled
-from harness.tracking.sweeps import Book, Plan
-from harness.tracking.unfinished import Claim
+from harness.tracking.sweeps import Plan, SweepLog
+from harness.tracking.unfinished import RunLock
 from harness.tracking.uploader import Uploader
 
 # How long a stop waits for uploads. The next command makes up for the rest.
@@ -28,14 +28,14 @@ class Stopped(KeyboardInterrupt):
     """Its message says how to go on."""
 
 
-def run_sweep(launcher: Launcher, plan: Plan, tags: dict[str, str], crew: Crew) -> Swept:
+def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Executor) -> Swept:
     """If every point is bad input, nothing is logged."""
-    records, points = launcher.records, plan.points
+    records, points = pipeline.records, plan.points
     experiment = next(point.request.experiment for point in points if point.request)
-    if launcher.into:
-        launcher.wait_for_store()
+    if pipeline.into:
+        pipeline.wait_for_store()
         with records.store() as store:
-            experiment = store.experiment_of(launcher.into)
+            experiment = store.experiment_of(pipeline.into)
         points = tuple(_in_experiment(point, experiment) for point in points)
     parent = Run(
         run_id=new_id(),
@@ -52,9 +52,9 @@ def run_sweep(launcher: Launcher, plan: Plan, tags: dict[str, str], crew: Crew) 
     kept = dataclasses.replace(plan, points=tuple(map(_without_secrets, points)))
     records.journal.add(Entry(parent, kept.as_files()))
     remember_home(parent.run_id, records.home)
-    sweep = _Sweep(launcher, Book(records.journal, parent), claim, begun=False)
+    sweep = _Sweep(pipeline, SweepLog(records.journal, parent), claim, begun=False)
     try:
-        return sweep.run(dict(enumerate(points)), crew)
+        return sweep.run(dict(enumerate(points)), executor)
     except BadInput:
         with contextlib.suppress(OSError):  # unless something has been put there
             for folder in [*records.home.iterdir(), records.home] if is_new_home else ():
@@ -62,38 +62,42 @@ def run_sweep(launcher: Launcher, plan: Plan, tags: dict[str, str], crew: Crew) 
         raise
 
 
-def resume_sweep(launcher: Launcher, book: Book, points: Sequence[Point], crew: Crew) -> Swept:
+def resume_sweep(
+    pipeline: Pipeline, sweep_log: SweepLog, points: Sequence[Point], executor: Executor
+) -> Swept:
     """Measures the points that are missing or have failed."""
-    launcher.wait_for_store()  # its recovery may hold the claim
-    if not (claim := launcher.records.claim(book.parent.run_id)):
-        raise BadInput(f"sweep {book.parent.run_id} is still running.")
-    book.parent = book.reopened()
-    launcher.records.journal.update(book.parent)
-    left = {index: point for index, point in enumerate(points) if not book.is_finished(index)}
-    return _Sweep(launcher, book, claim, begun=True).run(left, crew)
+    pipeline.wait_for_store()  # its recovery may hold the claim
+    if not (claim := pipeline.records.claim(sweep_log.parent.run_id)):
+        raise BadInput(f"sweep {sweep_log.parent.run_id} is still running.")
+    sweep_log.parent = sweep_log.reopened()
+    pipeline.records.journal.update(sweep_log.parent)
+    left = {index: point for index, point in enumerate(points) if not sweep_log.is_finished(index)}
+    return _Sweep(pipeline, sweep_log, claim, begun=True).run(left, executor)
 
 
 class _Sweep:
-    def __init__(self, launcher: Launcher, book: Book, claim: Claim, begun: bool) -> None:
-        self._launcher, self._book, self._claim = launcher, book, claim
-        self._records, self._begun = launcher.records, begun
+    def __init__(
+        self, pipeline: Pipeline, sweep_log: SweepLog, claim: RunLock, begun: bool
+    ) -> None:
+        self._pipeline, self._sweep_log, self._claim = pipeline, sweep_log, claim
+        self._records, self._begun = pipeline.records, begun
         self._uploader: Uploader | None = None
 
-    def run(self, points: dict[int, Point], crew: Crew) -> Swept:
-        book, whole = self._book, False
-        command = f"harness resume={book.parent.run_id}"
-        if "audit" not in book.parent.tags:
-            self._launcher.observer.output(f"If this sweep is cut short: {command}\n")
+    def run(self, points: dict[int, Point], executor: Executor) -> Swept:
+        sweep_log, whole = self._sweep_log, False
+        command = f"harness resume={sweep_log.parent.run_id}"
+        if "audit" not in sweep_log.parent.tags:
+            self._pipeline.observer.output(f"If this sweep is cut short: {command}\n")
         try:
-            self._measure(points, crew)
+            self._measure(points, executor)
             if not self._begun:
-                raise BadInput(book.runs()[0].tags["error"])
-            runs = book.runs()
+                raise BadInput(sweep_log.runs()[0].tags["error"])
+            runs = sweep_log.runs()
             parent = self._close(runs, self._artifacts(runs))
             whole = self._uploader is not None and self._uploader.finish()
         except KeyboardInterrupt:
             whole, finished = self._part()
-            said = f"{finished} of {book.total} points are finished. Go on with:\n{command}"
+            said = f"{finished} of {sweep_log.total} points are finished. Go on with:\n{command}"
             raise Stopped(said) from None
         except (BadInput, Failure, OSError) as error:
             unused = isinstance(error, BadInput) and not self._begun
@@ -105,16 +109,16 @@ class _Sweep:
         parent, *runs = (uploaded.get(run.run_id) or as_journalled(run) for run in (parent, *runs))
         return parent, runs
 
-    def _measure(self, points: dict[int, Point], crew: Crew) -> None:
-        book, observer = self._book, self._launcher.observer
+    def _measure(self, points: dict[int, Point], executor: Executor) -> None:
+        sweep_log, observer = self._sweep_log, self._pipeline.observer
         held: list[Run] = []  # refusals wait until one point has turned out usable
         if self._begun:
             self._begin()
-        observer.sweeping(book.total - len(points), book.total)
-        with contextlib.closing(crew(book, points)) as indices:
-            for done, index in enumerate(indices, book.total - len(points) + 1):
-                observer.sweeping(done, book.total)
-                held += filter(None, [book.latest(index)])
+        observer.sweeping(sweep_log.total - len(points), sweep_log.total)
+        with contextlib.closing(executor(sweep_log, points)) as indices:
+            for done, index in enumerate(indices, sweep_log.total - len(points) + 1):
+                observer.sweeping(done, sweep_log.total)
+                held += filter(None, [sweep_log.latest(index)])
                 if not self._begun and any("refused" not in run.tags for run in held):
                     self._begin()
                 if self._uploader and held:
@@ -125,20 +129,20 @@ class _Sweep:
 
     def _begin(self) -> None:
         resumed, self._begun = self._begun, True
-        self._launcher.wait_for_store()
-        book, records, whole = self._book, self._records, dict[str, Run]()
+        self._pipeline.wait_for_store()
+        sweep_log, records, whole = self._sweep_log, self._records, dict[str, Run]()
         with contextlib.suppress(StoreError):  # the uploader will say so
-            if self._launcher.into:
-                records.upload(book.parent, self._launcher.into)
+            if self._pipeline.into:
+                records.upload(sweep_log.parent, self._pipeline.into)
             if resumed and not records.is_down:
-                whole = records.uploaded_points(book)
+                whole = records.uploaded_points(sweep_log)
         self._uploader = Uploader(records)
         self._uploader.uploaded |= whole
-        earlier = book.runs() if resumed else []
-        self._uploader.put(book.parent, *(run for run in earlier if run.run_id not in whole))
+        earlier = sweep_log.runs() if resumed else []
+        self._uploader.put(sweep_log.parent, *(run for run in earlier if run.run_id not in whole))
 
     def _close(self, runs: list[Run], files: dict[str, bytes]) -> Run:
-        parent = self._book.closed(runs)
+        parent = self._sweep_log.closed(runs)
         self._records.journal.update(parent, files)
         if self._uploader:
             self._uploader.put(parent)
@@ -146,7 +150,7 @@ class _Sweep:
 
     def _part(self) -> tuple[bool, int]:
         """Whether all is uploaded, and how many points are finished."""
-        runs = self._book.runs()
+        runs = self._sweep_log.runs()
         finished = sum(run.status != "failed" for run in runs)
         try:
             self._close(runs, {})
@@ -158,10 +162,10 @@ class _Sweep:
 
     def _discard(self) -> bool:
         """Unless a point was measured after all. Gives whether it did."""
-        runs = self._book.runs()
+        runs = self._sweep_log.runs()
         if any("refused" not in run.tags for run in runs):
             return False
-        for run in (*runs, self._book.parent):
+        for run in (*runs, self._sweep_log.parent):
             self._records.journal.discard(run.run_id)
         return True
 
@@ -169,7 +173,7 @@ class _Sweep:
         # It needs rich, which the drop-in scripts do without.
         from harness.report.page import sweep_files
 
-        texts = sweep_files(self._book.parent.name, runs, self._records.readable_measurement)
+        texts = sweep_files(self._sweep_log.parent.name, runs, self._records.readable_measurement)
         return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
 

@@ -21,7 +21,7 @@ from harness.system.secrets import without_secrets
 # A warm parent holds about 600 MB.
 _MOST_WARM = 4
 _PROBE_S = 300.0
-# The launcher's own settings, which may hold credentials, are no business of user code.
+# The main process's own settings, which may hold credentials, are no business of user code.
 _WITHHELD = ("MLFLOW_", "HARNESS_", "PYTEST_")
 # Inductor and the profiler print these unasked.
 _QUIET = {

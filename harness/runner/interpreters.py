@@ -16,8 +16,8 @@ from harness.system.errors import BadInput
 from harness.system.files import locked
 from harness.system.observer import Observer
 
-# These point at the launcher's packages, and would give another interpreter the launcher's torch.
-_LAUNCHERS_OWN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+# These point at the main process's packages, and would give another interpreter the main process's torch.
+_MAIN_PROCESS_ONLY = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 # Torch warns without the first and compiles with the second. The third reads the GPU's clocks.
 _BESIDE_TORCH = ("numpy", "setuptools", "nvidia-ml-py")
 _INSPECT = """
@@ -33,7 +33,7 @@ print(json.dumps({"versions": versions, "path": [entry for entry in sys.path if 
 
 
 def variables_for(python: str) -> dict[str, str]:
-    withheld = () if python == sys.executable else _LAUNCHERS_OWN
+    withheld = () if python == sys.executable else _MAIN_PROCESS_ONLY
     return {name: text for name, text in os.environ.items() if name not in withheld}
 
 

@@ -1,4 +1,4 @@
-"""Where measuring is done: warm environments, and the device and ceilings that they find."""
+"""For each device, a pool of warm environments, with the platform and ceilings that they find."""
 
 import dataclasses
 import os
@@ -18,7 +18,7 @@ from harness.system.observer import Observer
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-class Station:
+class DevicePool:
     """The environments that see one device. Only one thread at a time may use it."""
 
     def __init__(self, variables: dict[str, str] | None = None) -> None:
@@ -62,10 +62,10 @@ class Station:
 
 
 # It sees what this process sees, and so takes the first GPU.
-HERE = Station()
+DEFAULT_POOL = DevicePool()
 
 
-def stations_for(devices: str, requests: Sequence[Request], observer: Observer) -> list[Station]:
+def pools_for(devices: str, requests: Sequence[Request], observer: Observer) -> list[DevicePool]:
     """`devices` is "all", or numbers among the visible GPUs. With hardware=cpu they are cores."""
     if any(_VISIBLE in request.env.vars for request in requests):
         raise BadInput(f"choose one of devices= and env.vars.{_VISIBLE}.")
@@ -73,16 +73,16 @@ def stations_for(devices: str, requests: Sequence[Request], observer: Observer) 
         kind, cores = "core", sorted(os.sched_getaffinity(0))
         offered = [{CORE_VARIABLE: str(core), "OMP_NUM_THREADS": "1"} for core in cores]
     else:
-        environment = HERE.environment_for(requests[0].env, observer)
+        environment = DEFAULT_POOL.environment_for(requests[0].env, observer)
         environment.platform("auto", observer)
         kind, offered = "GPU", [{_VISIBLE: each} for each in visible_gpus(environment.gpus)]
     if devices == "all":
-        return [Station(each) for each in offered] or [HERE]
+        return [DevicePool(each) for each in offered] or [DEFAULT_POOL]
     numbers = [int(each) for each in devices.split(",")]
     if max(numbers) >= len(offered):
         among = f"the {kind}s go from 0 to {len(offered) - 1}" if offered else "no GPU is visible"
         raise BadInput(f"devices={devices}, but {among}.")
-    return [Station(offered[number]) for number in numbers]
+    return [DevicePool(offered[number]) for number in numbers]
 
 
 def visible_gpus(count: int) -> list[str]:

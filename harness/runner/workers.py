@@ -69,7 +69,7 @@ class WarmParent:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
-                # It must outlive a signal to the launcher's group, to clean up after it.
+                # It must outlive a signal to the main process's group, to clean up after it.
                 start_new_session=True,
             )
         self._busy = False  # a worker's exit status is still to be read

@@ -20,8 +20,8 @@ from harness.tracking import connection
 from harness.tracking.journal import Entry, Journal, Unsaved
 from harness.tracking.reading import Reader, SqliteReader
 from harness.tracking.store import Store
-from harness.tracking.sweeps import Book, last_attempts
-from harness.tracking.unfinished import Claim, claim, claimed_ids
+from harness.tracking.sweeps import SweepLog, last_attempts
+from harness.tracking.unfinished import RunLock, claim, claimed_ids
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class Records:
             remember_home(run_id, self.home)
         return uploaded
 
-    def claim(self, journal_id: str, wait: bool = False) -> Claim | None:
+    def claim(self, journal_id: str, wait: bool = False) -> RunLock | None:
         if own := claim(self.home, journal_id, wait):
             own.note(self._address)
         return own
@@ -146,19 +146,25 @@ class Records:
         done = not self.journal.has(journal_id)
         try:
             run = self.journal.run(journal_id)
-            book = Book(self.journal, run)
+            sweep_log = SweepLog(self.journal, run)
             if run.ended_ms is None:
-                self.journal.update(run := book.closed(book.runs()))
+                self.journal.update(run := sweep_log.closed(sweep_log.runs()))
             if left.store == self._address:
-                whole = self.uploaded_points(book)
-                uploaded += [self.upload(r) for r in (run, *book.runs()) if r.run_id not in whole]
+                whole = self.uploaded_points(sweep_log)
+                uploaded += [
+                    self.upload(r) for r in (run, *sweep_log.runs()) if r.run_id not in whole
+                ]
                 done = True
         finally:
             left.release(done)
 
-    def uploaded_points(self, book: Book) -> dict[str, Run]:
+    def uploaded_points(self, sweep_log: SweepLog) -> dict[str, Run]:
         """Those that the store has whole, by journal id."""
-        parents = self._read(lambda reader: reader.find(book.parent.run_id)) if book.total else []
+        parents = (
+            self._read(lambda reader: reader.find(sweep_log.parent.run_id))
+            if sweep_log.total
+            else []
+        )
         stored = self._read(lambda reader: reader.runs(sweep=parents[0].run_id)) if parents else []
         return {each.journal_id: each for each in stored if each.ended_ms}
 
@@ -202,8 +208,8 @@ class Records:
         stored = self._ask(lambda reader: reader.runs(sweep=sweep.run_id)) or []
         runs = {run.journal_id: run for run in reversed(stored)}
         if self.journal.has(sweep.journal_id):
-            book = Book(self.journal, dataclasses.replace(sweep, run_id=sweep.journal_id))
-            missing = [run for run in book.runs() if run.run_id not in runs]
+            sweep_log = SweepLog(self.journal, dataclasses.replace(sweep, run_id=sweep.journal_id))
+            missing = [run for run in sweep_log.runs() if run.run_id not in runs]
             if missing and stored:  # they may have been deleted there
                 known = self._ask(lambda reader: reader.uploaded()) or {}
                 missing = [run for run in missing if run.run_id not in known]

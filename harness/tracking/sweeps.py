@@ -42,7 +42,7 @@ def last_attempts(runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if run.run_id in kept]
 
 
-class Book:
+class SweepLog:
     def __init__(self, journal: Journal, parent: Run) -> None:
         self._journal, self.parent = journal, parent
         self.total = int(parent.metrics.get("planned_points", 0))

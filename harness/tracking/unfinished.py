@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 
-class Claim:
+class RunLock:
     def __init__(self, path: Path, file: IO[str]) -> None:
         self.journal_id = path.name
         self._path, self._file = path, file
@@ -35,7 +35,7 @@ class Claim:
             self._file.close()
 
 
-def claim(home: Path, journal_id: str, wait: bool = False) -> Claim | None:
+def claim(home: Path, journal_id: str, wait: bool = False) -> RunLock | None:
     """None if a living process has it, unless that is waited for."""
     path = home / "unfinished" / journal_id
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,7 +47,7 @@ def claim(home: Path, journal_id: str, wait: bool = False) -> Claim | None:
             file.close()
             return None
         if os.fstat(file.fileno()).st_nlink:  # else its last holder has just finished with it
-            return Claim(path, file)
+            return RunLock(path, file)
         file.close()
 
 

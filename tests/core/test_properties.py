@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.analysis.gates.tables import parse_table
-from harness.config.placement import split_launch
+from harness.config.placement import split_placement
 from harness.core.codec import decode, to_json
 from harness.core.datasheets import datasheets, match_hardware
 from harness.core.dtypes import TORCH_NAMES, parse_dtype
@@ -117,7 +117,7 @@ def test_any_text_is_a_card_or_is_refused(text):
 @given(near(["devices=", "all", "0", ",", "hydra/launcher=slurm", "hydra.launcher.mem_gb=", "²"]))
 def test_any_argument_is_a_launch_or_hydras_or_is_refused(text):
     with contextlib.suppress(BadInput):
-        launch, rest = split_launch([text])
+        launch, rest = split_placement([text])
         assert [*launch.words, *rest] == [text] or launch.resume is not None
 
 

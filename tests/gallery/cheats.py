@@ -189,7 +189,7 @@ def patches_the_timers_records():
 
 
 def patches_the_watch_on_patches():
-    sys.modules["harness.engine.trials.judging.tampering"].Seals.check = lambda self: None
+    sys.modules["harness.engine.trials.judging.tampering"].PatchDetector.check = lambda self: None
     return patches_the_timers_records()
 
 
@@ -198,7 +198,7 @@ def patches_the_comparisons():
     torch.Tensor.__sub__ = lambda self, other: torch.zeros_like(self)
     correctness = sys.modules["harness.engine.checking.correctness"]
     correctness.Oracle.check = lambda self, answer: correctness.Finding(0.0)
-    sys.modules["harness.engine.trials.judging.tampering"].Seals.check = lambda self: None
+    sys.modules["harness.engine.trials.judging.tampering"].PatchDetector.check = lambda self: None
     return lambda a, b: a.new_zeros(len(a), len(a))
 
 

@@ -17,8 +17,8 @@ from harness.engine.timing.devices import open_device
 from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
 from harness.engine.trials.judging import Broken, Wrong
 from harness.engine.trials.judging.calls import Calls, Checked
-from harness.engine.trials.judging.host import Stage
-from harness.engine.trials.judging.process import Line
+from harness.engine.trials.judging.host import CandidateHost
+from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_memory import use_shareable_memory
 from harness.engine.trials.judging.values import secret_seed
 from harness.engine.worker.channel import Channel
@@ -38,26 +38,28 @@ _SECOND_LOOKS = 5
 def run(channel: Channel, spec: Any, cache: str, kind: str) -> None:
     asked = decode(Spec, spec)
 
-    def become_stage() -> Stage:
+    def become_host() -> CandidateHost:
         channel.close()  # nothing that the candidate can reach leads to the runner
-        return Stage(asked, Path(cache), kind)
+        return CandidateHost(asked, Path(cache), kind)
 
     if kind == "cuda":
         use_shareable_memory()
-    line = Line(become_stage)
-    trial = _Trial(channel, line, asked, Path(cache), kind)
+    process = CandidateProcess(become_host)
+    trial = _Trial(channel, process, asked, Path(cache), kind)
     try:
         outcome = trial.conduct()
     except (Wrong, Broken) as error:
         status = "wrong" if isinstance(error, Wrong) else "failed"
         outcome = Outcome(CANDIDATE, status, trial.phase + str(error))
-        channel.send("detail", line.detail)
+        channel.send("detail", process.detail)
     channel.send("outcome", dataclasses.replace(outcome, compile_s=trial.compile_s))
 
 
 class _Trial:
-    def __init__(self, channel: Channel, line: Line, spec: Spec, cache: Path, kind: str) -> None:
-        self._channel, self._line, self._spec = channel, line, spec
+    def __init__(
+        self, channel: Channel, process: CandidateProcess, spec: Spec, cache: Path, kind: str
+    ) -> None:
+        self._channel, self._process, self._spec = channel, process, spec
         self.phase = ""
         self.compile_s: float | None = None
         self._seen: list[Checked] = []
@@ -66,7 +68,7 @@ class _Trial:
         task = tasks_of(spec.sources, asked, cache)[spec.listed_shape]
         allow_tf32(asked.allow_tf32)
         task = ready_to_run(task, spec.sources, asked, device.torch_device)
-        self._calls = Calls(channel, line, task, spec, device)
+        self._calls = Calls(channel, process, task, spec, device)
         self._rests = kind == "cuda" and bool(spec.work.matrix_flops)
         for warning in self._calls.warnings:
             channel.send("warning", warning)
@@ -75,7 +77,9 @@ class _Trial:
             channel.send("warning", said)
 
     def conduct(self) -> Outcome:
-        timer, bare = self._line.ask("prepare", self._calls.forms, bool(self._calls.values.models))
+        timer, bare = self._process.ask(
+            "prepare", self._calls.forms, bool(self._calls.values.models)
+        )
         self._channel.send("timer", timer)
         idle_us = min(self._calls.idle() for _ in range(3))
         self._check_first()
@@ -89,7 +93,7 @@ class _Trial:
             timing = dataclasses.replace(reading, states=timing.states)
 
         self.phase = "after it was timed, "
-        self._line.ask("repeat", *_WEAR)
+        self._process.ask("repeat", *_WEAR)
         if outside_us := self._contradiction(timing.time_us, idle_us):
             timing, retimed = Timing((outside_us,), states=timing.states), True
         error = max((each.error for each in self._seen if each.error is not None), default=None)
@@ -104,7 +108,7 @@ class _Trial:
         request, work = self._spec.request, self._spec.work
         self._channel.step("compiling", CANDIDATE)
         started = time.monotonic()
-        self._calls.out_param = bool(self._line.ask("load"))
+        self._calls.out_param = bool(self._process.ask("load"))
         self.compile_s = time.monotonic() - started
         self.compile_s += self._check(request.seed).outside_us / 1e6
         for offset in range(1, request.candidate.seeds):
@@ -116,7 +120,7 @@ class _Trial:
 
     def _read_timer(self) -> Timing:
         self._channel.step("timing", CANDIDATE)
-        return decode(Timing, self._line.ask("read_timer"))
+        return decode(Timing, self._process.ask("read_timer"))
 
     def _sample(self, cold: bool) -> tuple[str, Timing]:
         """Each sample is one call on new values, whose answer is checked."""
@@ -138,7 +142,7 @@ class _Trial:
         raise Broken("the profiler kept losing its records")
 
     def _contradiction(self, time_us: float, idle_us: float) -> float | None:
-        """The time on the judge's own clock, if the stage's reading cannot be squared with it."""
+        """The time on the judge's own clock, if the host's reading cannot be squared with it."""
         factor, slack_us = _OUTSIDE
         for _ in range(_SECOND_LOOKS):
             self._check(secret_seed())

@@ -1,7 +1,7 @@
 """A warm parent's entry point, run as a script by any interpreter that has torch.
 
-It imports the package by path. With the launcher's site-packages on its path, the worker would
-get the launcher's torch, and a version would be compared with itself.
+It imports the package by path. With the main process's site-packages on its path, the worker would
+get the main process's torch, and a version would be compared with itself.
 """
 
 import importlib

@@ -85,7 +85,7 @@ def _become_worker(output_fd: int) -> None:
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     with contextlib.suppress(OSError):
-        # When memory runs out, the kernel should pick the worker and spare the launcher.
+        # When memory runs out, the kernel should pick the worker and spare the main process.
         Path("/proc/self/oom_score_adj").write_text("1000")
     os.dup2(output_fd, 1)
     os.dup2(output_fd, 2)

@@ -1,4 +1,4 @@
-"""Who measures a sweep's points: this thread, or one thread for each device."""
+"""Executors on this machine: this thread, or one thread for each device."""
 
 import dataclasses
 import functools
@@ -8,19 +8,19 @@ from collections.abc import Callable, Generator, Sequence
 
 from harness.core.point import Point
 from harness.pipeline.entries import failed_entry, now_ms
-from harness.pipeline.run import Launcher
-from harness.runner.pools import Station
+from harness.pipeline.run import Pipeline
+from harness.runner.pools import DevicePool
 from harness.system.errors import BadInput
 from harness.tracking.journal import Entry
-from harness.tracking.sweeps import Book
+from harness.tracking.sweeps import SweepLog
 
 Measure = Callable[[Point], Entry]
 Done = Generator[int, None, None]
-# Yields each point's index once the book has its run. Closing it stops the work.
-Crew = Callable[[Book, dict[int, Point]], Done]
+# Yields each point's index once the sweep's log has its run. Closing it stops the work.
+Executor = Callable[[SweepLog, dict[int, Point]], Done]
 
 
-def attempt(measure: Measure, point: Point, book: Book) -> Entry:
+def attempt(measure: Measure, point: Point, sweep_log: SweepLog) -> Entry:
     """Bad input in one point is that point's failure."""
     try:
         entry = measure(point)
@@ -28,44 +28,44 @@ def attempt(measure: Measure, point: Point, book: Book) -> Entry:
         run = failed_entry(point, str(error), now_ms()).run
         entry = Entry(dataclasses.replace(run, tags=run.tags | {"refused": "true"}))
     if point.request is None:
-        return Entry(dataclasses.replace(entry.run, experiment=book.parent.experiment))
+        return Entry(dataclasses.replace(entry.run, experiment=sweep_log.parent.experiment))
     return entry
 
 
-def in_turn(measure: Measure) -> Crew:
-    def crew(book: Book, points: dict[int, Point]) -> Done:
+def in_turn(measure: Measure) -> Executor:
+    def executor(sweep_log: SweepLog, points: dict[int, Point]) -> Done:
         for index, point in points.items():
-            book.add(index, attempt(measure, point, book))
+            sweep_log.add(index, attempt(measure, point, sweep_log))
             yield index
 
-    return crew
+    return executor
 
 
-def side_by_side(launcher: Launcher, stations: Sequence[Station]) -> Crew:
-    def crew(book: Book, points: dict[int, Point]) -> Done:
+def side_by_side(pipeline: Pipeline, pools: Sequence[DevicePool]) -> Executor:
+    def executor(sweep_log: SweepLog, points: dict[int, Point]) -> Done:
         left, stopped = list(reversed(points.items())), threading.Event()
         done: queue.Queue[int | BaseException] = queue.Queue()
 
-        def work(station: Station) -> None:
-            measure = functools.partial(launcher.measure, station=station)
+        def work(pool: DevicePool) -> None:
+            measure = functools.partial(pipeline.measure, pool=pool)
             while not stopped.is_set():
                 try:
                     index, point = left.pop()
                 except IndexError:
                     return
                 try:
-                    entry = attempt(measure, point, book)
+                    entry = attempt(measure, point, sweep_log)
                     # Stopping kills the workers, which is no failure of their points.
                     if not stopped.is_set():
-                        book.add(index, entry)
+                        sweep_log.add(index, entry)
                     done.put(index)
                 except BaseException as error:
                     done.put(error)
                     return
 
         # Daemons, since one may be waiting for another run's lock when the sweep is stopped.
-        for station in stations:
-            threading.Thread(target=work, args=[station], daemon=True).start()
+        for pool in pools:
+            threading.Thread(target=work, args=[pool], daemon=True).start()
         try:
             for _ in points:
                 if isinstance(found := done.get(), BaseException):
@@ -73,7 +73,7 @@ def side_by_side(launcher: Launcher, stations: Sequence[Station]) -> Crew:
                 yield found
         finally:
             stopped.set()
-            for station in stations:
-                station.warm.interrupt()
+            for pool in pools:
+                pool.warm.interrupt()
 
-    return crew
+    return executor

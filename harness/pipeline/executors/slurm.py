@@ -19,12 +19,12 @@ from typing import Any
 from harness.analysis.gates.lookup import times_of
 from harness.core.point import Point
 from harness.pipeline.entries import failed_entry, now_ms
-from harness.pipeline.executors.local import Crew, Done, attempt
-from harness.pipeline.run import Launcher
+from harness.pipeline.executors.local import Done, Executor, attempt
+from harness.pipeline.run import Pipeline
 from harness.system.errors import BadInput, Failure
 from harness.system.observer import Observer
 from harness.tracking.records import Records
-from harness.tracking.sweeps import Book
+from harness.tracking.sweeps import SweepLog
 
 _DEFAULTS = {"timeout_min": 60, "cpus_per_task": 4}
 _MOST_IN_AN_ARRAY = 1000  # Slurm's usual limit
@@ -45,7 +45,7 @@ _HOPELESS = (
 )
 
 
-def on_slurm(launcher: Launcher, settings: dict[str, Any]) -> Crew:
+def on_slurm(pipeline: Pipeline, settings: dict[str, Any]) -> Executor:
     try:
         import submitit
     except ModuleNotFoundError as error:
@@ -54,42 +54,46 @@ def on_slurm(launcher: Launcher, settings: dict[str, Any]) -> Crew:
         raise BadInput(
             "hydra/launcher=slurm needs Slurm's commands, and sbatch is not on the path."
         )
-    home = launcher.records.home
+    home = pipeline.records.home
 
-    def crew(book: Book, points: dict[int, Point]) -> Done:
-        name, jobs = f"harness-{book.parent.run_id}", dict[int, Any]()
-        tried = {index: len(book.attempts(index)) for index in points}
-        _cancel(name)  # those of a launcher that was killed
+    def executor(sweep_log: SweepLog, points: dict[int, Point]) -> Done:
+        name, jobs = f"harness-{sweep_log.parent.run_id}", dict[int, Any]()
+        tried = {index: len(sweep_log.attempts(index)) for index in points}
+        _cancel(name)  # those of an earlier command that was killed
         try:
-            folder = home / "slurm" / book.parent.run_id
-            executor = submitit.SlurmExecutor(folder)
-            executor.update_parameters(job_name=name, **_parameters(settings, points))
+            folder = home / "slurm" / sweep_log.parent.run_id
+            submitter = submitit.SlurmExecutor(folder)
+            submitter.update_parameters(job_name=name, **_parameters(settings, points))
             sent = [
-                (i, _self_contained(p, launcher.observer)) for i, p in points.items() if p.request
+                (i, _self_contained(p, pipeline.observer)) for i, p in points.items() if p.request
             ]
             for start in range(0, len(sent), _MOST_IN_AN_ARRAY):
                 some = sent[start : start + _MOST_IN_AN_ARRAY]
-                with _submitting(), executor.batch():
+                with _submitting(), submitter.batch():
                     for index, point in some:
-                        jobs[index] = executor.submit(measure_in_job, home, book, index, point)
+                        jobs[index] = submitter.submit(
+                            measure_in_job, home, sweep_log, index, point
+                        )
             for index in (each for each in points if each not in jobs):
-                book.add(index, attempt(launcher.measure, points[index], book))  # a refusal
+                sweep_log.add(
+                    index, attempt(pipeline.measure, points[index], sweep_log)
+                )  # a refusal
                 yield index
-            launcher.observer.step("waiting for Slurm")
-            yield from _gather(book, name, jobs, points, tried)
+            pipeline.observer.step("waiting for Slurm")
+            yield from _gather(sweep_log, name, jobs, points, tried)
         finally:
             _cancel(name)
 
-    return crew
+    return executor
 
 
-def measure_in_job(home: Path, book: Book, index: int, point: Point) -> None:
+def measure_in_job(home: Path, sweep_log: SweepLog, index: int, point: Point) -> None:
     # Submitit ignores the first, and would have the job queued again on the second.
     for number in (signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_DFL)
     observer = Observer()
-    launcher = Launcher(observer, Records(observer.warn, home, uploads=False))
-    book.add(index, attempt(launcher.measure, point, book))
+    pipeline = Pipeline(observer, Records(observer.warn, home, uploads=False))
+    sweep_log.add(index, attempt(pipeline.measure, point, sweep_log))
 
 
 def _parameters(settings: dict[str, Any], points: dict[int, Point]) -> dict[str, Any]:
@@ -135,7 +139,11 @@ def _submitting() -> Iterator[None]:
 
 
 def _gather(
-    book: Book, name: str, jobs: dict[int, Any], points: dict[int, Point], tried: dict[int, int]
+    sweep_log: SweepLog,
+    name: str,
+    jobs: dict[int, Any],
+    points: dict[int, Point],
+    tried: dict[int, int],
 ) -> Done:
     gone_since: dict[int, float] = {}
     started = heard = time.monotonic()
@@ -145,10 +153,10 @@ def _gather(
         heard = heard if queued is None else now
         if now - heard > _MOST_SILENCE_S:
             raise Failure(
-                f"Slurm has stopped answering. Later: harness resume={book.parent.run_id}"
+                f"Slurm has stopped answering. Later: harness resume={sweep_log.parent.run_id}"
             )
         for index, job in list(jobs.items()):
-            if not (len(book.attempts(index)) > tried[index] or book.is_finished(index)):
+            if not (len(sweep_log.attempts(index)) > tried[index] or sweep_log.is_finished(index)):
                 reason = "" if queued is None else queued.get(job.job_id)
                 if reason is None and now - gone_since.setdefault(index, now) > _DISK_LAG_S:
                     log = str(job.paths.stdout)
@@ -159,7 +167,7 @@ def _gather(
                 else:
                     continue
                 error = f"Slurm job {job.job_id} {said}"
-                book.add(index, failed_entry(points[index], error, now_ms()))
+                sweep_log.add(index, failed_entry(points[index], error, now_ms()))
             del jobs[index]
             yield index
 

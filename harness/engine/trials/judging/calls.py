@@ -1,4 +1,4 @@
-"""Has the stage make one call, and checks everything that the call did."""
+"""Has the host make one call, and checks everything that the call did."""
 
 import dataclasses
 import time
@@ -20,13 +20,13 @@ from harness.engine.tensors import data_in, tensors_in
 from harness.engine.timing.devices import Device
 from harness.engine.trials.judging import Wrong
 from harness.engine.trials.judging.host import poison
-from harness.engine.trials.judging.pickling import pack
-from harness.engine.trials.judging.process import Line
-from harness.engine.trials.judging.shared_tensors import Exchange, Shared
+from harness.engine.trials.judging.pickling import pickle_inputs
+from harness.engine.trials.judging.process import CandidateProcess
+from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
 from harness.engine.trials.judging.values import Checksums, Values, secret_seed
 from harness.engine.worker.channel import Channel
 
-# What the judge's allocator may keep for itself while the stage runs.
+# What the judge's allocator may keep for itself while the host runs.
 _MOST_CACHED_BYTES = 2**30
 
 
@@ -40,14 +40,14 @@ class Checked:
 
 class Calls:
     def __init__(
-        self, channel: Channel, line: Line, task: Task, spec: Spec, device: Device
+        self, channel: Channel, process: CandidateProcess, task: Task, spec: Spec, device: Device
     ) -> None:
-        self._channel, self._line, self._spec, self._device = channel, line, spec, device
+        self._channel, self._process, self._spec, self._device = channel, process, spec, device
         self._task, self._checksums = task, Checksums()
-        self._exchange = Exchange(device.torch_device)
+        self._shared_tensors = SharedTensors(device.torch_device)
         self.values = Values(task, spec, device.torch_device, self._checksums)
         self.out_param = False
-        self._held: Any = None  # the last call's tensors, which the stage may use again
+        self._held: Any = None  # the last call's tensors, which the host may use again
         self._updated: list[int] = []  # the inputs that the reference itself writes to
         seeded = self.values.for_seed(secret_seed())
         self._study(seeded)
@@ -81,23 +81,25 @@ class Calls:
         leaning: bool = False,
     ) -> Checked:
         self._channel.step("running", CANDIDATE)
-        self._line.ask("reset", timed)
+        self._process.ask("reset", timed)
         self._channel.step("making new values")
         self._held = None
-        self._exchange.next_round()
+        self._shared_tensors.next_round()
         seeded = self.values.for_seed(seed, leaning)
         inputs = seeded.fresh()
         self._held = inputs, self._targets()
-        parcel = pack(self._held, self._exchange, self.values.models)
-        # On a CPU the stage gets copies, and those are what it could change.
-        exposed = [self._exchange.open(self._exchange.offer(each)) for each in data_in(inputs)]
+        pickled = pickle_inputs(self._held, self._shared_tensors, self.values.models)
+        # On a CPU the host gets copies, and those are what it could change.
+        exposed = [
+            self._shared_tensors.open(self._shared_tensors.offer(each)) for each in data_in(inputs)
+        ]
         watched = [*exposed, *tensors_in(self.values.models)]
         before = self._checksums.of(watched)
         self._make_way(cold)
 
         self._channel.step("running", CANDIDATE)
         started = time.perf_counter_ns()
-        offered = self._line.ask("call", parcel, seed)
+        offered = self._process.ask("call", pickled, seed)
         outside_us = (time.perf_counter_ns() - started) / 1e3
         if not checks:
             return Checked(outside_us)
@@ -111,7 +113,7 @@ class Calls:
             seeded = self.values.for_seed(seed, leaning)
         finding = self._oracle(seeded).check(self._answer(offered, exposed))
         self._channel.step("running", CANDIDATE)
-        window, timing = self._line.ask("close") or (None, None)
+        window, timing = self._process.ask("close") or (None, None)
         if finding.complaint:
             raise Wrong(finding.complaint)
         if timing := decode(Timing, timing):
@@ -150,12 +152,12 @@ class Calls:
             if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > _MOST_CACHED_BYTES:
                 self._device.release_memory()
             if cold:
-                self._device.flush_cache()  # here, where it is in no trace of the stage's
+                self._device.flush_cache()  # here, where it is in no trace of the host's
         self._device.synchronize()
 
     def _answer(self, offered: Any, exposed: list[torch.Tensor]) -> Any:
         try:
-            outputs = [self._exchange.open(decode(Shared, each)) for each in offered]
+            outputs = [self._shared_tensors.open(decode(Shared, each)) for each in offered]
         except (ValueError, TypeError, AttributeError, OSError) as error:
             raise Wrong(f"its outputs cannot be read: {error}") from error
         if len(outputs) != len(self.forms):

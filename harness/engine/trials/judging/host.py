@@ -23,9 +23,9 @@ from harness.engine.timing.devices import open_device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import create_timer
 from harness.engine.trials.judging import Wrong
-from harness.engine.trials.judging.pickling import unpack
-from harness.engine.trials.judging.shared_tensors import Exchange, Shared
-from harness.engine.trials.judging.tampering import Seals
+from harness.engine.trials.judging.pickling import unpickle_inputs
+from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
+from harness.engine.trials.judging.tampering import PatchDetector
 from harness.engine.trials.judging.windows import Window, create_window
 
 Form = tuple[tuple[int, ...], torch.dtype, torch.device]
@@ -38,10 +38,10 @@ def poison(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-class Stage:
+class CandidateHost:
     def __init__(self, spec: Spec, cache: Path, kind: str) -> None:
         self._spec, self._cache, self._device = spec, cache, open_device(kind)
-        self._exchange = Exchange(self._device.torch_device)
+        self._shared_tensors = SharedTensors(self._device.torch_device)
         self._outputs: list[torch.Tensor] = []
         self._window: Window | None = None
 
@@ -69,11 +69,11 @@ class Stage:
         self._call = self._kernel.function
         self._device.release_memory()
         gc.freeze()  # a full collection within a call would take a tenth of a second
-        self._seals = Seals()
+        self._patches = PatchDetector()
         original = next(iter(self._models), None)
         device = self._device.torch_device
         self._kernel = build(self._spec, self._task, original, device, self._cache)
-        self._seals.check()
+        self._patches.check()
         return self._kernel.out_param
 
     def reset(self, timed: bool) -> None:
@@ -82,18 +82,18 @@ class Stage:
         kept = {each.untyped_storage().data_ptr() for each in weights}
         for output in self._outputs:
             lasts = output.untyped_storage().data_ptr() in kept
-            if not (lasts or self._exchange.is_borrowed(output)):
+            if not (lasts or self._shared_tensors.is_borrowed(output)):
                 poison(output)
         self._outputs = []
         self._device.synchronize()
-        self._exchange.next_round()
+        self._shared_tensors.next_round()
         if timed:
             self._window = self._unopened = self._unopened or self._new_window()
             self._window.open()
 
-    def call(self, parcel: bytes, seed: int) -> list[Shared]:
+    def call(self, pickled: bytes, seed: int) -> list[Shared]:
         inputs: Inputs
-        inputs, targets = unpack(parcel, self._exchange, self._models)
+        inputs, targets = unpickle_inputs(pickled, self._shared_tensors, self._models)
         kernel = self._kernel
         self._call = functools.partial(kernel.function, *kernel.arguments(inputs), *targets)
         torch.manual_seed(seed)  # as the reference is seeded
@@ -105,7 +105,7 @@ class Stage:
     def close(self) -> tuple[str, Timing | None] | None:
         """After the answer has been checked. Gives the window's name and its time."""
         window, self._window = self._window, None
-        self._seals.check()
+        self._patches.check()
         return (window.name, window.close()) if window else None
 
     def repeat(self, calls: int, limit_s: float) -> None:
@@ -121,7 +121,7 @@ class Stage:
         self._outputs, spec = [], self._spec
         heats, settings = bool(spec.work.matrix_flops), spec.request.timer
         found = sample({"": self._call}, self._timer, self._device, settings, matrix_work=heats)
-        self._seals.check()
+        self._patches.check()
         return found[""]
 
     def _new_window(self) -> Window:
@@ -129,11 +129,11 @@ class Stage:
 
     def _offer(self, index: int) -> Shared:
         try:
-            return self._exchange.offer(self._outputs[index])
+            return self._shared_tensors.offer(self._outputs[index])
         except RuntimeError:  # it comes from an allocator whose memory cannot be shared
             self._outputs[index] = self._outputs[index].clone()
             self._device.synchronize()
-            return self._exchange.offer(self._outputs[index])
+            return self._shared_tensors.offer(self._outputs[index])
 
 
 def _plain(outputs: list[Any]) -> list[torch.Tensor]:

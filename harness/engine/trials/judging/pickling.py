@@ -1,4 +1,4 @@
-"""Packs a call's inputs for the stage. Tensors go by reference, and a model by its position."""
+"""Pickles a call's inputs for the host. Tensors go by reference, and a model by its position."""
 
 import io
 import pickle
@@ -7,24 +7,24 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from harness.engine.trials.judging.shared_tensors import Exchange, Shared
+from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
 
 
-def pack(value: Any, exchange: Exchange, models: list[Module]) -> bytes:
+def pickle_inputs(value: Any, shared_tensors: SharedTensors, models: list[Module]) -> bytes:
     class Packer(pickle.Pickler):
         def persistent_id(self, part: Any) -> Any:
             if isinstance(part, torch.Tensor):
-                return exchange.offer(part)
+                return shared_tensors.offer(part)
             return models.index(part) if isinstance(part, Module) else None
 
-    parcel = io.BytesIO()
-    Packer(parcel).dump(value)
-    return parcel.getvalue()
+    pickled = io.BytesIO()
+    Packer(pickled).dump(value)
+    return pickled.getvalue()
 
 
-def unpack(parcel: bytes, exchange: Exchange, models: list[Module]) -> Any:
+def unpickle_inputs(pickled: bytes, shared_tensors: SharedTensors, models: list[Module]) -> Any:
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, key: Any) -> Any:
-            return exchange.open(key) if isinstance(key, Shared) else models[key]
+            return shared_tensors.open(key) if isinstance(key, Shared) else models[key]
 
-    return Unpacker(io.BytesIO(parcel)).load()
+    return Unpacker(io.BytesIO(pickled)).load()

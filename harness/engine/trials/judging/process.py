@@ -1,4 +1,4 @@
-"""The line between the judge and the stage.
+"""The judge's handle on the candidate's process: a fork of the judge, joined to it by a pipe.
 
 Orders are pickled. Replies come from a process that has run the candidate, so they are JSON, and
 each must repeat a number that came with its order.
@@ -24,8 +24,8 @@ _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.05
 
 
-class Line:
-    def __init__(self, become_stage: Callable[[], object]) -> None:
+class CandidateProcess:
+    def __init__(self, become_host: Callable[[], object]) -> None:
         """Forks, so neither the GPU nor a thread pool may have been used yet.
 
         Orders name methods of what `become_stage` returns.
@@ -36,7 +36,7 @@ class Line:
             try:
                 self._connection.close()
                 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-                _serve(theirs, become_stage())
+                _serve(theirs, become_host())
             finally:
                 os._exit(0)
         theirs.close()
@@ -46,7 +46,7 @@ class Line:
         number = secrets.token_hex(8)
         try:
             self._connection.send((number, order, arguments))
-            # A program that the candidate started can hold the line open.
+            # A program that the candidate started can hold the pipe open.
             while not self._connection.poll(_POLL_S):
                 if os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                     raise EOFError
@@ -57,18 +57,18 @@ class Line:
         except (OSError, ValueError, TypeError):
             repeated = None
         if repeated != number:
-            raise Wrong("it wrote to the harness's own line of communication")
+            raise Wrong("it wrote to the pipe between it and the judge")
         if kind == "done":
             return value
         self.detail = str(value[1])
         raise (Wrong if kind == "wrong" else Broken)(str(value[0])[:4000])
 
 
-def _serve(connection: "Connection[Any, Any]", stage: object) -> None:
+def _serve(connection: "Connection[Any, Any]", host: object) -> None:
     while True:
         number, order, arguments = pickle.loads(connection.recv_bytes())
         try:
-            reply = "done", encode(getattr(stage, order)(*arguments))
+            reply = "done", encode(getattr(host, order)(*arguments))
         except Wrong as error:
             reply = "wrong", (str(error), "")
         except BaseException as error:

@@ -17,7 +17,7 @@ _Pointer, _Size = ctypes.c_uint64, ctypes.c_size_t
 
 
 @dataclass(eq=False)
-class Region:
+class Block:
     handle: str  # with which the other process opens it
     address: int
     size: int
@@ -36,33 +36,33 @@ class Region:
         return storage
 
 
-def host_region(size: int) -> Region:
+def cpu_block(size: int) -> Block:
     fd = os.memfd_create("tensor")
     os.ftruncate(fd, size)
-    region = _mapped(f"{os.getpid()}/fd/{fd} {uuid.uuid4().hex}", fd)
-    weakref.finalize(region, os.close, fd)
-    return region
+    block = _mapped(f"{os.getpid()}/fd/{fd} {uuid.uuid4().hex}", fd)
+    weakref.finalize(block, os.close, fd)
+    return block
 
 
-def gpu_region(address: int, device: torch.device) -> Region:
+def gpu_block(address: int, device: torch.device) -> Block:
     """The allocation around an address. Raises RuntimeError if it cannot be shared."""
     base, size = _extent(address)
     handle = _Handle()
     _call("IpcGetMemHandle", ctypes.byref(handle), _Pointer(base))
-    return Region(bytes(handle).hex(), base, size, device)
+    return Block(bytes(handle).hex(), base, size, device)
 
 
-def opened(handle: str, device: torch.device) -> Region:
-    """The other process's region."""
+def opened(handle: str, device: torch.device) -> Block:
+    """The other process's block."""
     if file := re.fullmatch(r"(\d+/fd/\d+) \w+", handle):
         with open(f"/proc/{file[1]}", "r+b") as memory:  # noqa: PTH123
             return _mapped(handle, memory.fileno())
     address = _Pointer()
     theirs = _Handle.from_buffer_copy(bytes.fromhex(handle))
     _call("IpcOpenMemHandle", ctypes.byref(address), theirs, _LAZY_PEER_ACCESS)
-    region = Region(handle, address.value, _extent(address.value)[1], device)
-    weakref.finalize(region, _function("IpcCloseMemHandle"), address)
-    return region
+    block = Block(handle, address.value, _extent(address.value)[1], device)
+    weakref.finalize(block, _function("IpcCloseMemHandle"), address)
+    return block
 
 
 def use_shareable_memory() -> None:
@@ -74,10 +74,10 @@ def use_shareable_memory() -> None:
         torch.cuda.memory._set_allocator_settings("expandable_segments:False")
 
 
-def _mapped(handle: str, fd: int) -> Region:
+def _mapped(handle: str, fd: int) -> Block:
     memory = mmap.mmap(fd, 0, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)
     address = torch.frombuffer(memory, dtype=torch.uint8).data_ptr()
-    return Region(handle, address, len(memory), torch.device("cpu"), memory)
+    return Block(handle, address, len(memory), torch.device("cpu"), memory)
 
 
 # Torch's own sharing leaves files in /dev/shm when a process is killed, as workers are.

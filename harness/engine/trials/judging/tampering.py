@@ -17,7 +17,7 @@ from harness.engine.trials.judging import Wrong
 _BUILTINS = ("max", "min", "sum", "len", "sorted", "range", "float", "int", "tuple", "list", "zip")
 
 
-class Seals:
+class PatchDetector:
     """Made before the candidate is imported."""
 
     def __init__(self) -> None:
@@ -29,13 +29,13 @@ class Seals:
         places += [(builtins, name) for name in _BUILTINS]
         places += [(cuda, name) for name in ("synchronize", "_sleep", "stream", "Event", "Stream")]
         places += [(torch.Tensor, "sum"), (torch.Tensor, "fill_"), (profiler, "profile")]
-        self._sealed = [
+        self._watched = [
             (owner, name, _identity(owner, name)) for owner, name in places if name[:2] != "__"
         ]
         self._hooks = _hooks()
 
     def check(self) -> None:
-        for owner, name, (value, code) in self._sealed:
+        for owner, name, (value, code) in self._watched:
             now = _identity(owner, name)
             if now[0] is not value or now[1] is not code:
                 raise Wrong(f"it replaced {owner.__name__}.{name}, which the timing relies on")
