@@ -10,8 +10,8 @@ from harness.pipeline.entries import now_ms
 from harness.pipeline.executors.local import Executor
 from harness.pipeline.run import Pipeline
 from harness.system.errors import BadInput, Failure
-from harness.system.folders import remember_home
 from harness.system.secrets import without_secrets
+from harness.tracking.homes import remember_home
 from harness.tracking.journal import Entry, new_id
 from harness.tracking.records import StoreError, as_journalled
 from harness.tracking.sweeps import Plan, SweepLog
@@ -47,12 +47,12 @@ def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Ex
     )
     is_new_home = not records.home.exists()
     records.journal.prepare()
-    claim = records.claim(parent.run_id, wait=True)  # another command may be glancing at it
-    assert claim
+    lock = records.lock_run(parent.run_id, wait=True)  # another command may be glancing at it
+    assert lock
     kept = dataclasses.replace(plan, points=tuple(map(_without_secrets, points)))
     records.journal.add(Entry(parent, kept.as_files()))
     remember_home(parent.run_id, records.home)
-    sweep = _Sweep(pipeline, SweepLog(records.journal, parent), claim, begun=False)
+    sweep = _Sweep(pipeline, SweepLog(records.journal, parent), lock, begun=False)
     try:
         return sweep.run(dict(enumerate(points)), executor)
     except BadInput:
@@ -66,20 +66,18 @@ def resume_sweep(
     pipeline: Pipeline, sweep_log: SweepLog, points: Sequence[Point], executor: Executor
 ) -> Swept:
     """Measures the points that are missing or have failed."""
-    pipeline.wait_for_store()  # its recovery may hold the claim
-    if not (claim := pipeline.records.claim(sweep_log.parent.run_id)):
+    pipeline.wait_for_store()  # its recovery may hold the lock
+    if not (lock := pipeline.records.lock_run(sweep_log.parent.run_id)):
         raise BadInput(f"sweep {sweep_log.parent.run_id} is still running.")
     sweep_log.parent = sweep_log.reopened()
     pipeline.records.journal.update(sweep_log.parent)
     left = {index: point for index, point in enumerate(points) if not sweep_log.is_finished(index)}
-    return _Sweep(pipeline, sweep_log, claim, begun=True).run(left, executor)
+    return _Sweep(pipeline, sweep_log, lock, begun=True).run(left, executor)
 
 
 class _Sweep:
-    def __init__(
-        self, pipeline: Pipeline, sweep_log: SweepLog, claim: RunLock, begun: bool
-    ) -> None:
-        self._pipeline, self._sweep_log, self._claim = pipeline, sweep_log, claim
+    def __init__(self, pipeline: Pipeline, sweep_log: SweepLog, lock: RunLock, begun: bool) -> None:
+        self._pipeline, self._sweep_log, self._lock = pipeline, sweep_log, lock
         self._records, self._begun = pipeline.records, begun
         self._uploader: Uploader | None = None
 
@@ -104,7 +102,7 @@ class _Sweep:
             whole = self._discard() if unused else self._part()[0]
             raise
         finally:
-            self._claim.release(whole)
+            self._lock.release(whole)
         uploaded = self._uploader.uploaded if self._uploader else {}
         parent, *runs = (uploaded.get(run.run_id) or as_journalled(run) for run in (parent, *runs))
         return parent, runs

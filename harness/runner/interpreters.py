@@ -13,7 +13,7 @@ from typing import Any
 from harness.core.request import Env
 from harness.runner.versions import requirement, satisfies
 from harness.system.errors import BadInput
-from harness.system.files import locked
+from harness.system.locks import file_lock
 from harness.system.observer import Observer
 
 # These point at the main process's packages, and would give another interpreter the main process's torch.
@@ -63,7 +63,7 @@ def interpreter_for(env: Env, cache: Path, observer: Observer) -> str:
     stamps = [Path(each).stat().st_mtime_ns for each in env.packages if Path(each).is_file()]
     key = json.dumps([base, shared, pins, env.packages, stamps, env.index_url])
     folder = cache / "environments" / hashlib.sha256(key.encode()).hexdigest()[:16]
-    with locked(folder.with_suffix(".lock")):
+    with file_lock(folder.with_suffix(".lock")):
         if not ((folder / "ready").exists() and (folder / "bin" / "python").exists()):
             wanted = [*(requirement(*pin) for pin in pins.items()), *env.packages]
             observer.step(f"installing {' '.join(wanted)}")

@@ -9,7 +9,7 @@ from harness.core.measurement import Outcome, Trial
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.runner.environments import Environment
-from harness.system.files import locked
+from harness.system.locks import file_lock
 from harness.system.observer import Observer
 
 
@@ -31,7 +31,7 @@ def judge(
     path = spec.request.env.vars.get("PATH", os.environ.get("PATH", os.defpath))
     variables["PATH"] = os.pathsep.join([path, *programs])
     job = {"spec": spec, "cache": str(environment.cache), "kind": kind}
-    with locked(builds.with_suffix(".lock")):
+    with file_lock(builds.with_suffix(".lock")):
         # A build that was killed leaves torch's own lock, on which the next would wait for ever.
         for stale in builds.glob("*/lock"):
             stale.unlink()

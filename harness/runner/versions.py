@@ -1,22 +1,33 @@
-"""Package versions as people ask for them: 2.10 means any 2.10.x, and a build tag is optional."""
+"""Package versions as people ask for them: 2.10 means any 2.10.x, and a build tag is optional.
+
+The drop-in scripts pin no version and may lack `packaging`, so it is imported where it is used.
+"""
+
+import re
+
+from harness.system.errors import BadInput
 
 
 def public(version: str) -> str:
     """Without the build tag, such as +cu128."""
-    return version.partition("+")[0]
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return Version(version).public
+    except InvalidVersion as error:
+        raise BadInput(f"{version!r} is not a version that can be installed.") from error
 
 
 def requirement(package: str, wanted: str) -> str:
-    return f"{package}=={wanted}{'.*' if _is_series(wanted) else ''}"
+    is_series = re.fullmatch(r"\d+\.\d+", wanted)
+    return f"{package}=={wanted}.*" if is_series else f"{package}=={wanted}"
 
 
 def satisfies(version: str | None, wanted: str) -> bool:
-    if version is None:
-        return False
-    if _is_series(wanted):
-        return f"{public(version)}.".startswith(f"{wanted}.")
-    return wanted in (version, public(version))
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-
-def _is_series(wanted: str) -> bool:
-    return wanted.count(".") == 1 and wanted.replace(".", "").isdigit()
+    try:
+        specifier = SpecifierSet(requirement("", wanted))
+    except InvalidSpecifier as error:
+        raise BadInput(f"{wanted!r} is not a version such as 2.13.0.") from error
+    return version is not None and specifier.contains(version, prereleases=True)

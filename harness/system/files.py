@@ -1,11 +1,10 @@
-"""Reading files as people save them, and writing and locking those that processes share."""
+"""Reading files as people save them, and writing those that processes share."""
 
 import contextlib
-import fcntl
 import importlib.util
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.system.errors import BadInput
@@ -56,19 +55,6 @@ def write_atomically(path: Path, text: str | bytes, durable: bool = True) -> Non
         if durable:
             file.flush()
             os.fsync(file.fileno())
-
-
-@contextlib.contextmanager
-def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Waits for an exclusive lock, which the system releases if this process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait()
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
 
 
 def task_name(path: Path) -> str:

@@ -9,7 +9,8 @@ import urllib.parse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.system.files import locked, replacing, write_atomically
+from harness.system.files import replacing, write_atomically
+from harness.system.locks import file_lock
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -79,7 +80,7 @@ def connect(home: Path) -> "MlflowClient":
             _require_database(uri)
         return MlflowClient(uri)
     # Two processes that create one store at once can ruin it.
-    with locked(Path(f"{database}.lock")):
+    with file_lock(Path(f"{database}.lock")):
         if is_new := not (database.exists() and database.stat().st_size):
             _create(database)
         follow_move(home)

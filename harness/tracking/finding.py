@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from harness.core.run import Run
 from harness.system.errors import BadInput
-from harness.system.folders import homes_with
 from harness.tracking import connection
+from harness.tracking.homes import homes_with
 from harness.tracking.records import Records
 
 

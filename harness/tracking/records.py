@@ -15,13 +15,14 @@ from harness.core.run import Run
 from harness.core.spec import Spec, require_known_format
 from harness.system.errors import BadInput, Failure, explain, unknown
 from harness.system.files import files_in
-from harness.system.folders import home_folder, remember_home
+from harness.system.folders import home_folder
 from harness.tracking import connection
+from harness.tracking.homes import remember_home
 from harness.tracking.journal import Entry, Journal, Unsaved
 from harness.tracking.reading import Reader, SqliteReader
 from harness.tracking.store import Store
 from harness.tracking.sweeps import SweepLog, last_attempts
-from harness.tracking.unfinished import RunLock, claim, claimed_ids
+from harness.tracking.unfinished import RunLock, unfinished_ids
 
 T = TypeVar("T")
 
@@ -102,7 +103,7 @@ class Records:
                 run = self.journal.run(run.run_id)  # it may have ended since it was read
             # Someone else's sweep may have ended since it was exported.
             reopens = self.journal.is_own(run.run_id)
-            own = self.claim(run.run_id)  # None for a sweep that is under way
+            own = self.lock_run(run.run_id)  # None for a sweep that is under way
             try:
                 uploaded = self._patiently(lambda: store.upload(run, artifacts, into, reopens))
                 done = True
@@ -116,10 +117,13 @@ class Records:
             remember_home(run_id, self.home)
         return uploaded
 
-    def claim(self, journal_id: str, wait: bool = False) -> RunLock | None:
-        if own := claim(self.home, journal_id, wait):
-            own.note(self._address)
-        return own
+    def lock_run(self, journal_id: str, wait: bool = False) -> RunLock | None:
+        """Marks the run as unfinished. None if a living process has it."""
+        lock = RunLock(self.home, journal_id)
+        if not lock.acquire(wait):
+            return None
+        lock.mark(self._address)
+        return lock
 
     @property
     def _address(self) -> str:
@@ -131,7 +135,7 @@ class Records:
         if self._recovered is None:
             self._recovered = []
             try:
-                for journal_id in claimed_ids(self.home) if self.uploads else ():
+                for journal_id in unfinished_ids(self.home) if self.uploads else ():
                     with contextlib.suppress(OSError, BadInput, Unsaved):  # a read-only home
                         self._recover(journal_id, self._recovered)
             except StoreError as error:
@@ -141,7 +145,8 @@ class Records:
         return self._recovered
 
     def _recover(self, journal_id: str, uploaded: list[Run]) -> None:
-        if not (left := claim(self.home, journal_id)):
+        left = RunLock(self.home, journal_id)
+        if not left.acquire():
             return
         done = not self.journal.has(journal_id)
         try:

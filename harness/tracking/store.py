@@ -14,7 +14,8 @@ from typing import Any
 
 from harness.core.run import Run
 from harness.system.errors import BadInput
-from harness.system.files import files_in, locked
+from harness.system.files import files_in
+from harness.system.locks import file_lock
 from harness.tracking.connection import artifact_root, connect
 from harness.tracking.reading import visible
 
@@ -41,7 +42,7 @@ class Store:
         `into` is a run that already exists and is to become this one. With `reopens`, a sweep
         that is under way again replaces one that has ended.
         """
-        with locked(self._home / "upload.lock"):
+        with file_lock(self._home / "upload.lock"):
             found = self._only(run.run_id)
             if found and _ended_ms(found) >= (run.ended_ms or reopens * sys.maxsize):
                 return self._run(found)
