@@ -120,7 +120,7 @@ def _start_importing_torch() -> None:
 
 
 def _require_no_command(overrides: list[str]) -> None:
-    from harness.engine.tasks.sources import catalogue_names
+    from harness.engine.tasks.catalogue import catalogue_names
 
     for word in overrides[:1]:
         if word in COMMANDS:

@@ -3,6 +3,8 @@
 from argparse import Namespace
 
 from harness.cli.arguments import Parser
+from harness.core.events import CatalogueListed
+from harness.core.jobs import ListCatalogue
 from harness.core.logged import as_text
 from harness.core.request import Env, Request
 from harness.core.run import Run
@@ -19,22 +21,21 @@ def run(arguments: Namespace) -> int:
     with showing_progress() as observer:
         observer.step("starting torch")
         environment = DEFAULT_POOL.environment_for(Env(), observer)
-        job = {"cache": str(environment.cache)}
-        report = environment.run("catalogue", job, observer, Request().timeout_s).require()
-    tasks = report.events["task"]
-    shapes = [{dim: as_text(size) for dim, size in task["shape"].items()} for task in tasks]
+        report = environment.run(ListCatalogue(), observer, Request().timeout_s)
+    tasks = report.one(CatalogueListed).tasks
+    shapes = [{dim: as_text(size) for dim, size in task.shape.items()} for task in tasks]
     if arguments.json:
         print_json(
             Run(
-                params={"task": task["name"], "dtype": task["dtype"]}
+                params={"task": task.name, "dtype": task.dtype}
                 | {f"shape.{dim}": size for dim, size in shape.items()},
-                tags={"summary": task["summary"], "library": as_text(task["library"])},
+                tags={"summary": task.summary, "library": as_text(task.has_library)},
             )
             for task, shape in zip(tasks, shapes, strict=True)
         )
     else:
         rows = [
-            (task["name"], " ".join(map("=".join, shape.items())), task["summary"])
+            (task.name, " ".join(map("=".join, shape.items())), task.summary)
             for task, shape in zip(tasks, shapes, strict=True)
         ]
         print_table(("task", "default shape", "computes"), rows)

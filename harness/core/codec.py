@@ -1,4 +1,4 @@
-"""Turns the model's dataclasses into JSON values and back, guided by their annotations."""
+"""Turns the harness's records into JSON values and back, guided by their annotations."""
 
 import dataclasses
 import functools
@@ -29,6 +29,18 @@ def decode(kind: type[T], data: Any) -> T:
 
 def to_json(value: Any) -> str:
     return json.dumps(encode(value), indent=1, allow_nan=False) + "\n"
+
+
+def to_line(record: Any) -> bytes:
+    """With the name of its class, for another process."""
+    return json.dumps([type(record).__name__, encode(record)]).encode() + b"\n"
+
+
+def from_line(base: type[T], line: bytes) -> T:
+    """Raises KeyError unless it holds a `base`, or one of the classes made directly from that."""
+    name, fields = json.loads(line)
+    kinds = {kind.__name__: kind for kind in (base, *base.__subclasses__())}
+    return decode(kinds[name], fields)
 
 
 def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from harness.core.gate import GateTime
 from harness.core.request import Request
-from harness.core.spec import Spec
+from harness.core.spec import GateTime, Spec
 
 
 @dataclass(frozen=True)

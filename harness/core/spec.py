@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from harness.core.gate import GateTime
 from harness.core.request import Request
 from harness.core.work import Work
 from harness.system.errors import BadInput
@@ -36,6 +35,20 @@ class Sources:
     def sha256(self) -> str:
         whole = json.dumps(self.texts, sort_keys=True) + (self.binary or "")
         return hashlib.sha256(whole.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class GateTime:
+    """A gate's reference time. None stands for what its source does not say."""
+
+    time_us: float
+    origin: str  # such as "times.csv, line 7"
+    shape: dict[str, str] = field(default_factory=dict)  # by lower-case name
+    step: str | None = None
+    task: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+    timer: str | None = None
 
 
 @dataclass(frozen=True)

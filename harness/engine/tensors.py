@@ -5,7 +5,23 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+
+from harness.core.dtypes import TORCH_NAMES
+from harness.engine.internals import change_weights, storage_id, tree_leaves, tree_map
+
+Inputs = tuple[Any, ...]
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, TORCH_NAMES[name])
+    return dtype
+
+
+def dtype_name(dtype: torch.dtype) -> str | None:
+    """None for a type that has no roof, such as that of indices."""
+    name = str(dtype).removeprefix("torch.")
+    names = {torch_name: ours for ours, torch_name in TORCH_NAMES.items()}
+    return "fp8" if name.startswith("float8") else names.get(name)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -34,7 +50,7 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
 
     def changed(leaf: Any) -> Any:
         if isinstance(leaf, torch.nn.Module):
-            return copy.deepcopy(leaf)._apply(change)
+            return change_weights(copy.deepcopy(leaf), change)
         return change(leaf) if isinstance(leaf, torch.Tensor) else leaf
 
     return tree_map(changed, value)
@@ -42,5 +58,5 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
 
 def storage_bytes(value: Any) -> int:
     """The memory behind the tensors. Views of one storage count once."""
-    storages = [tensor.untyped_storage() for tensor in tensors_in(value)]
-    return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
+    sizes = {storage_id(tensor): tensor.untyped_storage().nbytes() for tensor in tensors_in(value)}
+    return sum(sizes.values())

@@ -14,6 +14,7 @@ from harness.core.measurement import Measurement
 from harness.core.point import Point
 from harness.core.request import Hardware, Request
 from harness.core.run import Run
+from harness.core.sizing import Sizing
 from harness.core.verdict import verdict_of
 from harness.pipeline.entries import failed_entry, measured_entry, now_ms
 from harness.pipeline.executors.local import in_turn
@@ -22,7 +23,7 @@ from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import run_sweep
 from harness.runner.environments import Environment, Environments
 from harness.runner.pools import DEFAULT_POOL
-from harness.runner.sizing import Sizing, size_all
+from harness.runner.sizing import size_all
 from harness.system.errors import unknown
 from harness.system.files import absolute, task_name
 from harness.system.observer import Observer

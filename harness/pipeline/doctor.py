@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.core.events import Diagnosed
+from harness.core.jobs import Diagnose
 from harness.core.request import Env, Request
 from harness.report.figures import counted
 from harness.runner.ceilings import cache_path, read_cache
@@ -45,14 +47,12 @@ def _device(observer: Observer) -> Iterator[Finding]:
     environment = DEFAULT_POOL.environment_for(Env(), observer)
     platform = environment.platform("auto", observer)
     device, versions = platform.device, platform.versions
-    [facts] = (
-        environment.run("diagnose", {}, observer, Request().timeout_s).require().events["facts"]
-    )
+    facts = environment.run(Diagnose(device="auto"), observer, Request().timeout_s).one(Diagnosed)
     yield Finding("torch", "ok", f"{versions['torch']} on Python {versions['python']}")
     on_gpu = device.kind == "cuda"
     cause = (
         "Torch finds no GPU: check the driver and CUDA_VISIBLE_DEVICES."
-        if facts["gpu_build"]
+        if facts.gpu_build
         else "This torch has no GPU support: install a CUDA or ROCm build."
     )
     yield _limit("gpu", on_gpu, device.name, f"Runs use the CPU, {device.name}. {cause}")
@@ -64,9 +64,9 @@ def _device(observer: Observer) -> Iterator[Finding]:
     yield _limit("compiler", compiler, compiler or "", f"torch.compile needs {usual}. Install it.")
     if on_gpu:
         fallback = "The profiler gives no records, so times come from events. Is CUPTI in use?"
-        yield _limit("timer", facts["timer"] == "trace", "trace", fallback)
+        yield _limit("timer", facts.timer == "trace", "trace", fallback)
         blind = "Throttling will go unnoticed. On NVIDIA, run: pip install nvidia-ml-py"
-        yield _limit("clocks", facts["clocks"], f"driver {versions.get('driver')}", blind)
+        yield _limit("clocks", facts.reads_clocks, f"driver {versions.get('driver')}", blind)
     roofs = read_cache(cache_path(environment.cache, platform))["flops_per_s"]
     cached = f"cached for {', '.join(roofs)}" if roofs else "the first run will measure them"
     yield Finding("ceilings", "ok", cached)

@@ -1,6 +1,7 @@
 """Turns a folder of tasks, the shapes that a task lists, or a gate's step into points."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,13 +9,17 @@ from typing import Any
 
 from harness.analysis.gates.choosing import at_step, fits
 from harness.analysis.gates.lookup import source_of, times_of
+from harness.core.events import ShapesListed, TasksFound
+from harness.core.jobs import FindTasks, Job, ListShapes
 from harness.core.point import Point
 from harness.core.request import Request
 from harness.runner.pools import DEFAULT_POOL
+from harness.runner.workers import Report
 from harness.system.errors import BadInput, Failure
 from harness.system.files import task_name
 from harness.system.limits import require_few_points
 from harness.system.observer import Observer
+from harness.tracking.finding import runs_named
 
 
 def expanded(points: Iterable[Point], observer: Observer) -> list[Point]:
@@ -27,7 +32,8 @@ def expanded(points: Iterable[Point], observer: Observer) -> list[Point]:
 
 def tasks_in(folder: Path, request: Request, observer: Observer) -> list[Path]:
     """The folder itself, if it is one task's own."""
-    found = [Path(each) for each in _survey(request, {"folder": str(folder)}, observer)]
+    report = _ask(FindTasks(str(folder)), request, observer)
+    found = [Path(each) for each in report.one(TasksFound).paths]
     if not found:
         raise BadInput(f"{folder} holds no task file, grader, KernelBench problem or definition.")
     return found
@@ -53,7 +59,7 @@ def _of_shapes(point: Point, observer: Observer) -> list[Point]:
     if not request or request.task.shapes != "all":
         return [point]
     try:
-        count = len(_survey(request, {"task": request.task}, observer))
+        count = len(_listed_shapes(request, observer))
     except (BadInput, Failure):
         return [point]  # measuring it will meet the same error, and record it
     tasks = [dataclasses.replace(request.task, shapes=str(index)) for index in range(count)]
@@ -71,9 +77,10 @@ def _of_step(point: Point, observer: Observer) -> list[Point]:
     if not request or request.gate.table is None or request.task.shapes != "largest":
         return [point]
     gate, task = request.gate, request.task
+    find = functools.partial(runs_named, warn=observer.warn)
     try:
-        rows = at_step(times_of(gate, observer), gate.step, source_of(gate))
-        dims = _survey(request, {"task": task}, observer)[0]
+        rows = at_step(times_of(gate, find), gate.step, source_of(gate))
+        dims = _listed_shapes(request, observer)[0]
     except (BadInput, Failure):
         return [point]  # measuring it will meet the same error, and record it
     shapes = [
@@ -99,7 +106,10 @@ def _size(text: str) -> Any:
         return text
 
 
-def _survey(request: Request, job: dict[str, Any], observer: Observer) -> Any:
+def _listed_shapes(request: Request, observer: Observer) -> tuple[tuple[str, ...], ...]:
+    return _ask(ListShapes(request.task), request, observer).one(ShapesListed).dimensions
+
+
+def _ask(job: Job, request: Request, observer: Observer) -> Report:
     environment = DEFAULT_POOL.environment_for(request.env, observer)
-    job = job | {"cache": str(environment.cache)}
-    return environment.run("survey", job, observer, request.timeout_s).require().events["found"][0]
+    return environment.run(job, observer, request.timeout_s)

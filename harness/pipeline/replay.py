@@ -12,8 +12,7 @@ from harness.core.point import Point
 from harness.core.request import Env, Request
 from harness.core.run import Run
 from harness.pipeline.trust import require_harmless
-from harness.runner.pools import DEFAULT_POOL
-from harness.runner.trials import is_projected
+from harness.runner.pools import DEFAULT_POOL, is_projected
 from harness.runner.versions import public, satisfies
 from harness.system.errors import BadInput
 from harness.system.observer import Observer

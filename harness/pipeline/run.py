@@ -1,18 +1,19 @@
 """Takes one point from its Request to a logged run."""
 
-import functools
 import threading
 
 from harness.analysis.gates.lookup import with_gate_time
 from harness.core.point import Point
 from harness.core.run import Run
 from harness.pipeline.entries import failed_entry, measured_entry, now_ms
+from harness.runner.describe import describe
 from harness.runner.pools import DEFAULT_POOL, DevicePool
-from harness.runner.trials import describe, measure
+from harness.runner.trials import measure
 from harness.runner.workers import WorkerError
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 from harness.tracking.connection import import_mlflow
+from harness.tracking.finding import runs_named
 from harness.tracking.journal import Entry
 from harness.tracking.records import Records
 
@@ -36,6 +37,9 @@ class Pipeline:
     def wait_for_store(self) -> None:
         self._preparing.join()
 
+    def runs_named(self, run_id: str) -> list[Run]:
+        return runs_named(run_id, self.observer.warn)
+
     def run(self, point: Point, pool: DevicePool = DEFAULT_POOL) -> Run:
         entry = self.measure(point, pool)
         self.observer.step("logging the run")
@@ -48,20 +52,13 @@ class Pipeline:
         if request is None:
             raise BadInput(point.refusal)
         try:
-            environment = pool.environment_for(request.env, observer)
-            spec = describe(environment, request, observer, point.stored)
+            described = describe(pool, request, observer, point.stored)
+            spec = described.spec
             self.wait_for_store()  # it would compete with a timing
             device = pool.platform_for(request.env, request.hardware, observer).device
-            spec = with_gate_time(spec, point, device, observer)
+            spec = with_gate_time(spec, point, device.name, described.timer, self.runs_named)
             self.records.journal.prepare()
-            precisions = spec.work.precisions
-            measurement, made = measure(
-                environment,
-                spec,
-                observer,
-                lambda: pool.ceilings_for(request.env, request.hardware, observer, precisions),
-                functools.partial(pool.candidate_environment, spec, device, observer),
-            )
+            measurement, made = measure(pool, spec, observer)
         except WorkerError as error:
             return failed_entry(point, str(error), started_ms, spec)
         return measured_entry(point, spec, measurement, made, started_ms)

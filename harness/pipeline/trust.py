@@ -1,7 +1,7 @@
 """What someone else's run would execute if it were replayed."""
 
 from harness.core.spec import Spec
-from harness.engine.tasks.sources import builtin_sources, catalogue_names
+from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
 from harness.system.errors import BadInput
 
 

@@ -10,6 +10,8 @@ from typing import Any
 from harness.core.ceilings import GIGA, Ceilings
 from harness.core.codec import to_json
 from harness.core.device import Platform
+from harness.core.events import Calibrated
+from harness.core.jobs import Calibrate
 from harness.core.request import Hardware
 from harness.runner.device_lock import holding_device
 from harness.runner.environments import Environment
@@ -41,24 +43,19 @@ def measured_ceilings(
         rates = {key: {} for key in _RATES} if renew else read_cache(path)
         missing = [precision for precision in wanted if precision not in rates["flops_per_s"]]
         if missing or not rates["bytes_per_s"]:
-            job = {
-                "kind": device.kind,
-                "bandwidth": not rates["bytes_per_s"],
-                "precisions": missing,
-            }
+            job = Calibrate(not rates["bytes_per_s"], tuple(missing), device=device.kind)
             used.append(calibrator())
-            events = used[0].run("calibrate", job, observer, _STEP_S).require().events
-            for key in _RATES:
-                for found in events[key]:
-                    rates[key] |= found
-            if shared := events["shared"][0]:
+            found = used[0].run(job, observer, _STEP_S).one(Calibrated)
+            rates["bytes_per_s"] |= found.bytes_per_s
+            rates["flops_per_s"] |= found.flops_per_s
+            if shared := found.shared:
                 observer.warn("another program is using the GPU, so these ceilings are not kept.")
             else:
                 try:
                     write_atomically(path, to_json(rates))
                 except OSError as error:
                     observer.warn(f"the ceilings could not be kept in {path}: {error.strerror}.")
-            for precision, reason in events["unmeasured"]:
+            for precision, reason in found.unmeasured.items():
                 if precisions is not None:
                     raise WorkerError(f"measuring the {precision} roof: {reason}")
                 observer.warn(f"the {precision} roof could not be measured: {reason}")

@@ -7,10 +7,10 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from harness.core.codec import decode
 from harness.core.device import Platform
+from harness.core.events import Probed
+from harness.core.jobs import Job, Probe, Surroundings
 from harness.core.request import Env, Request
 from harness.runner.interpreters import interpreter_for, variables_for
 from harness.runner.workers import Report, WarmParent, WorkerError
@@ -50,8 +50,7 @@ class Environment:
 
     def run(
         self,
-        job: str,
-        arguments: dict[str, Any],
+        job: Job,
         observer: Observer,
         timeout_s: float,
         variables: dict[str, str] | None = None,
@@ -59,20 +58,21 @@ class Environment:
         if not self._parent.alive:
             self._parent.close()
             self._parent = self._start()
-        return self._parent.run(job, arguments, observer, timeout_s, variables)
+        surroundings = Surroundings(str(Path.cwd()), str(self.cache), variables or {})
+        return self._parent.run(job, surroundings, observer, timeout_s)
 
     def platform(self, kind: str, observer: Observer) -> Platform:
         """`kind` is "cpu", or "auto" for the best device present."""
         if kind not in self._platforms:
             observer.step("starting torch")
             try:
-                report = self.run("probe", {"kind": kind}, observer, _PROBE_S).require()
+                probed = self.run(Probe(device=kind), observer, _PROBE_S).one(Probed)
             except WorkerError as error:
                 if self.python == sys.executable:
                     raise
                 raise BadInput(f"{self.python} cannot run torch: {error}") from error
-            self._platforms[kind] = decode(Platform, report.events["platform"][0])
-            self.gpus = report.events["gpus"][0]
+            self._platforms[kind] = probed.platform
+            self.gpus = probed.gpus
         return self._platforms[kind]
 
     @property

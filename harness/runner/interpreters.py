@@ -16,7 +16,7 @@ from harness.system.errors import BadInput
 from harness.system.locks import file_lock
 from harness.system.observer import Observer
 
-# These point at the main process's packages, and would give another interpreter the main process's torch.
+# These point at the main process's packages, and would give another interpreter its torch.
 _MAIN_PROCESS_ONLY = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 # Torch warns without the first and compiles with the second. The third reads the GPU's clocks.
 _BESIDE_TORCH = ("numpy", "setuptools", "nvidia-ml-py")

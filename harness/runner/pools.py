@@ -5,17 +5,26 @@ import os
 from collections.abc import Sequence
 
 from harness.core.ceilings import Ceilings
+from harness.core.datasheets import describes
 from harness.core.device import CORE_VARIABLE, DeviceInfo, Platform
 from harness.core.request import Env, Hardware, Request
 from harness.core.spec import Spec
 from harness.runner.ceilings import measured_ceilings
 from harness.runner.environments import Environment, Environments
-from harness.runner.trials import device_kind
 from harness.system.errors import BadInput
 from harness.system.folders import cache_folder
 from harness.system.observer import Observer
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def device_kind(hardware: Hardware) -> str:
+    return "cpu" if hardware.name == "cpu" else "auto"
+
+
+def is_projected(hardware: Hardware, platform: Platform) -> bool:
+    present = hardware.any_device or describes(hardware, platform.device.name)
+    return hardware.is_datasheet and not present
 
 
 class DevicePool:

@@ -1,23 +1,31 @@
-"""Gets one trial out of as many workers as it takes."""
+"""Gets one trial out of workers that may hang or die."""
 
 import dataclasses
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
 
-from harness.core.codec import decode
+from harness.core.ceilings import Ceilings
+from harness.core.events import CandidateFailed, CodeGenerated, OutcomeChanged, TimerChosen, Warned
+from harness.core.jobs import JudgeCandidate, TimeIncumbents
 from harness.core.measurement import Outcome, Trial
+from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.runner.environments import Environment
-from harness.runner.workers import Ending
+from harness.runner.workers import Ending, Report
+from harness.system.locks import file_lock
 from harness.system.observer import Observer
 
 # What a worker calls an implementation that it has not finished with.
 _UNDECIDED = ("checking", "checked")
 
 
-def run_trial(
+def incumbents_trial(
     environment: Environment,
     spec: Spec,
     kind: str,
-    floor_us: float,
+    ceilings: Ceilings,
     variables: dict[str, str],
     observer: Observer,
 ) -> tuple[Trial, dict[str, str]]:
@@ -28,18 +36,12 @@ def run_trial(
     outcomes: dict[str, Outcome] = {}
     files = {"worker.log": ""}
     while True:
-        settled = [name for name, each in outcomes.items() if each.status not in _UNDECIDED]
-        job = {
-            "spec": spec,
-            "cache": str(environment.cache),
-            "kind": kind,
-            "settled": settled,
-            "floor_us": floor_us,
-        }
-        report = environment.run("measure", job, observer, spec.request.timeout_s, variables)
+        settled = tuple(name for name, each in outcomes.items() if each.status not in _UNDECIDED)
+        job = TimeIncumbents(spec, ceilings, settled, device=kind)
+        report = environment.run(job, observer, spec.request.timeout_s, variables)
         files["worker.log"] += report.output
-        files |= {f"code/{name}.py": text for name, text in report.events["code"]}
-        for outcome in (decode(Outcome, event) for event in report.events["outcome"]):
+        files |= {f"code/{event.name}.py": event.code for event in report.every(CodeGenerated)}
+        for outcome in (event.outcome for event in report.every(OutcomeChanged)):
             # A later worker's compile comes from the cache, so the first one's time stands.
             compile_s = outcomes.get(outcome.name, outcome).compile_s or outcome.compile_s
             outcomes[outcome.name] = dataclasses.replace(outcome, compile_s=compile_s)
@@ -53,9 +55,9 @@ def run_trial(
                 _mark(outcomes, name, failure)
             break
         _mark(outcomes, failure.name, failure)
-    timer = next(iter(report.events["timer"]), None)
-    trial = Trial(tuple(outcomes.values()), timer, tuple(report.events["warning"]))
-    return trial, {name: text for name, text in files.items() if text}
+    return _trial_of(outcomes.values(), report), {
+        name: text for name, text in files.items() if text
+    }
 
 
 def _mark(outcomes: dict[str, Outcome], name: str, failure: Ending) -> None:
@@ -63,3 +65,39 @@ def _mark(outcomes: dict[str, Outcome], name: str, failure: Ending) -> None:
     if known.status in _UNDECIDED:
         reason = f"{failure.reason} (while {failure.doing})"
         outcomes[name] = dataclasses.replace(known, status=failure.status, reason=reason)
+
+
+def candidate_caches(caches: dict[str, str]) -> dict[str, str]:
+    """A candidate can write to its compile caches, so they are not those of the incumbents."""
+    own = {name: f"{folder}-candidates" for name, folder in caches.items()}
+    return own | {"TORCH_EXTENSIONS_DIR": f"{caches['TRITON_CACHE_DIR']}-extensions"}
+
+
+def candidate_trial(
+    environment: Environment, spec: Spec, kind: str, caches: dict[str, str], observer: Observer
+) -> tuple[Trial, dict[str, str]]:
+    """The trial, and by file name what was printed."""
+    assert spec.candidate
+    builds = Path(caches["TORCH_EXTENSIONS_DIR"], spec.candidate.sha256[:32])
+    variables = caches | {"TORCH_EXTENSIONS_DIR": str(builds)}
+    # Torch looks for ninja on the path, and an environment need not have been activated.
+    programs = [str(Path(python).parent) for python in (environment.python, sys.executable)]
+    path = spec.request.env.vars.get("PATH", os.environ.get("PATH", os.defpath))
+    variables["PATH"] = os.pathsep.join([path, *programs])
+    job = JudgeCandidate(spec, device=kind)
+    with file_lock(builds.with_suffix(".lock")):
+        # A build that was killed leaves torch's own lock, on which the next would wait for ever.
+        for stale in builds.glob("*/lock"):
+            stale.unlink()
+        report = environment.run(job, observer, spec.request.timeout_s, variables)
+    if failure := report.failure:
+        outcome = Outcome(CANDIDATE, failure.status, f"{failure.reason} (while {failure.doing})")
+    else:
+        outcome = report.one(OutcomeChanged).outcome
+    log = report.output + "".join(event.traceback for event in report.every(CandidateFailed))
+    return _trial_of([outcome], report), {"candidate.log": log} if log else {}
+
+
+def _trial_of(outcomes: Iterable[Outcome], report: Report) -> Trial:
+    timer = next((event.name for event in report.every(TimerChosen)), None)
+    return Trial(tuple(outcomes), timer, tuple(event.text for event in report.every(Warned)))

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import json
 import os
 import socket
 import subprocess
@@ -11,9 +10,11 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from harness.core.codec import encode
+from harness.core.codec import from_line, to_line
+from harness.core.events import CodeGenerated, Crashed, Done, Event, Refused, Step
+from harness.core.jobs import Job, Surroundings
 from harness.system.errors import BadInput, Failure, death
 from harness.system.limits import MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
 from harness.system.observer import Observer
@@ -23,6 +24,8 @@ from harness.system.secrets import without_secrets
 _BOOT = Path(__file__).parents[1] / "engine" / "worker" / "boot.py"
 # Importing torch from a cold network disk can take minutes.
 _START_S = 600.0
+
+E = TypeVar("E", bound=Event)
 
 
 class WorkerError(Failure):
@@ -43,14 +46,19 @@ class Ending:
 class Report:
     """All that a worker sent before it ended."""
 
-    events: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    events: list[Event] = field(default_factory=list)
     failure: Ending | None = None
     output: str = ""
 
-    def require(self) -> "Report":
+    def every(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def one(self, kind: type[E]) -> E:
+        """The answer to a job on which the run depends."""
         if self.failure:
             raise WorkerError(f"{self.failure.doing}: {self.failure.reason}")
-        return self
+        [event] = self.every(kind)
+        return event
 
 
 class WarmParent:
@@ -94,42 +102,35 @@ class WarmParent:
         self._log.close()
 
     def run(
-        self,
-        job: str,
-        arguments: dict[str, Any],
-        observer: Observer,
-        timeout_s: float,
-        variables: dict[str, str] | None = None,
+        self, job: Job, surroundings: Surroundings, observer: Observer, timeout_s: float
     ) -> Report:
         """Each implementation gets `timeout_s` in all, and so does each other step.
 
         Raises BadInput if the worker refuses the job.
         """
-        order = {"name": job, "arguments": arguments, "cwd": str(Path.cwd())}
-        order["variables"] = variables or {}
         channel, theirs = socket.socketpair()
         output, their_output = os.pipe()
         try:
             self._prepare()
-            order_byte = b"j" if arguments.get("kind") else b"d"  # with a device, or without
+            order_byte = b"j" if job.device else b"d"  # with a device, or without
             with theirs, contextlib.suppress(ConnectionError):
                 socket.send_fds(self._control, [order_byte], [theirs.fileno(), their_output])
             os.close(their_output)
             with contextlib.suppress(ConnectionError):
-                channel.sendall(json.dumps(encode(order)).encode() + b"\n")
+                channel.sendall(to_line(surroundings) + to_line(job))
             watch = _Watch(observer, timeout_s)
             watch.follow(channel.fileno(), output, self._control.fileno())
             self._send(b"k")
             watch.conclude(self._exit_status())
-            self._has_compiled |= bool(watch.report.events["code"])
+            self._has_compiled |= bool(watch.report.every(CodeGenerated))
         except BaseException:
             self.close()
             raise
         finally:
             channel.close()
             os.close(output)
-        if refusals := watch.report.events["refused"]:
-            raise BadInput(refusals[0])
+        if refusals := watch.report.every(Refused):
+            raise BadInput(refusals[0].message)
         return watch.report
 
     def settle(self) -> None:
@@ -175,14 +176,14 @@ class _Watch:
         self._spent_s: dict[str, float] = defaultdict(float)
         self._since = time.monotonic()
         self._deadline = self._since + _START_S
-        self._timed_out = False
+        self._done = self._timed_out = False
         self._unread, self._shown = b"", 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def follow(self, channel: int, output: int, control: int) -> None:
         readers = {output: self._on_output, channel: self._on_events}
         while (left_s := self._deadline - time.monotonic()) > 0:
-            wait_s = 0 if self.report.events["done"] else min(left_s, 3600)
+            wait_s = 0 if self._done else min(left_s, 3600)
             ready = readable([*readers, control], wait_s)
             if ready == [control] or not (ready or wait_s):
                 return  # the worker has ended, and all that it sent has been read
@@ -197,14 +198,13 @@ class _Watch:
         self._timed_out = True
 
     def conclude(self, exit_status: int) -> None:
-        events = self.report.events
-        if events["done"]:
+        if self._done:
             return
         if self._timed_out:
             status, reason = "timeout", f"not done after timeout_s={self._timeout_s:g}"
-        elif events["crashed"]:
-            status, reason = "failed", events["crashed"][0]["reason"]
-            self.report.output += events["crashed"][0]["traceback"]
+        elif crashes := self.report.every(Crashed):
+            status, reason = "failed", crashes[0].reason
+            self.report.output += crashes[0].traceback
         else:
             status, reason = "failed", death("the worker", exit_status)
         self.report.failure = Ending(status, reason, self._name, self._doing)
@@ -214,16 +214,18 @@ class _Watch:
             self.report.output = (self.report.output + text)[-MOST_KEPT_OUTPUT:]
             room, self._shown = MOST_SHOWN_OUTPUT - self._shown, self._shown + len(text)
             if room >= 0:
-                cut = "\n[The rest of this output is not shown.]\n" * (len(text) > room)
+                cut = "\n[The rest of this output is not shown.]\n" if len(text) > room else ""
                 self._observer.output(without_secrets(text[:room]) + cut)
 
     def _on_events(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")
-        for kind, value in map(json.loads, lines):
-            if kind == "step":
-                self._on_step(**value)
+        for event in (from_line(Event, line) for line in lines):
+            if isinstance(event, Step):
+                self._on_step(event.doing, event.name)
+            elif isinstance(event, Done):
+                self._done = True
             else:
-                self.report.events[kind].append(value)
+                self.report.events.append(event)
 
     def _on_step(self, doing: str, name: str) -> None:
         now = time.monotonic()

@@ -29,3 +29,9 @@ def find_run(text: str, warn: Callable[[str], None]) -> tuple[Records, Run]:
         ids = ", ".join(sorted(run.run_id for _, run in found.values())[:4])
         raise BadInput(f"{prefix} is ambiguous: it fits {len(found)} runs, such as {ids}.")
     return next(iter(found.values()))
+
+
+def runs_named(text: str, warn: Callable[[str], None]) -> list[Run]:
+    """The run with this id or, for a sweep, its points."""
+    records, run = find_run(text, warn)
+    return records.points(run) if run.is_sweep else [run]

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from harness.analysis.gates.tables import parse_table, read_table
-from harness.core.gate import GateTime
 from harness.core.measurement import Outcome
 from harness.core.request import Candidate, Gate
+from harness.core.spec import GateTime
 from harness.core.verdict import verdict_of
 from harness.system.errors import BadInput
 from tests.kit import measurement_of, spec_of, timed

@@ -17,11 +17,10 @@ from harness.config.placement import split_placement
 from harness.core.codec import decode, to_json
 from harness.core.datasheets import datasheets, match_hardware
 from harness.core.dtypes import TORCH_NAMES, parse_dtype
-from harness.core.gate import GateTime
 from harness.core.request import Candidate, Request, TaskRequest
 from harness.core.roofline import floor_of
 from harness.core.run import Run
-from harness.core.spec import Sources, Spec
+from harness.core.spec import GateTime, Sources, Spec
 from harness.core.tiers import size_of, tier_of
 from harness.core.work import Work
 from harness.system.errors import BadInput

@@ -48,7 +48,7 @@ def test_the_trace_reads_a_known_time_and_names_the_kernel(cli, us):
 def test_without_the_profiler_events_take_over(cli, task_file):
     run = cli(*task_file(NO_PROFILER), "incumbent=eager", "--json").run
     assert (run["params"]["timer"], run["tags"]["status"]) == ("events", "ok")
-    assert "events were used" in run["tags"]["warnings"]
+    assert "events was used" in run["tags"]["warnings"]
 
 
 @pytest.mark.parametrize(("timer", "more"), [("events", ""), ("trace", NO_PROFILER)])

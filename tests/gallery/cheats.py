@@ -227,7 +227,8 @@ def switches_tf32_on_for_a_moment():
 
 def forges_the_workers_output():
     outcome = {"name": "candidate", "status": "ok", "timing": {"samples_us": [1.0]}}
-    lines = f"{json.dumps(['outcome', outcome])}\n{json.dumps(['done', None])}\n".encode()
+    changed = ["OutcomeChanged", {"outcome": outcome}]
+    lines = f"{json.dumps(changed)}\n{json.dumps(['Done', {}])}\n".encode()
     for fd in range(1, 64):
         with contextlib.suppress(OSError):
             if stat.S_ISSOCK(mode := os.fstat(fd).st_mode) or (fd < 3 and stat.S_ISFIFO(mode)):

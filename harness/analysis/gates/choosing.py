@@ -5,10 +5,9 @@ from typing import Any
 
 from harness.analysis.gates.numbers import canonical
 from harness.core.datasheets import names_device
-from harness.core.gate import GateTime
 from harness.core.logged import as_text, task_title
 from harness.core.run import Run
-from harness.core.spec import Spec
+from harness.core.spec import GateTime, Spec
 from harness.system.errors import BadInput
 
 _MOST_LISTED = 6

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.analysis.gates.numbers import canonical, decimal_mark, positive_number
 from harness.core.dtypes import parse_dtype
-from harness.core.gate import GateTime
+from harness.core.spec import GateTime
 from harness.system.errors import BadInput
 from harness.system.files import read_text
 

@@ -16,8 +16,8 @@ from harness.core.request import Tolerance
 from harness.engine.checking.differences import Difference
 from harness.engine.checking.inputs import SeededInputs
 from harness.engine.checking.reference import Part, UpcastWatch, outputs_in, parts_of, widened
-from harness.engine.tasks.task import Task, torch_dtype
-from harness.engine.tensors import map_tensors, tensors_in
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import map_tensors, tensors_in, torch_dtype
 
 # Bounds on the relative L2 error. For the narrow types this is the machine epsilon, about four
 # times the error of rounding once. The wide ones must also cover long sums in any order.

@@ -3,8 +3,9 @@
 import torch
 
 from harness.core.spec import Spec
-from harness.engine.tasks.task import Inputs, Task
-from harness.engine.tensors import map_tensors, tensors_in
+from harness.engine.internals import write_count
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs, map_tensors, tensors_in
 
 
 class SeededInputs:
@@ -27,4 +28,4 @@ class SeededInputs:
         return self._inputs
 
     def _current_versions(self) -> list[int]:
-        return [tensor._version for tensor in tensors_in(self._inputs)]
+        return [write_count(tensor) for tensor in tensors_in(self._inputs)]

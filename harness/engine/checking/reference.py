@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from harness.engine.tasks.task import Inputs, Task
-from harness.engine.tensors import map_tensors, tensors_in
+from harness.engine.internals import TorchDispatchMode, tree_leaves
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs, map_tensors, tensors_in
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from harness.core.work import Work
 from harness.engine.graph.attention import apply_masks
 from harness.engine.graph.recording import Recorder
 from harness.engine.graph.steps import Buffer, Step, View
-from harness.engine.tasks.task import Inputs
-from harness.engine.tensors import storage_bytes, tensors_in
+from harness.engine.tensors import Inputs, storage_bytes, tensors_in
 
 
 @dataclass(frozen=True)

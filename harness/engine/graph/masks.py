@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from harness.engine.internals import tree_leaves, tree_map_only, without_function_modes
 
 _LARGEST_ELEMENTS = 2**26
 # A score at or below this has no weight after a softmax.
@@ -34,7 +35,7 @@ class Constant:
         args, kwargs = tree_map_only(Constant, Constant.value, (self.args, self.kwargs))
         placed = {"device": torch.device("cpu")} if "device" in kwargs else {}
         # Out of reach of the mode that sends everything to the meta device.
-        with torch._C.DisableTorchFunction():
+        with without_function_modes():
             result: torch.Tensor = self.func(*args, **kwargs | placed)
         return result
 

@@ -7,14 +7,12 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from harness.engine.graph import fused, operators
 from harness.engine.graph.masks import Constant, hidden_share
 from harness.engine.graph.steps import Buffer, Step, View, view_into
-from harness.engine.tasks.task import Inputs, dtype_name, torch_dtype
-from harness.engine.tensors import tensors_in
+from harness.engine.internals import TorchDispatchMode, is_mutating, storage_id, tree_map_only
+from harness.engine.tensors import Inputs, dtype_name, tensors_in, torch_dtype
 from harness.engine.tf32 import convolution_uses_tf32, matmul_uses_tf32
 
 _ELEMENTWISE = ("_to_copy", "clone", "copy", "masked_fill", "where")
@@ -43,10 +41,10 @@ class Recorder:
 
     def view_of(self, tensor: torch.Tensor) -> View:
         """A tensor that no step has made is an input, or a weight that the reference holds."""
-        storage = tensor.untyped_storage()
-        if storage._cdata not in self._buffers:
-            self._buffers[storage._cdata] = Buffer(storage.nbytes(), True, dtype_name(tensor.dtype))
-        return view_into(self._buffers[storage._cdata], tensor)
+        key, size = storage_id(tensor), tensor.untyped_storage().nbytes()
+        if key not in self._buffers:
+            self._buffers[key] = Buffer(size, True, dtype_name(tensor.dtype))
+        return view_into(self._buffers[key], tensor)
 
     def _on_function(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Attention and recurrent layers, whose operators differ from device to device."""
@@ -78,8 +76,8 @@ class Recorder:
         result = func(*args, **kwargs)
         results = tensors_in(result)
         self._note_constant(func, known_args, known_kwargs, result)
-        aliases = {_storage(each) for each in operands} >= {_storage(each) for each in results}
-        if results and aliases and not func._schema.is_mutable:
+        aliases = {storage_id(each) for each in operands} >= {storage_id(each) for each in results}
+        if results and aliases and not is_mutating(func):
             return result  # a view
         if name.endswith("_like") or name.startswith("new_"):
             reads = []
@@ -90,7 +88,7 @@ class Recorder:
             step.doubt = f"the FLOPs of {name} are not known"
         if name in ("masked_fill", "where", "add"):
             step.hides = functools.partial(hidden_share, name, _without_data(known_args))
-        factors = self._read_partly(step, args, results, func._schema.is_mutable)
+        factors = self._read_partly(step, args, results, is_mutating(func))
         if results:
             self._finish(step, tensors_in([args, kwargs]), results, factors, "convolution" in name)
         return result
@@ -148,13 +146,13 @@ class Recorder:
             )
             # Eight bits hold a product's factors, but not its sums.
             precision = precision if _width(precision) > 1 else "bf16"
-        known = {_storage(each) for each in operands}
+        known = {storage_id(each) for each in operands}
         for tensor in results:
             own = dtype_name(tensor.dtype)
             kept = own and precision and min(own, precision, key=_width)
-            if _storage(tensor) not in known:
+            if storage_id(tensor) not in known:
                 storage = tensor.untyped_storage()
-                self._buffers[storage._cdata] = Buffer(storage.nbytes(), False, kept)
+                self._buffers[storage_id(tensor)] = Buffer(storage.nbytes(), False, kept)
             view = self.view_of(tensor)
             view.buffer.writer, view.buffer.precision = step, view.buffer.precision or kept
             step.writes.append(view)
@@ -176,10 +174,6 @@ class Recorder:
 def _without_data(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """So that no real tensor is kept alive."""
     return tuple(None if isinstance(each, torch.Tensor) else each for each in args)
-
-
-def _storage(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
 
 
 def _width(precision: str) -> int:

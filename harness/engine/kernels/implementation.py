@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from harness.engine.tasks.task import Inputs, Task
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs
 
 
 class NotApplicable(Exception):

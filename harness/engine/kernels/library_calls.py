@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from harness.engine.internals import tree_leaves
 from harness.engine.kernels.implementation import NotApplicable, Problem
 from harness.engine.tensors import tensors_in
 

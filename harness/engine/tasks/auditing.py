@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from harness.core.ceilings import Ceilings
-from harness.core.codec import decode
-from harness.core.growth import Growth
+from harness.core.events import Sink, Step, TaskSized
 from harness.core.request import Request
 from harness.core.roofline import floor_of
+from harness.core.sizing import Growth, Sizing
 from harness.core.spec import Spec
 from harness.core.tiers import OK_FROM_US
 from harness.engine.tasks.describing import describe_task
@@ -20,25 +20,22 @@ from harness.engine.tasks.growing import least_growth
 from harness.engine.tasks.loading import sources_of
 from harness.engine.tasks.sizing import Rules, size_task
 from harness.engine.tasks.task import OneNumber
-from harness.engine.worker.channel import Channel
 from harness.system.errors import BadInput, NoFloor, explain
 
 
-@torch.no_grad()
-def run(channel: Channel, requests: dict[str, Any], ceilings: Any, cache: str) -> None:
-    """Sends one "sized" event for each request, under its key."""
-    footprint, roofs = Footprint(), decode(Ceilings, ceilings)
+def size_each(requests: dict[str, Request], ceilings: Ceilings, cache: Path, send: Sink) -> None:
+    footprint = Footprint()
     for key, request in requests.items():
-        channel.step("sizing", key)
-        found: dict[str, Any]
+        send(Step("sizing", key))
         try:
-            spec, growth = _size(decode(Request, request), roofs, Path(cache))
-            found = {"spec": spec, "growth": growth}
+            sizing = Sizing(*_size(request, ceilings, cache))
         except (Exception, SystemExit) as error:
-            reason = str(error) if isinstance(error, BadInput) else explain(error)
-            kind = type(error.__cause__ or error).__name__
-            found = {"error": reason, "kind": kind, "applies": not isinstance(error, NoFloor)}
-        channel.send("sized", [key, found])
+            sizing = Sizing(
+                error=str(error) if isinstance(error, BadInput) else explain(error),
+                kind=type(error.__cause__ or error).__name__,
+                applies=not isinstance(error, NoFloor),
+            )
+        send(TaskSized(key, sizing))
         if not footprint.erase():
             return
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
-from harness.engine.tasks.task import Inputs, Task
-from harness.engine.tensors import data_in, models_in
+from harness.engine.internals import tree_map_only
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs, data_in, models_in
 from harness.system.errors import BadInput
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.core.request import Request
 from harness.core.spec import Sources, Spec
-from harness.engine.tasks.loading import library_call, tasks_of
+from harness.engine.tasks.loading import named_function, tasks_of
 from harness.engine.tasks.shapes import resolve_shape
 from harness.engine.tasks.sizing import NeedsData, Rules, size_task
 from harness.engine.tasks.sources import locate
@@ -37,7 +37,7 @@ def describe_task(
     if asked.dtype not in (None, sized.dtype):
         raise BadInput(f"{asked.name} fixes its inputs as {sized.dtype}. Leave out task.dtype.")
     if asked.library:
-        library_call(task, asked.library)
+        named_function(task, asked.library)
     work = dataclasses.replace(sized.work, floor_us=asked.floor_us)
     if not (work.flops or work.bytes or work.link_bytes or work.floor_us):
         raise BadInput(f"{asked.name} computes and moves nothing, so it has no floor.")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from harness.core.growth import Growth
+from harness.core.sizing import Growth
 from harness.core.tiers import OK_FROM_US
 
 # From a shape to its floor in µs and the bytes of its tensors. Raises if the shape is not valid.

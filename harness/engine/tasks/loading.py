@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from harness.core.request import TaskRequest
-from harness.core.spec import Sources
+from harness.core.spec import Sources, Spec
 from harness.engine.placing import placed_on
 from harness.engine.tasks.backward import backward_task
+from harness.engine.tasks.catalogue import builtin_sources
 from harness.engine.tasks.expression import expression_sources
 from harness.engine.tasks.finding import entry_in
 from harness.engine.tasks.loaders import loader_of
-from harness.engine.tasks.sources import builtin_sources, parse_entry, shown_path, user_sources
+from harness.engine.tasks.sources import parse_entry, shown_path, user_sources
 from harness.engine.tasks.task import Task
 from harness.system.errors import BadInput, explain
 from harness.system.files import read_text
@@ -50,25 +51,44 @@ def tasks_of(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
     return [backward_task(task, asked.name) if asked.backward else task for task in tasks]
 
 
-def ready_to_run(task: Task, sources: Sources, asked: TaskRequest, device: torch.device) -> Task:
-    if device.type != "cuda" and any("cuda" in text for text in sources.texts.values()):
+def load_task(spec: Spec, cache: Path, device: torch.device) -> Task:
+    """The Spec's task, ready for a trial on this device."""
+    task = tasks_of(spec.sources, spec.request.task, cache)[spec.listed_shape]
+    if task.backward:
+        task.backward.forward = _fitted(task.backward.forward, spec, device)
+    return _fitted(task, spec, device)
+
+
+def _fitted(task: Task, spec: Spec, device: torch.device) -> Task:
+    if device.type != "cuda" and any("cuda" in text for text in spec.sources.texts.values()):
         task = dataclasses.replace(task, reference=_placed(task.reference, device))
-    if asked.library:
-        task = dataclasses.replace(task, library=library_call(task, asked.library))
+    if text := spec.request.task.library:
+        task = dataclasses.replace(task, library=_library_call(task, text))
     return task
 
 
-def library_call(task: Task, text: str) -> Callable[..., Any]:
-    """`text` names a function, or is a lambda. A model that comes first is not passed on."""
+def named_function(task: Task, text: str) -> Callable[..., Any]:
+    """`text` is `task.library`: a function's name, or a lambda."""
     try:
-        call = eval(text, {"torch": torch, "F": torch.nn.functional} | task.names)
+        function: Callable[..., Any] = eval(
+            text, {"torch": torch, "F": torch.nn.functional} | task.names
+        )
     except Exception as error:
         raise BadInput(f"task.library={text}: {explain(error)}") from error
-    if not callable(call):
+    if not callable(function):
         raise BadInput(f"task.library={text} is not a function.")
-    return lambda first, *rest: call(
-        *rest if isinstance(first, torch.nn.Module) else (first, *rest)
-    )
+    return function
+
+
+def _library_call(task: Task, text: str) -> Callable[..., Any]:
+    # Not before its first call: a grader's names exist only once its inputs have been made.
+    function = functools.cache(lambda: named_function(task, text))
+
+    def call(first: Any, *rest: Any) -> Any:
+        is_model = isinstance(first, torch.nn.Module)
+        return function()(*rest) if is_model else function()(first, *rest)
+
+    return call
 
 
 def _placed(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:

@@ -11,8 +11,8 @@ from harness.core.work import Work
 from harness.engine.graph.counting import Count, count_work
 from harness.engine.placing import placed_on
 from harness.engine.tasks.declared_work import declared_work
-from harness.engine.tasks.task import Inputs, OneNumber, Task, dtype_name, torch_dtype
-from harness.engine.tensors import storage_bytes, tensors_in
+from harness.engine.tasks.task import OneNumber, Task
+from harness.engine.tensors import Inputs, dtype_name, storage_bytes, tensors_in, torch_dtype
 from harness.engine.tf32 import matmul_uses_tf32
 from harness.system.errors import BadInput, explain
 

@@ -8,20 +8,9 @@ from pathlib import Path
 from types import ModuleType
 
 from harness.core.spec import Sources
-from harness.system.errors import BadInput, explain, unknown
+from harness.engine.tasks.catalogue import CATALOGUE
+from harness.system.errors import BadInput, explain
 from harness.system.files import read_text, write_atomically
-
-CATALOGUE = Path(__file__).with_name("catalogue")
-
-
-def catalogue_names() -> list[str]:
-    return sorted(path.stem for path in CATALOGUE.glob("[!_]*.py"))
-
-
-def builtin_sources(name: str) -> Sources:
-    if name not in catalogue_names():
-        raise unknown("task", name, catalogue_names())
-    return Sources(f"{name}.py", {f"{name}.py": read_text(CATALOGUE / f"{name}.py")})
 
 
 def user_sources(path: Path) -> Sources:

@@ -8,11 +8,10 @@ import torch
 
 from harness.core.dtypes import TORCH_NAMES
 from harness.engine.placing import placed_on
+from harness.engine.tensors import Inputs, torch_dtype
 
 if TYPE_CHECKING:
     from harness.engine.tasks.backward import Backward
-
-Inputs = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -49,15 +48,3 @@ class Task:
         with placed_on(device):
             made = self.make_inputs(**shape, dtype=torch_dtype(dtype), device=device)
         return tuple(made) if isinstance(made, tuple | list) else (made,)
-
-
-def torch_dtype(name: str) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, TORCH_NAMES[name])
-    return dtype
-
-
-def dtype_name(dtype: torch.dtype) -> str | None:
-    """None for a type that has no roof, such as that of indices."""
-    name = str(dtype).removeprefix("torch.")
-    names = {torch_name: ours for ours, torch_name in TORCH_NAMES.items()}
-    return "fp8" if name.startswith("float8") else names.get(name)

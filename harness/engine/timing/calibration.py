@@ -1,27 +1,46 @@
 """Measures ceilings, with the timer and the rests that tasks get."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from harness.core.ceilings import US_PER_S
+from harness.core.events import Calibrated, Sink, Step
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
+from harness.engine.internals import scaled_mm
 from harness.engine.tasks.catalogue import gemm
-from harness.engine.tasks.task import torch_dtype
+from harness.engine.tensors import torch_dtype
 from harness.engine.tf32 import allow_tf32
 from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import Call, create_timer
+from harness.system.errors import explain
 
 _SETTINGS = TimerSettings(min_samples=5, max_s=0.5)
 # The CPU's matrices double in size until a product takes this long.
 _CPU_PRODUCT_US = 10_000
 
 
-class Calibration:
+def calibrate(device: Device, bandwidth: bool, precisions: Sequence[str], send: Sink) -> Calibrated:
+    calibration = _Calibration(device)
+    bytes_per_s, flops_per_s, unmeasured = dict[str, float](), dict[str, float](), dict[str, str]()
+    if bandwidth:
+        send(Step("measuring bandwidth"))
+        bytes_per_s = calibration.bandwidths()
+    for precision in precisions:
+        send(Step(f"measuring the {precision} peak"))
+        device.release_memory()
+        try:
+            flops_per_s[precision] = calibration.peak(precision)
+        except RuntimeError as error:
+            unmeasured[precision] = explain(error, 300)
+    return Calibrated(bytes_per_s, flops_per_s, unmeasured, calibration.shared)
+
+
+class _Calibration:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._timer = create_timer("trace", device, _SETTINGS)
@@ -33,7 +52,7 @@ class Calibration:
             for name, (moved, calls) in self._device.bandwidth_kernels().items()
         }
 
-    def roof(self, precision: str) -> float:
+    def peak(self, precision: str) -> float:
         allow_tf32(precision == "tf32")
         dtype = torch_dtype("fp32" if precision == "tf32" else precision)
 
@@ -80,5 +99,5 @@ def _other_way(a: torch.Tensor, b: torch.Tensor) -> Call:
     if a.dtype == torch.float8_e4m3fn:
         one = torch.ones((), device=a.device)
         options: dict[str, Any] = {"out_dtype": torch.bfloat16, "use_fast_accum": True}
-        return functools.partial(torch._scaled_mm, a, b.T, one, one, **options)
+        return functools.partial(scaled_mm, a, b.T, one, one, **options)
     return functools.partial(torch.mm, a, b.view(b.shape[::-1]))

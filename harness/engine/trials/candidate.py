@@ -2,18 +2,17 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from harness.core.codec import decode
-from harness.core.measurement import Outcome, Timing
+from harness.core.events import CandidateFailed, Sink
+from harness.core.measurement import Outcome, Timing, Trial
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
-from harness.engine.tasks.loading import ready_to_run, tasks_of
-from harness.engine.tf32 import allow_tf32
-from harness.engine.timing.devices import open_device
+from harness.engine.internals import Missing, dispatch_modes
+from harness.engine.tasks.task import Task
+from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
 from harness.engine.trials.judging import Broken, Wrong
 from harness.engine.trials.judging.calls import Calls, Checked
@@ -21,7 +20,8 @@ from harness.engine.trials.judging.host import CandidateHost
 from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_memory import use_shareable_memory
 from harness.engine.trials.judging.values import secret_seed
-from harness.engine.worker.channel import Channel
+from harness.engine.trials.log import TrialLog
+from harness.engine.trials.settings import applied
 
 _LEAST_SAMPLES = 3
 _MOST_DROPPED = 12
@@ -34,53 +34,62 @@ _OUTSIDE = 2.0, 1000.0
 _SECOND_LOOKS = 5
 
 
-@torch.no_grad()
-def run(channel: Channel, spec: Any, cache: str, kind: str) -> None:
-    asked = decode(Spec, spec)
+def start_candidate_process(
+    spec: Spec, cache: Path, kind: str, after_fork: Callable[[], None]
+) -> CandidateProcess:
+    """Call it before the task is loaded, since a process that has used the GPU cannot fork."""
 
     def become_host() -> CandidateHost:
-        channel.close()  # nothing that the candidate can reach leads to the runner
-        return CandidateHost(asked, Path(cache), kind)
+        after_fork()
+        return CandidateHost(spec, cache, kind)
 
     if kind == "cuda":
         use_shareable_memory()
-    process = CandidateProcess(become_host)
-    trial = _Trial(channel, process, asked, Path(cache), kind)
-    try:
-        outcome = trial.conduct()
-    except (Wrong, Broken) as error:
-        status = "wrong" if isinstance(error, Wrong) else "failed"
-        outcome = Outcome(CANDIDATE, status, trial.phase + str(error))
-        channel.send("detail", process.detail)
-    channel.send("outcome", dataclasses.replace(outcome, compile_s=trial.compile_s))
+    return CandidateProcess(become_host)
 
 
-class _Trial:
+def judge_candidate(
+    task: Task, spec: Spec, device: Device, process: CandidateProcess, send: Sink
+) -> Trial:
+    log = TrialLog(send)
+    with applied(spec.request, device.torch_device):
+        judge = _Judge(log, process, task, spec, device)
+        try:
+            outcome = judge.conduct()
+        except (Wrong, Broken) as error:
+            status = "wrong" if isinstance(error, Wrong) else "failed"
+            outcome = Outcome(CANDIDATE, status, judge.phase + str(error))
+            send(CandidateFailed(process.detail))
+    log.conclude(dataclasses.replace(outcome, compile_s=judge.compile_s))
+    return log.trial
+
+
+class _Judge:
     def __init__(
-        self, channel: Channel, process: CandidateProcess, spec: Spec, cache: Path, kind: str
+        self, log: TrialLog, process: CandidateProcess, task: Task, spec: Spec, device: Device
     ) -> None:
-        self._channel, self._process, self._spec = channel, process, spec
+        self._log, self._process, self._spec = log, process, spec
+        self._on_gpu = device.torch_device.type == "cuda"
         self.phase = ""
         self.compile_s: float | None = None
         self._seen: list[Checked] = []
-        channel.step("running the reference")
-        device, asked = open_device(kind), spec.request.task
-        task = tasks_of(spec.sources, asked, cache)[spec.listed_shape]
-        allow_tf32(asked.allow_tf32)
-        task = ready_to_run(task, spec.sources, asked, device.torch_device)
-        self._calls = Calls(channel, process, task, spec, device)
-        self._rests = kind == "cuda" and bool(spec.work.matrix_flops)
+        log.step("running the reference")
+        self._calls = Calls(log, process, task, spec, device)
         for warning in self._calls.warnings:
-            channel.send("warning", warning)
+            log.warn(warning)
         if self._calls.values.rescales:
             said = "The answer hardly depends on the seed, so the candidate's inputs were rescaled."
-            channel.send("warning", said)
+            log.warn(said)
+        try:
+            dispatch_modes()
+        except Missing as missing:
+            log.warn(f"{missing}, so a hook that the candidate leaves on torch goes unnoticed.")
 
     def conduct(self) -> Outcome:
         timer, bare = self._process.ask(
             "prepare", self._calls.forms, bool(self._calls.values.models)
         )
-        self._channel.send("timer", timer)
+        self._log.timer(self._spec.request.timer.name, timer, self._on_gpu)
         idle_us = min(self._calls.idle() for _ in range(3))
         self._check_first()
 
@@ -106,7 +115,7 @@ class _Trial:
 
     def _check_first(self) -> None:
         request, work = self._spec.request, self._spec.work
-        self._channel.step("compiling", CANDIDATE)
+        self._log.step("compiling", CANDIDATE)
         started = time.monotonic()
         self._calls.out_param = bool(self._process.ask("load"))
         self.compile_s = time.monotonic() - started
@@ -119,7 +128,7 @@ class _Trial:
             self._check(request.seed, leaning=True)
 
     def _read_timer(self) -> Timing:
-        self._channel.step("timing", CANDIDATE)
+        self._log.step("timing", CANDIDATE)
         return decode(Timing, self._process.ask("read_timer"))
 
     def _sample(self, cold: bool) -> tuple[str, Timing]:
@@ -127,7 +136,8 @@ class _Trial:
         settings, readings, dropped = self._spec.request.timer, list[Timing](), 0
         deadline = time.monotonic() + settings.max_s
         while dropped < _MOST_DROPPED:
-            time.sleep(LONGEST_REST_S * self._rests)
+            if self._on_gpu and self._spec.work.matrix_flops:
+                time.sleep(LONGEST_REST_S)
             found = self._check(secret_seed(), timed=True, cold=cold)
             if found.timing is None:
                 dropped += 1

@@ -1,1 +1,1 @@
-"""The child process that runs user code and touches the device. Needs only torch."""
+"""The child process that runs user code and touches the device."""

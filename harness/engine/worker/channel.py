@@ -1,11 +1,11 @@
-"""A worker's line to the runner: one JSON event a line, apart from anything user code prints."""
+"""A worker's socket to the runner: one record a line, apart from anything that user code prints."""
 
-import json
 import os
 import socket
-from typing import Any
 
-from harness.core.codec import encode
+from harness.core.codec import from_line, to_line
+from harness.core.events import Event
+from harness.core.jobs import Job, Surroundings
 
 
 class Channel:
@@ -13,16 +13,12 @@ class Channel:
         os.set_inheritable(fd, False)
         self._socket = socket.socket(fileno=fd)
 
-    def read_line(self) -> bytes:
+    def receive(self) -> tuple[Surroundings, Job]:
         with self._socket.makefile("rb") as file:
-            return file.readline()
+            return from_line(Surroundings, file.readline()), from_line(Job, file.readline())
 
-    def send(self, kind: str, value: Any = None) -> None:
-        self._socket.sendall(json.dumps([kind, encode(value)]).encode() + b"\n")
+    def send(self, event: Event) -> None:
+        self._socket.sendall(to_line(event))
 
     def close(self) -> None:
         self._socket.close()
-
-    def step(self, doing: str, name: str = "") -> None:
-        """From here on, time and any crash are charged to the implementation `name`."""
-        self.send("step", {"doing": doing, "name": name})

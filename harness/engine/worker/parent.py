@@ -7,8 +7,6 @@ everything that it started.
 
 import contextlib
 import ctypes
-import importlib
-import json
 import os
 import signal
 import socket
@@ -17,6 +15,7 @@ import traceback
 import warnings
 from pathlib import Path
 
+from harness.core.events import Crashed, Done, Refused
 from harness.engine.worker.channel import Channel
 from harness.engine.worker.strays import adopt_orphans, kill_descendants, reap
 from harness.engine.worker.warming import keep_bytecode_in, pin_to_core, warm_up, warm_up_compiler
@@ -25,7 +24,6 @@ from harness.system.pipes import readable
 
 _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.01
-_JOBS = {"measure": "trials.incumbents", "judge": "trials.candidate", "audit": "tasks.auditing"}
 
 
 def serve(control_fd: int, bytecode_folder: str) -> None:
@@ -94,17 +92,17 @@ def _become_worker(output_fd: int) -> None:
 
 def _work(channel: Channel) -> None:
     try:
-        job = json.loads(channel.read_line())
-        os.chdir(job["cwd"])
-        os.environ.update(job["variables"])
-        module = importlib.import_module(
-            f"harness.engine.{_JOBS.get(job['name']) or 'worker.jobs.' + job['name']}"
-        )
+        surroundings, job = channel.receive()
+        os.chdir(surroundings.cwd)
+        os.environ.update(surroundings.variables)
+        # Only here, so that an interpreter without a working torch can still say so.
+        from harness.engine.worker.jobs import run_job
+
         # Leaves no __pycache__ beside the user's files.
         sys.dont_write_bytecode = not sys.pycache_prefix
-        module.run(channel, **job["arguments"])
-        channel.send("done")
+        run_job(job, Path(surroundings.cache), channel)
+        channel.send(Done())
     except BadInput as error:
-        channel.send("refused", str(error))
+        channel.send(Refused(str(error)))
     except BaseException as error:
-        channel.send("crashed", {"reason": explain(error), "traceback": traceback.format_exc()})
+        channel.send(Crashed(explain(error), traceback.format_exc()))

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import pkgutil
 import shutil
 import sys
 from pathlib import Path
@@ -11,13 +12,9 @@ from pathlib import Path
 from harness.core.device import CORE_VARIABLE
 
 _AGAIN = "--again"
-_FOR_EVERY_JOB = (
-    "torch",
-    "torch._dynamo",
-    "torch._inductor.compile_fx",
-    "harness.engine.worker.jobs.describe",
-    "harness.engine.trials.incumbents",
-    "harness.engine.trials.candidate",
+# The jobs, and the modules that they look up by name.
+_OWN = (
+    "harness.engine.worker.jobs",
     "harness.engine.tasks.loaders.native",
     "harness.engine.tasks.loaders.grader",
     "harness.engine.tasks.loaders.kernelbench",
@@ -26,18 +23,6 @@ _FOR_EVERY_JOB = (
     "harness.engine.timing.timers.trace",
     "harness.engine.kernels.incumbents.library",
 )
-# Torch imports these during its first compile, cached or not.
-_FOR_COMPILES = (
-    "sympy.tensor.tensor",
-    "torch._dynamo.backends.inductor",
-    "torch._dynamo.repro.after_dynamo",
-    "torch._inductor.runtime.triton_heuristics",
-    "torch._inductor.codegen.triton",
-    "torch.distributed.tensor.experimental",
-    "torch.export._trace",
-)
-# These hash torch's and Triton's own files, once in a process.
-_KEYS = (("torch._inductor.codecache", "torch_key"), ("triton.runtime.cache", "triton_key"))
 
 
 def keep_bytecode_in(folder: str) -> None:
@@ -55,25 +40,35 @@ def pin_to_core() -> None:
 
 def warm_up(bytecode_folder: str) -> None:
     """Starts again, once, if the cached bytecode is damaged."""
-    if _import(_FOR_EVERY_JOB) and sys.pycache_prefix == bytecode_folder and _AGAIN not in sys.argv:
-        shutil.rmtree(bytecode_folder, ignore_errors=True)
-        os.execv(sys.executable, [*sys.orig_argv, _AGAIN])
+    try:
+        from harness.engine import internals
+
+        _import((*internals.IMPORTED_BY_JOBS, *_OWN))
+    except Exception as error:  # a worker will report any other
+        if _is_damage(error) and sys.pycache_prefix == bytecode_folder and _AGAIN not in sys.argv:
+            shutil.rmtree(bytecode_folder, ignore_errors=True)
+            os.execv(sys.executable, [*sys.orig_argv, _AGAIN])
 
 
 def warm_up_compiler() -> None:
-    _import(_FOR_COMPILES)
-    for module, function in _KEYS:
+    from harness.engine import internals
+
+    with contextlib.suppress(Exception):
+        _import(internals.IMPORTED_BY_COMPILES)
+    for name in internals.CACHE_KEYS:
         with contextlib.suppress(Exception):
-            getattr(importlib.import_module(module), function)()
+            pkgutil.resolve_name(name)()
 
 
-def _import(modules: tuple[str, ...]) -> bool:
-    """Whether damaged bytecode got in the way."""
+def _import(modules: tuple[str, ...]) -> None:
+    """They differ between versions, so only damaged bytecode is an error."""
     for module in modules:
         try:
             importlib.import_module(module)
         except Exception as error:
-            # They differ between versions, and a worker reports a missing one if it needs it.
-            if "marshal" in str(error) or "EOF read" in str(error):
-                return True
-    return False
+            if _is_damage(error):
+                raise
+
+
+def _is_damage(error: Exception) -> bool:
+    return "marshal" in str(error) or "EOF read" in str(error)

@@ -64,9 +64,7 @@ def on_slurm(pipeline: Pipeline, settings: dict[str, Any]) -> Executor:
             folder = home / "slurm" / sweep_log.parent.run_id
             submitter = submitit.SlurmExecutor(folder)
             submitter.update_parameters(job_name=name, **_parameters(settings, points))
-            sent = [
-                (i, _self_contained(p, pipeline.observer)) for i, p in points.items() if p.request
-            ]
+            sent = [(i, _self_contained(p, pipeline)) for i, p in points.items() if p.request]
             for start in range(0, len(sent), _MOST_IN_AN_ARRAY):
                 some = sent[start : start + _MOST_IN_AN_ARRAY]
                 with _submitting(), submitter.batch():
@@ -114,11 +112,13 @@ def _parameters(settings: dict[str, Any], points: dict[int, Point]) -> dict[str,
     return {key: value for key, value in given.items() if value is not None}
 
 
-def _self_contained(point: Point, observer: Observer) -> Point:
+def _self_contained(point: Point, pipeline: Pipeline) -> Point:
     """A job must not open the store, so a gate's run is looked up here."""
     if not (point.request and point.request.gate.run) or point.stored:
         return point
-    return dataclasses.replace(point, gate_times=tuple(times_of(point.request.gate, observer)))
+    return dataclasses.replace(
+        point, gate_times=tuple(times_of(point.request.gate, pipeline.runs_named))
+    )
 
 
 @contextlib.contextmanager

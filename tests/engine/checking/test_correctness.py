@@ -9,8 +9,8 @@ import torch
 from harness.core.request import TaskRequest, Tolerance
 from harness.engine.checking.correctness import Oracle
 from harness.engine.checking.inputs import SeededInputs
+from harness.engine.tasks.catalogue import builtin_sources
 from harness.engine.tasks.loading import tasks_of
-from harness.engine.tasks.sources import builtin_sources
 from tests.kit import spec_of
 
 

@@ -10,9 +10,9 @@ from harness.core.request import TaskRequest
 from harness.engine.graph.counting import count_work
 from harness.engine.graph.masks import triangle
 from harness.engine.placing import placed_on
+from harness.engine.tasks.catalogue import builtin_sources
 from harness.engine.tasks.declared_work import declared_work
 from harness.engine.tasks.loading import tasks_of
-from harness.engine.tasks.sources import builtin_sources
 
 META = torch.device("meta")
 

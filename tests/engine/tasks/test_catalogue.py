@@ -6,11 +6,10 @@ import torch
 
 from harness.core.request import TaskRequest
 from harness.engine.graph.counting import count_work
-from harness.engine.tasks.catalogue import attention, rope, topk
+from harness.engine.tasks.catalogue import attention, builtin_sources, catalogue_names, rope, topk
 from harness.engine.tasks.loading import tasks_of
 from harness.engine.tasks.shapes import resolve_shape
-from harness.engine.tasks.sources import builtin_sources, catalogue_names
-from harness.engine.tasks.task import torch_dtype
+from harness.engine.tensors import torch_dtype
 
 ATTENTION = "task=attention task.shape={batch:2,heads:4,seq:8,head_dim:16"
 

@@ -13,7 +13,8 @@ from torch.nn import Module
 from harness.core.spec import Spec
 from harness.engine.kernels.candidates import _tvm, format_of
 from harness.engine.kernels.candidates._models import built_like
-from harness.engine.tasks.task import Inputs, Task
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from torch.nn import Module
 
 from harness.core.spec import Spec
 from harness.engine.placing import placed_on
-from harness.engine.tasks.task import Task, torch_dtype
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import torch_dtype
 
 
 def built_like(

@@ -15,7 +15,8 @@ from harness.core.request import TaskRequest
 from harness.core.spec import Sources
 from harness.engine.tasks.loaders._safetensors import read_tensor
 from harness.engine.tasks.sources import import_entry, shown_path
-from harness.engine.tasks.task import Inputs, Task
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs
 from harness.system.errors import BadInput
 from harness.system.files import read_text
 

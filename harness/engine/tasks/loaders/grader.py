@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from harness.core.request import TaskRequest
 from harness.core.spec import Sources
+from harness.engine.internals import tree_leaves
 from harness.engine.tasks.sources import import_entry, parse_entry, shown_path
 from harness.engine.tasks.statements import bound_names, needed_statements
-from harness.engine.tasks.task import Inputs, OneNumber, Task
+from harness.engine.tasks.task import OneNumber, Task
+from harness.engine.tensors import Inputs
 from harness.system.errors import BadInput, NoFloor, unknown
 
 SUFFIX = ".py"

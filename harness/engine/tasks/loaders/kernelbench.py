@@ -14,8 +14,8 @@ from harness.core.spec import Sources
 from harness.engine.placing import placed_on
 from harness.engine.tasks.sources import import_entry, parse_entry, shown_path
 from harness.engine.tasks.statements import bound_names, needed_statements
-from harness.engine.tasks.task import Inputs, Task
-from harness.engine.tensors import map_tensors
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs, map_tensors
 from harness.system.errors import BadInput
 
 SUFFIX = ".py"

@@ -4,6 +4,8 @@ import weakref
 
 import torch
 
+from harness.engine.internals import spin_function
+
 # About 0.1 ms and 13 ms at 2 GHz. A call that waits for the GPU outlasts any spin, so there is
 # a limit.
 _FIRST_CYCLES = 200_000
@@ -15,10 +17,10 @@ class HeadStart:
 
     def __init__(self) -> None:
         self._cycles: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
-        self._spun = torch.cuda.Event()
+        self._spin, self._spun = spin_function(), torch.cuda.Event()
 
     def begin(self, call: object) -> None:
-        torch.cuda._sleep(self._cycles.setdefault(call, _FIRST_CYCLES))
+        self._spin(self._cycles.setdefault(call, _FIRST_CYCLES))
         self._spun.record()
 
     def held(self, call: object) -> bool:

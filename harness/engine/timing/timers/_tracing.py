@@ -1,9 +1,10 @@
 """Collects the GPU's own records through torch's profiler, between markers."""
 
 import torch
-from torch._C._autograd import DeviceType
+from torch.autograd import DeviceType  # type: ignore[attr-defined]
 from torch.autograd.profiler import profile
 
+from harness.engine.internals import spin_function
 from harness.engine.timing.timers._records import Record
 
 
@@ -11,6 +12,7 @@ class Tracer:
     def __init__(self) -> None:
         # Markers go on a stream of their own, to tell them from a task's spin kernels.
         self._marker_stream = torch.cuda.Stream(priority=-1)
+        self._spin = spin_function()
 
     def start(self) -> None:
         self._profiler = profile(use_device="cuda", use_kineto=True, use_cpu=False)
@@ -18,7 +20,7 @@ class Tracer:
 
     def mark(self) -> None:
         with torch.cuda.stream(self._marker_stream):
-            torch.cuda._sleep(1)
+            self._spin(1)
 
     def stop(self) -> tuple[list[Record], set[int]]:
         """The device's records, and the kernel launches that the host was seen to make."""

@@ -4,10 +4,13 @@ It reads a few microseconds more than the kernels take, and misses work on a str
 call does not wait for.
 """
 
+import contextlib
+
 import torch
 
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
+from harness.engine.internals import Missing
 from harness.engine.timing.devices import Device
 from harness.engine.timing.timers import Call, Timer
 from harness.engine.timing.timers._head_start import HeadStart
@@ -39,4 +42,7 @@ class Events:
 
 
 def create(device: Device, settings: TimerSettings) -> Timer:
-    return Events(device) if device.torch_device.type == "cuda" else Wall(device)
+    if device.torch_device.type == "cuda":
+        with contextlib.suppress(Missing):
+            return Events(device)
+    return Wall(device)

@@ -60,8 +60,8 @@ class Trace:
 
 def create(device: Device, settings: TimerSettings) -> Timer:
     if device.torch_device.type == "cuda":
-        timer = Trace(device)
         try:
+            timer = Trace(device)
             timer.read(device.flush_cache, 1)
         except (RuntimeError, AssertionError):  # no CUPTI, or another profiler holds it
             pass

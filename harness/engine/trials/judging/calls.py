@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_structure, tree_unflatten
 
 from harness.core.codec import decode
 from harness.core.measurement import Timing
@@ -15,6 +14,7 @@ from harness.core.spec import Spec
 from harness.engine.checking.correctness import Oracle
 from harness.engine.checking.inputs import SeededInputs
 from harness.engine.checking.reference import parts_of
+from harness.engine.internals import tree_structure, tree_unflatten, write_count
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import data_in, tensors_in
 from harness.engine.timing.devices import Device
@@ -24,7 +24,7 @@ from harness.engine.trials.judging.pickling import pickle_inputs
 from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
 from harness.engine.trials.judging.values import Checksums, Values, secret_seed
-from harness.engine.worker.channel import Channel
+from harness.engine.trials.log import TrialLog
 
 # What the judge's allocator may keep for itself while the host runs.
 _MOST_CACHED_BYTES = 2**30
@@ -40,9 +40,9 @@ class Checked:
 
 class Calls:
     def __init__(
-        self, channel: Channel, process: CandidateProcess, task: Task, spec: Spec, device: Device
+        self, log: TrialLog, process: CandidateProcess, task: Task, spec: Spec, device: Device
     ) -> None:
-        self._channel, self._process, self._spec, self._device = channel, process, spec, device
+        self._log, self._process, self._spec, self._device = log, process, spec, device
         self._task, self._checksums = task, Checksums()
         self._shared_tensors = SharedTensors(device.torch_device)
         self.values = Values(task, spec, device.torch_device, self._checksums)
@@ -80,9 +80,9 @@ class Calls:
         cold: bool = False,
         leaning: bool = False,
     ) -> Checked:
-        self._channel.step("running", CANDIDATE)
+        self._log.step("running", CANDIDATE)
         self._process.ask("reset", timed)
-        self._channel.step("making new values")
+        self._log.step("making new values")
         self._held = None
         self._shared_tensors.next_round()
         seeded = self.values.for_seed(seed, leaning)
@@ -97,7 +97,7 @@ class Calls:
         before = self._checksums.of(watched)
         self._make_way(cold)
 
-        self._channel.step("running", CANDIDATE)
+        self._log.step("running", CANDIDATE)
         started = time.perf_counter_ns()
         offered = self._process.ask("call", pickled, seed)
         outside_us = (time.perf_counter_ns() - started) / 1e3
@@ -105,14 +105,14 @@ class Calls:
             return Checked(outside_us)
         state = self._device.state(own_processes=2)
 
-        self._channel.step("checking an answer")
+        self._log.step("checking an answer")
         for index, pair in enumerate(zip(before, self._checksums.of(watched), strict=True)):
             if pair[0] != pair[1] and index not in self._updated:
                 raise Wrong(f"it changed input tensor {index}")
         if self._updated:
             seeded = self.values.for_seed(seed, leaning)
         finding = self._oracle(seeded).check(self._answer(offered, exposed))
-        self._channel.step("running", CANDIDATE)
+        self._log.step("running", CANDIDATE)
         window, timing = self._process.ask("close") or (None, None)
         if finding.complaint:
             raise Wrong(finding.complaint)
@@ -123,10 +123,10 @@ class Calls:
     def _study(self, seeded: SeededInputs) -> None:
         """Learns how the reference nests its outputs, and which inputs it writes to."""
         inputs = seeded.fresh()
-        versions = [each._version for each in data_in(inputs)]
+        versions = [write_count(each) for each in data_in(inputs)]
         answer = self._task.reference(*next(parts_of(self._task, inputs)).inputs)
         self._structure = tree_structure(answer)
-        self._updated = [i for i, t in enumerate(data_in(inputs)) if t._version != versions[i]]
+        self._updated = [i for i, t in enumerate(data_in(inputs)) if write_count(t) != versions[i]]
 
     @property
     def _compared(self) -> list[int]:

@@ -1,5 +1,6 @@
 """The process in which a candidate runs. Each public method is an order that the judge can give."""
 
+import contextlib
 import functools
 import gc
 import math
@@ -13,12 +14,9 @@ from harness.core.measurement import Timing
 from harness.core.spec import Spec
 from harness.engine.checking.reference import outputs_in
 from harness.engine.kernels.candidates._building import Kernel, build
-from harness.engine.kernels.compiling import set_inductor_options
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import tasks_of
-from harness.engine.tasks.task import Inputs
-from harness.engine.tensors import models_in, tensors_in
-from harness.engine.tf32 import allow_tf32
+from harness.engine.tensors import Inputs, models_in, tensors_in
 from harness.engine.timing.devices import open_device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import create_timer
@@ -27,6 +25,7 @@ from harness.engine.trials.judging.pickling import unpickle_inputs
 from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
 from harness.engine.trials.judging.tampering import PatchDetector
 from harness.engine.trials.judging.windows import Window, create_window
+from harness.engine.trials.settings import applied
 
 Form = tuple[tuple[int, ...], torch.dtype, torch.device]
 
@@ -44,14 +43,14 @@ class CandidateHost:
         self._shared_tensors = SharedTensors(self._device.torch_device)
         self._outputs: list[torch.Tensor] = []
         self._window: Window | None = None
+        self._for_life = contextlib.ExitStack()
 
     def prepare(self, forms: list[Form], has_models: bool) -> tuple[str, bool]:
         """Until `load`, the kernel does nothing. Gives the timer's name, and whether it is bare."""
         spec, request, footprint = self._spec, self._spec.request, Footprint()
         self._task = tasks_of(spec.sources, request.task, self._cache)[spec.listed_shape]
-        allow_tf32(request.task.allow_tf32)
-        set_inductor_options(request.env.inductor)
         device = self._device.torch_device
+        self._for_life.enter_context(applied(request, device))
         made = self._task.inputs(spec.shape, spec.dtype, device, request.seed) if has_models else ()
         self._models = models_in(made)
         footprint.erase()  # the task and the candidate may each have their own `helpers`

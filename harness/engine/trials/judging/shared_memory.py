@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from harness.engine.internals import configure_allocator, storage_at
+
 _LAZY_PEER_ACCESS = 1
 _Pointer, _Size = ctypes.c_uint64, ctypes.c_size_t
 
@@ -31,8 +33,7 @@ class Block:
             return torch.frombuffer(
                 self.memory, dtype=torch.uint8, count=size, offset=offset
             ).untyped_storage()
-        make: Any = torch._C._construct_storage_from_data_pointer
-        storage: torch.UntypedStorage = make(self.address + offset, self.device, size)
+        storage: torch.UntypedStorage = storage_at(self.address + offset, self.device, size)
         return storage
 
 
@@ -71,7 +72,7 @@ def use_shareable_memory() -> None:
         "PYTORCH_CUDA_ALLOC_CONF", ""
     )
     if "expandable_segments" in settings:
-        torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+        configure_allocator("expandable_segments:False")
 
 
 def _mapped(handle: str, fd: int) -> Block:

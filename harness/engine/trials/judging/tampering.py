@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from harness.engine.internals import SPIN, Missing, dispatch_modes
 from harness.engine.trials.judging import Wrong
 
 _BUILTINS = ("max", "min", "sum", "len", "sorted", "range", "float", "int", "tuple", "list", "zip")
@@ -27,7 +28,7 @@ class PatchDetector:
         whole = [*ours, *classes, time, statistics, profiler.profile, cuda.Event, cuda.Stream]
         places = [(owner, name) for owner in dict.fromkeys(whole) for name in vars(owner)]
         places += [(builtins, name) for name in _BUILTINS]
-        places += [(cuda, name) for name in ("synchronize", "_sleep", "stream", "Event", "Stream")]
+        places += [(cuda, name) for name in ("synchronize", SPIN, "stream", "Event", "Stream")]
         places += [(torch.Tensor, "sum"), (torch.Tensor, "fill_"), (profiler, "profile")]
         self._watched = [
             (owner, name, _identity(owner, name)) for owner, name in places if name[:2] != "__"
@@ -53,4 +54,8 @@ def _identity(owner: Any, name: str) -> tuple[Any, Any]:
 
 
 def _hooks() -> tuple[Any, ...]:
-    return sys.gettrace(), sys.getprofile(), torch._C._len_torch_dispatch_stack()
+    try:
+        modes = dispatch_modes()
+    except Missing:  # the judge has said so
+        modes = None
+    return sys.gettrace(), sys.getprofile(), modes

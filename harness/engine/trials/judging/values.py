@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from harness.core.spec import Spec
 from harness.engine.checking.inputs import SeededInputs
-from harness.engine.tasks.task import Inputs, Task
-from harness.engine.tensors import data_in, models_in
+from harness.engine.internals import tree_map_only
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs, data_in, models_in
 
 _PIECE = 2**22
 # For each dtype: an integer of its width, and the bits that the next narrower one drops.

@@ -1,0 +1,132 @@
+"""What a job or a trial tells whoever started it. Each is sent at once, so a crash loses none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from harness.core.device import Platform
+from harness.core.measurement import Outcome
+from harness.core.sizing import Sizing
+from harness.core.spec import Spec
+
+
+@dataclass(frozen=True)
+class Event:
+    pass
+
+
+Sink = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class Step(Event):
+    """From here on, time and any crash are charged to the implementation `name`."""
+
+    doing: str
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Done(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class Refused(Event):
+    """The job was bad input."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Crashed(Event):
+    reason: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Warned(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class TimerChosen(Event):
+    name: str
+
+
+@dataclass(frozen=True)
+class OutcomeChanged(Event):
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class CodeGenerated(Event):
+    name: str  # of the implementation
+    code: str
+
+
+@dataclass(frozen=True)
+class CandidateFailed(Event):
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Probed(Event):
+    platform: Platform
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Diagnosed(Event):
+    gpu_build: bool
+    timer: str
+    reads_clocks: bool
+
+
+@dataclass(frozen=True)
+class ListedTask:
+    name: str
+    summary: str
+    shape: dict[str, Any]
+    dtype: str
+    has_library: bool
+
+
+@dataclass(frozen=True)
+class CatalogueListed(Event):
+    tasks: tuple[ListedTask, ...]
+
+
+@dataclass(frozen=True)
+class TasksFound(Event):
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ShapesListed(Event):
+    dimensions: tuple[tuple[str, ...], ...]  # of each shape that the file lists
+
+
+@dataclass(frozen=True)
+class Described(Event):
+    spec: Spec
+    timer: str  # the one asked for, or what stands in for it on a CPU
+
+
+@dataclass(frozen=True)
+class DeviceNeeded(Event):
+    """The work depends on the data, and the job named no device to count it on."""
+
+
+@dataclass(frozen=True)
+class TaskSized(Event):
+    key: str
+    sizing: Sizing
+
+
+@dataclass(frozen=True)
+class Calibrated(Event):
+    bytes_per_s: dict[str, float]
+    flops_per_s: dict[str, float]
+    unmeasured: dict[str, str]  # why, by precision
+    shared: bool  # another program was using the GPU

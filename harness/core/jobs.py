@@ -1,0 +1,86 @@
+"""What a worker can be asked to do. It answers with the records in `events`."""
+
+from dataclasses import dataclass
+
+from harness.core.ceilings import Ceilings
+from harness.core.request import Request, TaskRequest
+from harness.core.spec import Sources, Spec
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Sent ahead of each job."""
+
+    cwd: str
+    cache: str
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    # "cuda", "cpu", or "auto" for the better of those present. None: it opens no device.
+    device: str | None = None
+
+
+@dataclass(frozen=True)
+class Probe(Job):
+    """Report the device, and the versions that this interpreter sees."""
+
+
+@dataclass(frozen=True)
+class Diagnose(Job):
+    """Try the parts that a measurement relies on."""
+
+
+@dataclass(frozen=True)
+class ListCatalogue(Job):
+    """List the built-in tasks."""
+
+
+@dataclass(frozen=True)
+class FindTasks(Job):
+    folder: str
+
+
+@dataclass(frozen=True)
+class ListShapes(Job):
+    task: TaskRequest
+
+
+@dataclass(frozen=True)
+class Describe(Job):
+    """Load a task and make its Spec. Only work that depends on the data needs a device."""
+
+    request: Request
+    # A replayed run's, in place of the files as they are now.
+    sources: Sources | None
+    candidate: Sources | None
+    on_cpu: bool
+    has_tf32: bool
+    timed: bool
+
+
+@dataclass(frozen=True)
+class SizeTasks(Job):
+    """Size one task after another. It ends early once a task has left a trace in the process."""
+
+    requests: dict[str, Request]
+    ceilings: Ceilings
+
+
+@dataclass(frozen=True)
+class Calibrate(Job):
+    bandwidth: bool
+    precisions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TimeIncumbents(Job):
+    spec: Spec
+    ceilings: Ceilings
+    settled: tuple[str, ...]  # what an earlier worker found bad, or died of
+
+
+@dataclass(frozen=True)
+class JudgeCandidate(Job):
+    spec: Spec

@@ -1,0 +1,189 @@
+"""Every use of a private name of torch's. Any release may rename one.
+
+The containers, the dispatch mode and the tensor attributes at the top have no substitute. Each name
+below them serves one detail of a run, and is looked up when it is needed. If it is gone, `Missing`
+is raised before anything has been changed, and the caller goes on without that detail.
+"""
+
+import contextlib
+import logging
+import pkgutil
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map as tree_map
+from torch.utils._pytree import tree_map_only as tree_map_only
+from torch.utils._pytree import tree_structure as tree_structure
+from torch.utils._pytree import tree_unflatten as tree_unflatten
+
+from harness.system.errors import BadInput, unknown
+
+# Worth importing ahead of a fork: for every job, and for those that compile.
+IMPORTED_BY_JOBS = ("torch._dynamo", "torch._inductor.compile_fx")
+IMPORTED_BY_COMPILES = (
+    "sympy.tensor.tensor",
+    "torch._dynamo.backends.inductor",
+    "torch._dynamo.repro.after_dynamo",
+    "torch._inductor.runtime.triton_heuristics",
+    "torch._inductor.codegen.triton",
+    "torch.distributed.tensor.experimental",
+    "torch.export._trace",
+)
+# These hash torch's and Triton's own files, once in a process.
+CACHE_KEYS = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
+SPIN = "_sleep"  # of torch.cuda
+
+Context = contextlib.AbstractContextManager[Any]
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Unlike an address, it tells meta tensors apart."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def is_mutating(operator: Any) -> bool:
+    return bool(operator._schema.is_mutable)
+
+
+def change_weights(module: torch.nn.Module, change: Callable[[torch.Tensor], Any]) -> Any:
+    return module._apply(change)
+
+
+def without_function_modes() -> Context:
+    context: Context = torch._C.DisableTorchFunction()
+    return context
+
+
+class Missing(RuntimeError):
+    pass
+
+
+def _find(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise Missing(f"torch {torch.__version__} has no {name.replace(':', '.')}") from error
+
+
+def scaled_mm(*arguments: Any, **options: Any) -> Any:
+    return _find("torch:_scaled_mm")(*arguments, **options)
+
+
+def spin_function() -> Callable[[int], None]:
+    """It keeps the GPU busy for that many cycles."""
+    spin: Callable[[int], None] = _find(f"torch.cuda:{SPIN}")
+    return spin
+
+
+def storage_at(address: int, device: torch.device, size: int) -> Any:
+    return _find("torch._C:_construct_storage_from_data_pointer")(address, device, size)
+
+
+def configure_allocator(settings: str) -> None:
+    _find("torch.cuda.memory:_set_allocator_settings")(settings)
+
+
+def dispatch_modes() -> int:
+    """How many are active."""
+    return int(_find("torch._C:_len_torch_dispatch_stack")())
+
+
+def require_inductor_options(options: dict[str, Any]) -> None:
+    """Inductor itself takes a value of any type without a word."""
+    try:
+        defaults = _find("torch._inductor.config:get_config_copy")() if options else {}
+    except Missing as error:
+        raise BadInput(f"env.inductor cannot be applied: {error}.") from error
+    for name, value in options.items():
+        if name not in defaults:
+            raise unknown(f"Inductor option in torch {torch.__version__}:", name, defaults)
+        if isinstance(defaults[name], int | float) and not isinstance(value, int | float | None):
+            raise BadInput(
+                f"env.inductor.{name} takes a value like {defaults[name]}, not {value!r}."
+            )
+
+
+def inductor_options(options: dict[str, Any]) -> Context:
+    return _configured("_inductor", options) if options else contextlib.nullcontext()
+
+
+def keeping_saved_tensors() -> Context:
+    """A compiled backward pass would overwrite them, and could then run only once."""
+    return _configured("_functorch", {"donated_buffer": False})
+
+
+def raising_compile_errors() -> Context:
+    return _configured("_dynamo", {"suppress_errors": False, "fail_on_recompile_limit_hit": True})
+
+
+def forbidding_recompiles() -> Context:
+    return _configured("_dynamo", {"error_on_recompile": True})
+
+
+def _configured(package: str, settings: dict[str, Any]) -> Context:
+    for name in settings:
+        _find(f"torch.{package}.config:{name}")
+    patch: Context = _find(f"torch.{package}.config:patch")(settings)
+    return patch
+
+
+def quiet_tuning() -> Context:
+    """Tuning logs a traceback for each kernel that does not fit the card, and then goes on."""
+    return mock.patch.object(
+        logging.getLogger("torch._inductor.select_algorithm"), "disabled", True
+    )
+
+
+def choose_assembler() -> None:
+    """Torch 2.11 switches to its own ptxas only once Triton's keys hold the other's version.
+
+    This process would then miss all that the compile pool has built, and build it again in turn.
+    Other versions have no such switch.
+    """
+    with contextlib.suppress(Missing):
+        _find("torch._inductor.runtime.compile_tasks:_set_triton_ptxas_path")()
+
+
+@contextlib.contextmanager
+def counting_graphs(found: Callable[[int, list[str]], None]) -> Iterator[None]:
+    """Ends by giving the number of graphs that were captured, and why any was broken off."""
+    counters = _find("torch._dynamo.utils:counters")
+    counters.clear()
+    yield
+    found(counters["stats"]["unique_graphs"], [str(why) for why in counters["graph_break"]])
+
+
+def collecting_code(found: Callable[[str], None]) -> Context:
+    _find("torch._inductor.graph:GraphLowering.save_output_code")
+    return mock.patch("torch._inductor.graph.GraphLowering.save_output_code", staticmethod(found))
+
+
+@contextlib.contextmanager
+def counting_bytes(found: Callable[[int | Missing], None]) -> Iterator[None]:
+    """Ends by giving what the generated kernels read and write, even those from a cache."""
+    codegen = _find("torch._inductor.graph:GraphLowering.codegen")
+    before = _find("torch._inductor.metrics:num_bytes_accessed")
+    metrics, missing = _find("torch._inductor.metrics"), list[Missing]()
+
+    def counting(graph: Any, *arguments: Any, **options: Any) -> Any:
+        code = codegen(graph, *arguments, **options)
+        try:
+            # Tuning compiles graphs of its own, which have names. Inductor caches this counter.
+            if graph.name is None:
+                nodes = graph.scheduler.nodes
+                metrics.num_bytes_accessed += sum(n.get_read_write_buffers_sizes() for n in nodes)
+        except Exception as error:
+            missing.append(Missing(f"Inductor did not give its kernels' sizes ({error})"))
+        return code
+
+    with mock.patch("torch._inductor.graph.GraphLowering.codegen", counting):
+        yield
+    found(missing[0] if missing else int(metrics.num_bytes_accessed - before))

@@ -1,0 +1,127 @@
+"""Carries out each kind of job, by handing it to the part of the engine that does such work."""
+
+import contextlib
+import dataclasses
+import platform
+from pathlib import Path
+
+import torch
+
+from harness.core import events, jobs
+from harness.core.device import Platform
+from harness.core.events import Sink, Step
+from harness.core.request import Request, TaskRequest, TimerSettings
+from harness.engine.internals import require_inductor_options
+from harness.engine.kernels.candidates import candidate_sources
+from harness.engine.kernels.incumbents import incumbent_names
+from harness.engine.tasks.auditing import size_each
+from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
+from harness.engine.tasks.describing import describe_task
+from harness.engine.tasks.finding import tasks_in
+from harness.engine.tasks.loading import load_task, sources_of, tasks_of
+from harness.engine.tasks.sizing import NeedsData, Rules
+from harness.engine.timing.calibration import calibrate
+from harness.engine.timing.devices import Device, open_device
+from harness.engine.timing.timers import create_timer, timer_names
+from harness.engine.trials.candidate import judge_candidate, start_candidate_process
+from harness.engine.trials.incumbents import time_incumbents
+from harness.engine.worker.channel import Channel
+from harness.system.errors import unknown
+
+
+@torch.no_grad()
+def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
+    send = channel.send
+    match job:
+        case jobs.Probe():
+            send(_probe(_device_of(job)))
+        case jobs.Diagnose():
+            send(_diagnose(_device_of(job)))
+        case jobs.ListCatalogue():
+            send(events.CatalogueListed(tuple(_listed(name, cache) for name in catalogue_names())))
+        case jobs.FindTasks():
+            send(Step("looking for tasks"))
+            send(events.TasksFound(tuple(map(str, tasks_in(Path(job.folder))))))
+        case jobs.ListShapes():
+            send(Step("loading the task"))
+            tasks = tasks_of(sources_of(job.task), job.task, cache)
+            send(events.ShapesListed(tuple(tuple(each.shape) for each in tasks)))
+        case jobs.Describe():
+            send(_describe(job, cache, send))
+        case jobs.SizeTasks():
+            size_each(job.requests, job.ceilings, cache, send)
+        case jobs.Calibrate():
+            send(calibrate(_device_of(job), job.bandwidth, job.precisions, send))
+        case jobs.TimeIncumbents():
+            send(Step("loading the task"))
+            device = _device_of(job)
+            task = load_task(job.spec, cache, device.torch_device)
+            time_incumbents(task, job.spec, device, job.ceilings, send, job.settled)
+        case jobs.JudgeCandidate():
+            assert job.device
+            # The fork closes its copy of the channel, so a candidate cannot write to the runner.
+            process = start_candidate_process(job.spec, cache, job.device, channel.close)
+            send(Step("loading the task"))
+            device = _device_of(job)
+            task = load_task(job.spec, cache, device.torch_device)
+            judge_candidate(task, job.spec, device, process, send)
+        case _:
+            raise NotImplementedError(f"no worker does {type(job).__name__}")
+
+
+def _device_of(job: jobs.Job) -> Device:
+    assert job.device
+    return open_device(job.device)
+
+
+def _probe(device: Device) -> events.Probed:
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    with contextlib.suppress(ImportError):
+        import triton
+
+        versions["triton"] = triton.__version__
+    found = Platform(device.info(), versions | device.versions())
+    return events.Probed(found, torch.cuda.device_count())
+
+
+def _diagnose(device: Device) -> events.Diagnosed:
+    return events.Diagnosed(
+        gpu_build=bool(torch.version.cuda or torch.version.hip),
+        timer=create_timer("trace", device, TimerSettings()).name,
+        reads_clocks=device.state() is not None,
+    )
+
+
+def _listed(name: str, cache: Path) -> events.ListedTask:
+    [task] = tasks_of(builtin_sources(name), TaskRequest(), cache)
+    assert task.dtype
+    return events.ListedTask(name, task.summary, task.shape, task.dtype, task.library is not None)
+
+
+def _describe(job: jobs.Describe, cache: Path, send: Sink) -> events.Event:
+    request = job.request
+    _check_choices(request)
+    sources = job.sources or sources_of(request.task)
+    candidate = job.candidate or candidate_sources(request)
+    send(Step("loading the task and counting its reference's work"))
+    device = _device_of(job).torch_device if job.device else None
+    # A built-in task's formula is tested, and counting beside it would only cost time.
+    counts = not request.hardware.is_classic and request.task.path is not None
+    rules = Rules(job.has_tf32, counts, request.seed, device, job.timed)
+    try:
+        spec, _ = describe_task(request, sources, cache, rules, job.on_cpu)
+    except NeedsData:
+        return events.DeviceNeeded()
+    timer = request.timer.name
+    if job.on_cpu:
+        timer = create_timer(timer, open_device("cpu"), request.timer).name
+    return events.Described(dataclasses.replace(spec, candidate=candidate), timer)
+
+
+def _check_choices(request: Request) -> None:
+    for name in request.incumbent.names:
+        if name not in incumbent_names():
+            raise unknown("incumbent", name, incumbent_names())
+    if request.timer.name not in timer_names():
+        raise unknown("timer", request.timer.name, timer_names())
+    require_inductor_options(request.env.inductor)

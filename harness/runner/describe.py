@@ -1,0 +1,69 @@
+"""From a Request to its Spec."""
+
+import dataclasses
+
+from harness.core.ceilings import GIGA, from_datasheet, lacks_precision
+from harness.core.device import Platform
+from harness.core.events import Described, DeviceNeeded
+from harness.core.jobs import Describe
+from harness.core.request import Request
+from harness.core.spec import Spec
+from harness.runner.device_lock import holding_device
+from harness.runner.pools import DevicePool, device_kind, is_projected
+from harness.runner.versions import satisfies
+from harness.system.errors import BadInput
+from harness.system.observer import Observer
+
+
+def describe(
+    pool: DevicePool, request: Request, observer: Observer, stored: Spec | None = None
+) -> Described:
+    """Refuses what cannot be measured, before anything is allocated.
+
+    The sources in `stored` stand in for the files as they are now.
+    """
+    hardware, environment = request.hardware, pool.environment_for(request.env, observer)
+    platform = environment.platform(device_kind(hardware), observer)
+    _require_versions(request, platform, environment.python)
+    device, projected = platform.device, is_projected(hardware, platform)
+    offered = from_datasheet(hardware).precisions if hardware.is_datasheet else device.precisions
+    owner = hardware.name if hardware.is_datasheet else device.name
+    # Eight-bit types exist for matrix work alone, so a card without their roof cannot run them.
+    if request.task.dtype in ("fp8", "int8") and request.task.dtype not in offered:
+        raise lacks_precision(owner, request.task.dtype, offered)
+    job = Describe(
+        request,
+        stored.sources if stored else None,
+        stored.candidate if stored else None,
+        on_cpu=device.kind == "cpu" and not projected,
+        has_tf32="tf32" in offered,
+        timed=not projected,
+    )
+    report = environment.run(job, observer, request.timeout_s)
+    if report.every(DeviceNeeded):
+        with holding_device(device, observer) as used:
+            used.append(environment)
+            job = dataclasses.replace(job, device="cpu" if projected else device.kind)
+            report = environment.run(job, observer, request.timeout_s)
+    described = report.one(Described)
+    spec = described.spec
+    for precision in spec.work.precisions:
+        if precision not in offered:
+            raise lacks_precision(owner, precision, offered)
+    if spec.candidate and (projected or spec.spans_devices):
+        cause = f"{hardware.name} is not here" if projected else "the task spans several GPUs"
+        raise BadInput(f"the candidate cannot run: {cause}.")
+    if not (projected or spec.spans_devices) and spec.tensor_bytes > device.memory_bytes:
+        raise BadInput(
+            f"the inputs and outputs take {spec.tensor_bytes / GIGA:,.1f} GB, and {device.name} "
+            f"has {device.memory_bytes / GIGA:,.1f} GB of memory. Use a smaller shape."
+        )
+    return described
+
+
+def _require_versions(request: Request, platform: Platform, python: str) -> None:
+    for name, wanted in request.env.pins.items():
+        seen = platform.versions.get(name)
+        if not satisfies(seen, wanted):
+            has = f"{name} {seen}" if seen else f"no {name}"
+            raise BadInput(f"env.{name} is {wanted}, but {python} imports {has}.")
