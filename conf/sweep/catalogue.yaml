@@ -7,15 +7,5 @@ points:
   - task=topk task.shape={rows:4096,cols:131072,k:50}
   - task=gemm task.shape={m:4096,n:4096,k:4096}
   - task=attention task.shape={batch:2,heads:16,seq:4096,head_dim:128,causal:true}
-  - task=layernorm
-  - task=add_rmsnorm
-  - task=rope
-  - task=embedding
-  - task=batched_gemm
-  - task=grouped_gemm
-  - task=gemm_fp8
-  - task=gemm_int8
-  - task=gemm_epilogue
-  - task=linear_cross_entropy
-  - task=decode_attention
-  - task=mla_decode
+  # The others, at their default shapes.
+  - task=glob(*,exclude=[rmsnorm,swiglu,softmax,cross_entropy,topk,gemm,attention,file,expr])

@@ -5,11 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.core.meaning import Role
 from harness.core.run import Run
-
-# Runs that differ only in these are one candidate at several shapes or on several tasks.
-_PROBLEM = ("task", "dtype", "shape.", "gate.", "label", "candidate.sha256")
-_CHOICES = ("candidate", "hardware", "env", "incumbent")
+from harness.core.settings import field_of_param
 
 
 @dataclass(frozen=True)
@@ -37,9 +35,16 @@ def scores_of(runs: Sequence[Run]) -> list[Score]:
     groups = defaultdict(list)
     for run in runs:
         if "candidate" in run.params and run.params.get("incumbent") != "none":
-            # A point that was refused never saw a device, so it has no versions.
-            settings = {k: v for k, v in run.params.items() if "." in k or k in _CHOICES}
-            groups[frozenset(i for i in settings.items() if not i[0].startswith(_PROBLEM))].append(
-                run
-            )
+            settings = frozenset(item for item in run.params.items() if _sets_apart(item[0]))
+            groups[settings].append(run)
     return [Score(group) for group in groups.values() if len(group) > 1]
+
+
+def _sets_apart(param: str) -> bool:
+    """Whether runs that differ in it have separate scores."""
+    # A point that was refused has only what was asked for: no versions, and no timer that ran.
+    found = field_of_param(param)
+    if found is None or found.meaning.role is Role.INSTRUMENT:
+        return False
+    section, _, name = found.key.partition(".")
+    return section not in ("task", "gate") if name else found.meaning.role is not Role.INCIDENTAL

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from harness.analysis.compare.changes import Comparison, compare
-from harness.analysis.compare.pairing import Pairing, differing_params, other_instruments
+from harness.analysis.compare.pairing import Pairing, other_instruments, other_problem
 from harness.cli._comparison import (
     add_comparison_arguments,
     check_fails,
@@ -101,9 +101,7 @@ def _replay(
 
 
 def _obstacle(records: Records, old: Run, new: Run) -> str | None:
-    if new.floor_us and any(
-        k.startswith(("dtype", "shape.", "task.backward")) for k in differing_params(old, new)
-    ):
+    if new.floor_us and other_problem(old, new):
         return "the replay has another shape, dtype or direction"
     if old.timed and not records.measurement(old):
         return "the old samples are gone"

@@ -18,11 +18,13 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from harness.analysis.gates.tables import shipped_tables
 from harness.config.folders import BUILT_IN, choices_in, staged
 from harness.config.overrides import Setting
-from harness.config.schema import EXACT_TEXT, GROUPS, register
+from harness.config.schema import GROUPS, register
 from harness.config.text import quoted
 from harness.core.codec import decode, flatten
 from harness.core.dtypes import parse_dtype
+from harness.core.meaning import Form, Meaning
 from harness.core.request import Request, split_function
+from harness.core.settings import fields
 from harness.system.errors import BadInput
 from harness.system.files import absolute, task_name
 from harness.system.limits import require_small
@@ -78,28 +80,38 @@ def open_composer(config_dir: Path | None) -> Iterator[Composer]:
 
 
 def request_of(config: Config) -> Request:
-    task, env = config["task"], config["env"]
-    for key, value in flatten(config).items():
-        if key.startswith(EXACT_TEXT) and isinstance(value, bool | float | list):
-            raise BadInput(f"{key} was read as {value}. Put its value in quotes in the YAML file.")
+    """Settles the values of `config` in place."""
+    for each in fields():
+        section, _, name = each.key.rpartition(".")
+        values = config[section] if section else config
+        values[name] = _settled(each.key, values[name], each.meaning)
     if not config["incumbent"]["names"] and config["incumbent"]["name"] != "none":
         raise BadInput("incumbent.names is empty.")
-    task = task | {
-        "dtype": task["dtype"] and parse_dtype(task["dtype"]),
-        **{key: task[key] and str(absolute(task[key])) for key in ("path", "workloads")},
-    }
-    env = env | {
-        **{key: str(env[key]) for key in ("torch", "triton") if env[key] is not None},
-        "python": env["python"] and _interpreter(env["python"]),
-        "packages": [_package(each) for each in env["packages"]],
-        "vars": {name: str(value) for name, value in env["vars"].items() if value is not None},
-        "inductor": flatten(env["inductor"]),
-    }
-    candidate, gate = _candidate(config["candidate"]), _gate(config["gate"])
-    for path in (task["path"], task["workloads"], split_function(candidate["path"] or "")[0]):
-        require_small(Path(path or "."))
-    settled = {"task": task, "env": env, "candidate": candidate, "gate": gate}
-    return decode(Request, config | settled)
+    task, env = config["task"], config["env"]
+    task["dtype"] = task["dtype"] and parse_dtype(task["dtype"])
+    env["python"] = env["python"] and _interpreter(env["python"])
+    env["packages"] = [_package(each) for each in env["packages"]]
+    env["inductor"] = flatten(env["inductor"])
+    config["candidate"], config["gate"] = _candidate(config["candidate"]), _gate(config["gate"])
+    return decode(Request, config)
+
+
+def _settled(key: str, value: Any, meaning: Meaning) -> Any:
+    if meaning.form is Form.FILE and value:
+        require_small(absolute(value))
+        return str(absolute(value))
+    if not meaning.exact or value is None:
+        return value
+    if isinstance(value, dict):
+        given = {name: each for name, each in value.items() if each is not None}
+        return {name: _exact(f"{key}.{name}", each) for name, each in given.items()}
+    return _exact(key, value)
+
+
+def _exact(key: str, value: Any) -> str:
+    if isinstance(value, bool | float | list):
+        raise BadInput(f"{key} was read as {value}. Put its value in quotes in the YAML file.")
+    return str(value)
 
 
 def _candidate(candidate: Config) -> Config:
@@ -109,6 +121,7 @@ def _candidate(candidate: Config) -> Config:
     if not file:
         raise BadInput("candidate.path is empty.")
     path, named = absolute(file), f":{function}" if function else ""
+    require_small(path)
     return candidate | {"path": f"{path}{named}", "name": candidate["name"] or path.stem + named}
 
 

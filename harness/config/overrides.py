@@ -12,15 +12,15 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from harness.config.schema import GROUPS, key_types, type_of
+from harness.config.schema import GROUPS, type_of
 from harness.config.text import inside, quoted, split_commas, unquoted
 from harness.core.datasheets import match_hardware
+from harness.core.meaning import Form
 from harness.core.request import split_function
+from harness.core.settings import fields, meaning_of
 from harness.system.errors import BadInput, unknown
 from harness.system.limits import MOST_POINTS, require_few_points
 
-_PATHS = ("task.path", "task.workloads", "env.python", "candidate.path", "gate.table")
-_CODE = ("task.expr", "task.library")
 _OPTIONAL_GROUPS = ("preset", "sweep")
 
 Choices = dict[str, list[str]]  # for each group
@@ -49,7 +49,7 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
         settings = _group(key, text.strip(), choices[key])
     elif kind is None:
         shapes = [f"task.{key}"] if key.startswith("shape.") else []
-        raise unknown("key", key, [*GROUPS, *key_types(), *shapes])
+        raise unknown("key", key, [*GROUPS, *(each.key for each in fields()), *shapes])
     elif kind in (str, str | None):
         settings = _texts(key, text, multirun, optional=kind is not str)
     elif kind == tuple[str, ...]:
@@ -117,19 +117,13 @@ def _incumbents(names: list[str]) -> Setting:
 
 
 def _texts(key: str, text: str, multirun: bool, optional: bool) -> list[Setting]:
-    is_path = key in _PATHS
-    splits = multirun or key in (
-        "task.dtype",
-        "task.shapes",
-        "env.torch",
-        "env.triton",
-        "cache",
-        "gate.step",
-    )
+    form = meaning_of(key).form
+    is_path = form in (Form.PATH, Form.FILE)
+    splits = multirun or form is Form.WORD
+    if is_path and Path(split_function(text)[0]).exists():
+        splits = False
     # A comma in a lambda's parameters, or between an expression's outputs, is no sweep.
-    if (is_path and Path(split_function(text)[0]).exists()) or (
-        key in _CODE and text[:1] not in "'\""
-    ):
+    if form is Form.CODE and text[:1] not in "'\"":
         splits = False
     settings = []
     for each in _alternatives(text) if splits else [text]:

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.config.composing import Composer, open_composer, request_of
-from harness.config.overrides import Setting, settings_of
+from harness.config.folders import BUILT_IN, choices_in
+from harness.config.overrides import Choices, Setting, settings_of
 from harness.config.schema import GROUPS
 from harness.core.codec import encode
 from harness.core.point import Point
 from harness.core.request import Request
+from harness.core.settings import meaning_of
 from harness.system.errors import BadInput
 from harness.system.limits import MOST_POINTS, require_few_points
 
@@ -21,7 +23,7 @@ def points_of(
 ) -> list[Point]:
     """Raises BadInput if no point is usable."""
     with open_composer(config_dir) as composer:
-        combinations = _combinations(composer, arguments, multirun)
+        combinations = _combinations(composer.choices, arguments, multirun)
         every = (each for typed in combinations for each in _with_named_sweep(composer, typed))
         settings = list(itertools.islice(every, MOST_POINTS + 1))
         require_few_points(len(settings))
@@ -38,12 +40,10 @@ def overridden(
     if not arguments:
         return request, set()
     with open_composer(config_dir) as composer:
-        [settings] = _combinations(composer, arguments, multirun=False)
+        [settings] = _combinations(composer.choices, arguments, multirun=False)
         keys = {setting.key for setting in settings}
-        own = {
-            key for key in keys if key.startswith(("task.inputs", "task.expr", "task.workloads"))
-        }
-        if fixed := own | keys & {"task", "task.path", "task.name", "preset", "sweep"}:
+        fixed = {key for key in keys if meaning_of(key).fixed_in_replay} | keys & {"task", "sweep"}
+        if fixed:
             raise BadInput(f"a replay keeps its {min(fixed)}. To change that, start a new run.")
         composed = composer.compose(settings)
     config = encode(request)
@@ -67,11 +67,11 @@ def _copy_key(path: list[str], source: dict[str, object], target: dict[str, obje
 
 
 def _combinations(
-    composer: Composer, arguments: Sequence[str], multirun: bool
+    choices: Choices, arguments: Sequence[str], multirun: bool
 ) -> list[tuple[Setting, ...]]:
     axes: dict[str, list[Setting]] = {}
     for index, argument in enumerate(arguments):
-        settings = settings_of(argument, composer.choices, multirun)
+        settings = settings_of(argument, choices, multirun)
         key = settings[0].key
         # The last value of a key wins, except that dicts merge.
         axes[f"{key} {index}" if settings[0].value.startswith("{") else key] = settings
@@ -90,10 +90,13 @@ def _with_named_sweep(
         return
     lines = composer.compose([sweep])["sweep"]["points"]
     rest = tuple(setting for setting in typed if setting is not sweep)
+    # A pattern in a built-in sweep means the built-in choices.
+    built_in = choices_in(BUILT_IN)
+    choices = built_in if sweep.value in built_in["sweep"] else composer.choices
     found = False
     for line in lines:
         try:
-            combinations = _combinations(composer, shlex.split(line), multirun=True)
+            combinations = _combinations(choices, shlex.split(line), multirun=True)
         except ValueError as error:
             raise BadInput(f"sweep={sweep.value}, point {line!r}: {error}") from error
         for own in combinations:

@@ -10,11 +10,9 @@ from hydra.core.config_store import ConfigStore
 from harness.core.codec import encode
 from harness.core.datasheets import datasheets
 from harness.core.request import Request
+from harness.core.settings import field_of, meaning_of
 
 GROUPS = ("task", "hardware", "incumbent", "candidate", "timer", "gate", "env", "preset", "sweep")
-
-# YAML reads 2.10 as 2.1, and a str field would hide that. These are left untyped, and checked.
-EXACT_TEXT = ("env.torch", "env.triton", "env.vars")
 
 
 @dataclasses.dataclass
@@ -22,28 +20,12 @@ class _Sweep:
     points: list[str] = dataclasses.field(default_factory=list)
 
 
-@functools.cache
-def key_types() -> dict[str, Any]:
-    """Every dotted key of a Request that is not a section, with its annotation."""
-
-    def walk(kind: type, prefix: str) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for name, hint in typing.get_type_hints(kind).items():
-            is_section = dataclasses.is_dataclass(hint)
-            found |= walk(hint, f"{prefix}{name}.") if is_section else {prefix + name: hint}
-        return found
-
-    return walk(Request, "")
-
-
 def type_of(key: str) -> Any:
-    """None for an unknown key. Dicts are open to any key."""
-    for known, hint in key_types().items():
-        if key == known:
-            return hint
-        if key.startswith(f"{known}.") and typing.get_origin(hint) is dict:
-            return typing.get_args(hint)[1]
-    return None
+    """None for an unknown key."""
+    found = field_of(key)
+    if found is None:
+        return None
+    return found.kind if key == found.key else typing.get_args(found.kind)[1]
 
 
 @functools.cache
@@ -60,15 +42,17 @@ def _mutable(kind: type, prefix: str, more: list[Any]) -> type:
     hints, fields = typing.get_type_hints(kind), []
     for each in dataclasses.fields(kind):
         hint, key = hints[each.name], prefix + each.name
+        # A str field would hide that YAML has read 2.10 as 2.1. These are untyped, and checked.
+        exact = meaning_of(key).exact
         origin = typing.get_origin(hint)
         if dataclasses.is_dataclass(hint):
             hint = factory = _mutable(typing.cast(type, hint), f"{key}.", [])
         elif origin is tuple:
             hint, factory = list[str], list
         elif origin is dict:
-            hint, factory = dict[str, Any] if key in EXACT_TEXT else hint, dict
+            hint, factory = dict[str, Any] if exact else hint, dict
         else:
-            fields.append((each.name, Any if key in EXACT_TEXT else hint, each.default))
+            fields.append((each.name, Any if exact else hint, each.default))
             continue
         fields.append((each.name, hint, dataclasses.field(default_factory=factory)))
     return dataclasses.make_dataclass(kind.__name__, [*fields, *more])

@@ -3,30 +3,17 @@
 import json
 from typing import Any
 
-from harness.core.codec import encode, flatten
-from harness.core.datasheets import datasheets
 from harness.core.explaining import moved_bytes, why
+from harness.core.meaning import Logged
 from harness.core.measurement import Measurement
-from harness.core.request import Hardware, Request, TaskRequest
+from harness.core.request import Request, TaskRequest
 from harness.core.results import Result, by_incumbent
 from harness.core.roofline import roofline_metrics
 from harness.core.run import Run
+from harness.core.settings import changed_in, field_of, values_of
 from harness.core.spec import Spec
 from harness.core.tiers import size_of
 from harness.core.verdict import Verdict
-
-# Settings that are logged under a shorter name, or are not params at all.
-_LOGGED_OTHERWISE = (
-    "task.name",
-    "task.dtype",
-    "task.shape.",
-    "hardware.name",
-    "incumbent.",
-    "candidate.name",
-    "timer.name",
-    "env.name",
-    "experiment",
-)
 
 
 def as_text(value: Any) -> str:
@@ -44,25 +31,14 @@ def task_title(run: Run) -> str:
 
 def request_params(request: Request) -> dict[str, str]:
     """All that is known of a run before its task is loaded."""
-    hardware = datasheets().get(request.hardware.name, Hardware())
-    defaults = flatten(encode(Request(hardware=hardware)))
-    changed = {
-        key: value
-        for key, value in flatten(encode(request)).items()
-        if value != defaults.get(key) and not key.startswith(_LOGGED_OTHERWISE)
-    }
-    named = {
-        "task": request.task.name,
-        "dtype": request.task.dtype,
-        **{f"shape.{dim}": size for dim, size in request.task.shape.items()},
-        "hardware": request.hardware.name,
-        "incumbent": request.incumbent.name,
-        "candidate": request.candidate.name or None,
-        "timer": request.timer.name,
-        "seed": request.seed,
-        "env": None if request.env.name == defaults["env.name"] else request.env.name,
-    }
-    return {key: as_text(value) for key, value in (named | changed).items() if value is not None}
+    changed, params = changed_in(request), {}
+    for key, value in values_of(request).items():
+        found = field_of(key)
+        assert found
+        logged = found.meaning.logged
+        if logged is Logged.ALWAYS or (logged is Logged.IF_CHANGED and key in changed):
+            params[found.param + key.removeprefix(found.key)] = value
+    return {name: as_text(value) for name, value in params.items() if value is not None}
 
 
 def run_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> Run:

@@ -1,35 +1,48 @@
-"""What the user asked for. Each field is a config key, and the config's schema is made from it."""
+"""What the user asked for. Each field is a config key, and declares its own Meaning."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from harness.core.dtypes import PRECISIONS
+from harness.core.meaning import Form, Logged, Role, setting
 from harness.core.numbers import require_not_negative, require_positive
 from harness.system.errors import BadInput, unknown
 from harness.system.secrets import holds_secret
 
+_harmless = functools.partial(setting, harmless=True)
+_incidental = functools.partial(_harmless, role=Role.INCIDENTAL)
+_problem = functools.partial(_harmless, role=Role.PROBLEM, listed=False)
+_choice = functools.partial(_incidental, logged=Logged.ALWAYS)
+_version = functools.partial(
+    _harmless, role=Role.COMPILER, listed=False, form=Form.WORD, exact=True
+)
+
 
 @dataclass(frozen=True)
 class TaskRequest:
-    name: str = ""
-    path: str | None = None
-    dtype: str | None = None  # None: the task's own
-    shape: dict[str, Any] = field(default_factory=dict)
-    allow_tf32: bool | None = None  # None: as torch and the task leave it
-    backward: bool = False  # measure the gradient
-    shapes: str = "largest"  # of those that the file lists: or "all", or one by its index
-    library: str | None = None  # a function's name, or a lambda
-    floor_us: float | None = None  # for a task whose floor comes from a model of its own
+    name: str = _problem("", logged=Logged.ALWAYS, logged_as="task", fixed_in_replay=True)
+    path: str | None = setting(None, role=Role.INCIDENTAL, form=Form.FILE, fixed_in_replay=True)
+    dtype: str | None = _problem(None, logged_as="dtype", form=Form.WORD)  # None: the task's own
+    shape: dict[str, Any] = _problem(dict, logged_as="shape")
+    allow_tf32: bool | None = _harmless(None)  # None: as torch and the task leave it
+    backward: bool = _problem(False)  # measure the gradient
+    # Of those that the file lists: or "all", or one by its index.
+    shapes: str = _incidental("largest", listed=False, form=Form.WORD)
+    library: str | None = setting(None, form=Form.CODE)  # a function's name, or a lambda
+    floor_us: float | None = _harmless(None)  # for a task whose floor comes from a model of its own
     # For graders.
-    reference: str | None = None
+    reference: str | None = _harmless(None)
     args: tuple[str, ...] = ()  # the reference's extra arguments, as Python
-    unit: str | None = None
+    unit: str | None = _harmless(None)
     # For definitions.
-    workloads: str | None = None
+    workloads: str | None = setting(
+        None, role=Role.INCIDENTAL, form=Form.FILE, fixed_in_replay=True
+    )
     # For task=expr.
-    expr: str | None = None
-    inputs: dict[str, Any] = field(default_factory=dict)
+    expr: str | None = setting(None, form=Form.CODE, fixed_in_replay=True)
+    inputs: dict[str, Any] = _harmless(dict, fixed_in_replay=True)
 
     def __post_init__(self) -> None:
         require_positive("task.floor_us", self.floor_us)
@@ -40,22 +53,22 @@ class TaskRequest:
 
     @property
     def title(self) -> str:
-        return self.name + " backward" * self.backward
+        return f"{self.name} backward" if self.backward else self.name
 
 
 @dataclass(frozen=True)
 class Hardware:
     """A datasheet or, without `memory_gbps`, the device present with measured ceilings."""
 
-    name: str = ""
-    device_names: tuple[str, ...] = ()
-    memory_gbps: float | None = None
-    tflops: dict[str, float] = field(default_factory=dict)
-    cache_mb: float | None = None
-    shared_kb: float | None = None
+    name: str = _choice("", logged_as="hardware")
+    device_names: tuple[str, ...] = _incidental(())
+    memory_gbps: float | None = _incidental(None)
+    tflops: dict[str, float] = _incidental(dict)
+    cache_mb: float | None = _incidental(None)
+    shared_kb: float | None = _incidental(None)
     # A link belongs to the host, not to the card. This is a cautious figure for PCIe.
-    link_gbps: float = 50.0
-    any_device: bool = False  # time on whatever is present, and never project
+    link_gbps: float = _incidental(50.0)
+    any_device: bool = _incidental(False)  # time on whatever is present, and never project
 
     def __post_init__(self) -> None:
         for key in ("memory_gbps", "cache_mb", "shared_kb", "link_gbps"):
@@ -82,22 +95,24 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Incumbents:
-    name: str = ""
-    names: tuple[str, ...] = ()
-    until_t4: bool = False  # stop once the tier is T4, which no other incumbent can change
+    name: str = _choice("", logged_as="incumbent")
+    names: tuple[str, ...] = _harmless((), logged=Logged.NEVER)  # each has its own tags
+    # Stop once the tier is T4, which no other incumbent can change.
+    until_t4: bool = _harmless(False, logged=Logged.NEVER)
 
 
 @dataclass(frozen=True)
 class Candidate:
     """A kernel to be judged. Without a name there is none."""
 
-    name: str = ""
-    path: str | None = None  # FILE or FILE:NAME. None: the harness's own challenger
-    factory: bool = False  # NAME takes the shape, and returns the kernel
-    out_param: bool = False  # it writes into trailing arguments
-    zeroed: bool = False  # and those start as zeros
+    name: str = setting("", role=Role.CANDIDATE, logged_as="candidate")
+    # FILE or FILE:NAME. None: the harness's own challenger.
+    path: str | None = setting(None, role=Role.CANDIDATE, form=Form.PATH)
+    factory: bool = _harmless(False)  # NAME takes the shape, and returns the kernel
+    out_param: bool = _harmless(False)  # it writes into trailing arguments
+    zeroed: bool = _harmless(False)  # and those start as zeros
     args: dict[str, Any] = field(default_factory=dict)
-    seeds: int = 3  # checked before it is timed
+    seeds: int = _harmless(3)  # checked before it is timed
 
     def __post_init__(self) -> None:
         require_positive("candidate.seeds", self.seeds)
@@ -120,13 +135,13 @@ def split_function(path: str) -> tuple[str, str | None]:
 class Gate:
     """The time that a candidate must keep up with."""
 
-    name: str = ""
-    reference_us: float | None = None
-    run: str | None = None
-    incumbent: bool = False
-    table: str | None = None
-    step: str | None = None
-    tolerance: float = 1.3
+    name: str = _incidental("")
+    reference_us: float | None = _incidental(None)
+    run: str | None = _incidental(None)
+    incumbent: bool = _incidental(False)
+    table: str | None = setting(None, role=Role.INCIDENTAL, form=Form.PATH)
+    step: str | None = _incidental(None, form=Form.WORD)
+    tolerance: float = _incidental(1.3)
 
     def __post_init__(self) -> None:
         require_positive("gate.reference_us", self.reference_us)
@@ -137,19 +152,21 @@ class Gate:
     @property
     def kinds(self) -> list[str]:
         given = [key for key in ("reference_us", "run", "table") if getattr(self, key) is not None]
-        return [f"gate.{key}" for key in (*given, *["incumbent"] * self.incumbent)]
+        if self.incumbent:
+            given.append("incumbent")
+        return [f"gate.{key}" for key in given]
 
 
 @dataclass(frozen=True)
 class TimerSettings:
-    name: str = "trace"
+    name: str = _choice("trace", role=Role.INSTRUMENT, logged_as="timer")
     # The bare timers, best_of and loop. None: the recipe's own count.
-    warmup: int | None = None
-    calls: int | None = None
+    warmup: int | None = _harmless(None)
+    calls: int | None = _harmless(None)
     # The other timers sample until every median is known to `stable_pct`, or `max_s` is spent.
-    min_samples: int = 10
-    stable_pct: float = 0.3
-    max_s: float = 2.0
+    min_samples: int = _harmless(10)
+    stable_pct: float = _harmless(0.3)
+    max_s: float = _harmless(2.0)
 
     def __post_init__(self) -> None:
         require_not_negative("timer.warmup", self.warmup)
@@ -161,8 +178,8 @@ class TimerSettings:
 class Tolerance:
     """Replaces the default bound on an answer's error, if either part is given."""
 
-    rtol: float | None = None
-    atol: float | None = None
+    rtol: float | None = _harmless(None)
+    atol: float | None = _harmless(None)
 
     def __post_init__(self) -> None:
         require_not_negative("check.rtol", self.rtol)
@@ -173,14 +190,16 @@ class Tolerance:
 class Env:
     """The interpreter that measures, and its compiler's settings."""
 
-    name: str = "default"
-    python: str | None = None  # None: the one that runs the harness
-    torch: str | None = None
-    triton: str | None = None
-    packages: tuple[str, ...] = ()
-    index_url: str | None = None
-    vars: dict[str, str] = field(default_factory=dict)
-    inductor: dict[str, Any] = field(default_factory=dict)  # torch._inductor.config, dotted
+    name: str = _incidental("default", logged_as="env")
+    # None: the one that runs the harness.
+    python: str | None = setting(None, role=Role.COMPILER, form=Form.PATH)
+    torch: str | None = _version(None)
+    triton: str | None = _version(None)
+    packages: tuple[str, ...] = setting((), role=Role.COMPILER)
+    index_url: str | None = setting(None, role=Role.COMPILER)
+    vars: dict[str, str] = setting(dict, exact=True)
+    # Inductor's config, dotted. It is not harmless: some options name a compiler to start.
+    inductor: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for key, version in self.pins.items():
@@ -220,13 +239,14 @@ class Request:
     timer: TimerSettings = field(default_factory=TimerSettings)
     check: Tolerance = field(default_factory=Tolerance)
     env: Env = field(default_factory=Env)
-    preset: str | None = None
-    seed: int = 0
-    repeats: int = 1  # trials, each in a process of its own
-    cache: str = "warm"  # of compiled code. "cold" compiles and tunes afresh
-    timeout_s: float = 300.0
-    label: str | None = None
-    experiment: str = "headroom"
+    preset: str | None = _incidental(None, fixed_in_replay=True)
+    seed: int = _incidental(0, logged=Logged.ALWAYS)
+    repeats: int = _incidental(1)  # trials, each in a process of its own
+    # Of compiled code. "cold" compiles and tunes afresh.
+    cache: str = _incidental("warm", form=Form.WORD)
+    timeout_s: float = _incidental(300.0)
+    label: str | None = _incidental(None)
+    experiment: str = _incidental("headroom", logged=Logged.NEVER)
 
     def __post_init__(self) -> None:
         require_positive("timeout_s", self.timeout_s)

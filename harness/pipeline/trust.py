@@ -1,5 +1,7 @@
 """What someone else's run would execute if it were replayed."""
 
+from harness.core.logged import as_text
+from harness.core.settings import changed_in, meaning_of
 from harness.core.spec import Spec
 from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
 from harness.system.errors import BadInput
@@ -15,25 +17,14 @@ class Untrusted(BadInput):
 
 
 def require_harmless(run_id: str, spec: Spec) -> None:
-    env, sources, name = spec.request.env, spec.sources, spec.request.task.name
-    settings = {
-        "task.library": spec.request.task.library,
-        "task.args": ", ".join(spec.request.task.args),
-        "env.python": env.python,
-        "env.packages": " ".join(env.packages),
-        "env.index_url": env.index_url,
-        **{f"env.vars.{key}": repr(text) for key, text in env.vars.items()},
-        # Some of these name a compiler to start.
-        **{f"env.inductor.{key}": repr(value) for key, value in env.inductor.items()},
-    }
-    shown = {key: text for key, text in settings.items() if text}
+    sources, name = spec.sources, spec.request.task.name
+    changed = changed_in(spec.request)
+    shown = {key: as_text(value) for key, value in changed.items() if not meaning_of(key).harmless}
     if name not in catalogue_names() or sources != builtin_sources(name):
         shown |= {f"source {file}": text for file, text in sources.texts.items()}
     if candidate := spec.candidate:
         shown |= {f"candidate {file}": text for file, text in candidate.texts.items()}
         if candidate.binary is not None:
             shown[f"candidate {candidate.entry}"] = "a compiled library, which cannot be shown"
-    elif path := spec.request.candidate.path:
-        shown["candidate.path"] = path
     if shown:
         raise Untrusted(run_id, shown)

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Sequence
 
 from harness.core.run import Run
+from harness.core.settings import meaning_of_param
 from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import counted, digits, times
@@ -12,21 +13,6 @@ from harness.report.verdict import as_facts
 SHORT_ID = 8
 _FIGURES = ("time µs", "floor µs", "headroom")
 _JUDGED = ("candidate µs", "speed-up", "gate")
-# The name holds these, or another param says the same more briefly.
-_NOT_SETTINGS = (
-    "task",
-    "dtype",
-    "shape.",
-    "env.torch",
-    "env.triton",
-    "python",
-    "cuda",
-    "device",
-    "task.shapes",
-    "task.backward",
-    "task.sha256",
-    "candidate.sha256",
-)
 
 
 def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
@@ -98,9 +84,7 @@ def varying_params(runs: Sequence[Run]) -> list[str]:
         among = [run for run in runs if key not in ("triton", "driver", "timer") or run.timed]
         return len({run.params.get(key) for run in among}) > 1
 
-    named = tuple(key for key in _NOT_SETTINGS if key.endswith("."))
-    hidden = [key for key in keys if key in _NOT_SETTINGS or key.startswith(named)]
-    shown = [key for key in keys if key not in hidden and varies(key)]
+    shown = [key for key in keys if meaning_of_param(key).listed and varies(key)]
     if "torch" in shown:
         shown = [key for key in shown if key != "env.python"]
     if "env" in shown:

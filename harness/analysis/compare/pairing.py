@@ -4,44 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.core.meaning import Role
 from harness.core.run import Run
+from harness.core.settings import FOREIGN, meaning_of_param
 from harness.system.errors import BadInput, unknown
 
 UNSET = "(default)"
-# `mlflow run` logs these beside ours.
-_FOREIGN = ("overrides", "id")
-# Times from different ones of these do not mean the same.
-_INSTRUMENTS = ("device", "timer")
-# These change together, whichever of them is asked for.
-_VERSIONS = (
-    "python",
-    "torch",
-    "triton",
-    "cuda",
-    "driver",
-    "env.python",
-    "env.torch",
-    "env.triton",
-    "env.index_url",
-    "env.packages",
-)
-_CANDIDATE = ("candidate", "candidate.path", "candidate.sha256")
-# These do not move an implementation's time, or are logged beside what does.
-_INCIDENTAL = (
-    "label",
-    "repeats",
-    "cache",
-    "timeout_s",
-    "incumbent",
-    "seed",
-    "hardware",
-    "env",
-    "preset",
-    "task.path",
-    "task.shapes",
-    "task.workloads",
-    *_INSTRUMENTS,
-)
 
 
 @dataclass(frozen=True)
@@ -54,7 +22,7 @@ class Pairing:
 
 
 def differing_params(old: Run, new: Run) -> dict[str, tuple[str, str]]:
-    keys = [key for key in old.params | new.params if key not in _FOREIGN]
+    keys = [key for key in old.params | new.params if key not in FOREIGN]
     values = {key: (old.params.get(key, UNSET), new.params.get(key, UNSET)) for key in sorted(keys)}
     return {key: both for key, both in values.items() if both[0] != both[1]}
 
@@ -63,7 +31,15 @@ def other_instruments(old: Run, new: Run) -> dict[str, tuple[str, str]]:
     """A run that failed used no instrument, so it differs from none."""
     if not (old.timed and new.timed):
         return {}
-    return {key: both for key, both in differing_params(old, new).items() if key in _INSTRUMENTS}
+    return {
+        key: both
+        for key, both in differing_params(old, new).items()
+        if _role(key) is Role.INSTRUMENT
+    }
+
+
+def other_problem(old: Run, new: Run) -> bool:
+    return any(_role(key) is Role.PROBLEM for key in differing_params(old, new))
 
 
 def pair_runs(
@@ -120,16 +96,23 @@ def _value_named(text: str, by: str, values: list[str]) -> str:
 def _problem(run: Run, by: str) -> object:
     """What two runs must share. `--by` picks its own pairs, so it lets nothing else vary."""
 
+    varied = _role(by)
+
     def matters(key: str) -> bool:
-        if key in _FOREIGN or key == by or key.startswith(f"{by}."):
+        role = _role(key)
+        if key == by or key.startswith(f"{by}."):
             return False
-        if key in ("task", "dtype", "task.backward") or key.startswith("shape."):
+        if role is Role.PROBLEM:
             return True
         # A label is how people name a change of any kind.
-        if by in ("", "label") or key in _INCIDENTAL or key.startswith(("hardware.", "gate.")):
+        if by in ("", "label") or role in (Role.INCIDENTAL, Role.INSTRUMENT):
             return False
-        if key in _CANDIDATE:
-            return by not in _CANDIDATE
-        return key not in _VERSIONS or by not in (*_VERSIONS, "env", "device")
+        if role is Role.COMPILER and by in ("env", "device"):  # each brings its own versions
+            return False
+        return role is Role.SETTING or role is not varied
 
     return frozenset((key, value) for key, value in run.params.items() if matters(key))
+
+
+def _role(param: str) -> Role:
+    return meaning_of_param(param).role
