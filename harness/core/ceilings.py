@@ -1,5 +1,6 @@
 """The rates that a device reaches: measured, or from its datasheet."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 from harness.core.request import Hardware
@@ -10,6 +11,9 @@ GIGA = 1e9
 TERA = 1e12
 US_PER_S = 1e6
 
+# Raise this when a change to the calibration would move a ceiling.
+CALIBRATION_VERSION = 1
+
 
 @dataclass(frozen=True)
 class Ceilings:
@@ -19,6 +23,16 @@ class Ceilings:
     flops_per_s: dict[str, float]  # by precision
     link_bytes_per_s: float
     caveats: tuple[str, ...] = field(default=())  # what disturbed the calibration
+
+    @property
+    def calibration(self) -> str:
+        """Equal for runs whose floors rest on the same figures."""
+        if self.source == "datasheet":
+            method, figures = self.source, self.bytes_per_s | self.flops_per_s
+        else:
+            # Peaks join a calibration as tasks first need them. Its bandwidths never change.
+            method, figures = f"v{CALIBRATION_VERSION}", self.bytes_per_s
+        return f"{method}-{hashlib.sha256(repr(sorted(figures.items())).encode()).hexdigest()[:8]}"
 
     def matrix_roof(self, precision: str) -> float:
         # A card without fp64 matrix units multiplies matrices on its vector units.

@@ -69,6 +69,8 @@ def params_of(spec: Spec, measurement: Measurement) -> dict[str, str]:
 
 def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
     metrics = roofline_metrics(spec.work, verdict.floor, verdict.time_us)
+    if verdict.time_us:
+        metrics["recoverable_us"] = max(0.0, verdict.time_us - verdict.floor.us)
     # Params are text, so only a metric can be an axis.
     for dim, size in spec.shape.items():
         if isinstance(size, int | float):
@@ -112,6 +114,8 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         "gate": verdict.gate,
         "gate.origin": spec.gate_time.origin if spec.gate_time else None,
         "ceilings": measurement.ceilings.source,
+        "calibration": measurement.ceilings.calibration,
+        "source.sha256": spec.sources.sha256,
         "work": spec.work_source,
         "unit": spec.unit,
         "caveats": ",".join(verdict.caveats),

@@ -1,7 +1,6 @@
 """Turns what was measured, or why it could not be, into a journal entry."""
 
 import dataclasses
-import importlib.metadata
 import platform
 import time
 
@@ -16,6 +15,7 @@ from harness.core.spec import Spec
 from harness.core.verdict import Verdict, verdict_of
 from harness.report.kernels import kernel_table, kernel_trace
 from harness.report.plots.roofline import roofline_svg
+from harness.system.provenance import VERSION, harness_tags
 from harness.system.secrets import without_secrets
 from harness.tracking.journal import Entry, new_id
 
@@ -41,7 +41,7 @@ def measured_entry(
         started_ms=started_ms,
         ended_ms=now_ms(),
         metrics=figures.metrics | _speedup_interval(verdict, measurement),
-        tags=figures.tags | point.tags,
+        tags=figures.tags | harness_tags() | point.tags,
     )
     texts = {
         **_spec_files(spec),
@@ -70,6 +70,9 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         name, params = run_name(request.task.title, task.shape, task.dtype), request_params(request)
     else:
         name, params = without_secrets(" ".join(map("=".join, point.settings.items())))[:200], {}
+    tags = {"status": "failed", "error": without_secrets(error)[:4000], **harness_tags()}
+    if spec:
+        tags["source.sha256"] = spec.sources.sha256
     run = Run(
         run_id=new_id(),
         name=name or "refused",
@@ -77,7 +80,7 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         started_ms=started_ms,
         ended_ms=now_ms(),
         params=params,
-        tags={"status": "failed", "error": without_secrets(error)[:4000], **point.tags},
+        tags=tags | point.tags,
     )
     return Entry(run, _encoded(_spec_files(spec) if spec else {}))
 
@@ -90,13 +93,9 @@ def _spec_files(spec: Spec) -> dict[str, str]:
 
 
 def _environment(measurement: Measurement) -> str:
-    try:
-        version = importlib.metadata.version("headroom-harness")
-    except importlib.metadata.PackageNotFoundError:
-        version = None  # a checkout that was never installed
     return to_json(
         {
-            "harness": version,
+            "harness": VERSION,
             "system": platform.platform(),
             "device": measurement.platform.device,
             "versions": measurement.platform.versions,

@@ -10,6 +10,7 @@ from harness.pipeline.entries import now_ms
 from harness.pipeline.executors.local import Executor
 from harness.pipeline.run import Pipeline
 from harness.system.errors import BadInput, Failure
+from harness.system.provenance import harness_tags
 from harness.system.secrets import without_secrets
 from harness.tracking.homes import remember_home
 from harness.tracking.journal import Entry, new_id
@@ -43,7 +44,11 @@ def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Ex
         experiment=experiment,
         started_ms=now_ms(),
         metrics={"planned_points": float(len(points))},
-        tags={"kind": "sweep", **{key: without_secrets(text) for key, text in tags.items()}},
+        tags={
+            "kind": "sweep",
+            **harness_tags(),
+            **{key: without_secrets(text) for key, text in tags.items()},
+        },
     )
     is_new_home = not records.home.exists()
     records.journal.prepare()

@@ -1,5 +1,6 @@
 """A comparison in the terminal, as Markdown for a bug report, and as CSV."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import counted, digits
 from harness.report.formats import csv_text, markdown_table, markdown_text
 from harness.report.listing import SHORT_ID, varying_params
+from harness.system.text import shortened
 
 _HEADERS = ("task", "implementation", "old µs", "new µs", "new/old", "95% interval", "change")
 _FIGURES = _HEADERS[2:6]
@@ -97,7 +99,8 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
         facts.append(("Geometric mean", ", ".join(f"{k} {v:.3f}" for k, v in means.items())))
     tiered = [(name, p.old.tier, p.new.tier) for name, p in named if p.old.tier and p.new.tier]
     moved = [("Tier", f"{name}: {old} → {new}") for name, old, new in tiered if old != new]
-    facts += moved or [("Tier", "unchanged")] * bool(tiered)
+    if tiered:
+        facts += moved or [("Tier", "unchanged")]
     facts += [("Differs", text) for text in _differences(pairs) or ["nothing that was logged"]]
     for name, pair in named:
         facts += [
@@ -124,16 +127,14 @@ def _differences(pairs: list[Pair]) -> list[str]:
 
 
 def _difference(key: str, old: str, new: str) -> str:
-    if key.endswith(".sha256"):
-        old, new = old[:12], new[:12]
+    if key.endswith((".sha256", ".commit")):
+        old, new = (re.sub(r"(?<=^\w{12})\w+", "", each) for each in (old, new))
     return f"{key}: {old} → {new}"
 
 
 def _kernels(row: Row) -> str:
     def short(names: tuple[str, ...]) -> str:
-        return _listed(
-            [name[:_KERNEL_CHARACTERS] + "…" * (len(name) > _KERNEL_CHARACTERS) for name in names]
-        )
+        return _listed([shortened(name, _KERNEL_CHARACTERS) for name in names])
 
     return f"{row.name}: {short(row.gone) or 'nothing'} → {short(row.added) or 'nothing'}"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.core.ceilings import GIGA, Ceilings
+from harness.core.ceilings import CALIBRATION_VERSION, GIGA, Ceilings
 from harness.core.codec import to_json
 from harness.core.device import Platform
 from harness.core.events import Calibrated
@@ -19,8 +19,6 @@ from harness.runner.workers import WorkerError
 from harness.system.files import write_atomically
 from harness.system.observer import Observer
 
-# Raise this when a change to the calibration would move a ceiling.
-CALIBRATION_VERSION = 1
 _STEP_S = 300.0
 _RATES = ("bytes_per_s", "flops_per_s")
 

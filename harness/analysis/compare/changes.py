@@ -17,6 +17,8 @@ from harness.system.errors import BadInput
 Read = Callable[[Run], Measurement | None]
 # Caveats that put a time itself in doubt.
 _DISTURBANCES = ("throttled", "shared_gpu")
+# Tags whose change could be taken for one in the compiler.
+_PROVENANCE = ("harness.version", "harness.commit", "calibration", "source.sha256")
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ def _pair(
             rows.append(Row(name, old_us, None, None, "broken"))
         elif new_us and _went_wrong(one, old):
             rows.append(Row(name, None, new_us, None, "fixed"))
-    differences = differing_params(old, new)
+    differences = differing_params(old, new) | _other_provenance(old, new)
     if then and now:
         differences |= _other_differences(old, new, then, now)
     return Pair(old, new, rows, differences, _warnings(old, new))
@@ -149,11 +151,33 @@ def _other_differences(
     return {key: both for key, both in values.items() if both[0] != both[1]}
 
 
+def _other_provenance(old: Run, new: Run) -> dict[str, tuple[str, str]]:
+    values = {key: (old.tags.get(key, ""), new.tags.get(key, "")) for key in _PROVENANCE}
+    values["harness.version"] = _version_of(old), _version_of(new)
+    if "task.sha256" in old.params:  # which says the same
+        del values["source.sha256"]
+    return {key: both for key, both in values.items() if all(both) and both[0] != both[1]}
+
+
+def _version_of(run: Run) -> str:
+    return run.tags.get("harness.version", "0.1.0")  # the one release that did not log it
+
+
 def _warnings(old: Run, new: Run) -> list[str]:
     warnings = [
         f"These times come from different {key}s: {one} and {other}."
         for key, (one, other) in other_instruments(old, new).items()
     ]
+    changed = _other_provenance(old, new)
+    if changed.keys() & {"harness.version", "harness.commit"}:
+        warnings.append(
+            "The harness differs between these runs, so a change may be its own and not the "
+            "compiler's. Replay the old run to rule that out."
+        )
+    if "source.sha256" in changed:
+        warnings.append("The built-in task's code differs between these runs.")
+    if "calibration" in changed and old.tier != new.tier:
+        warnings.append("The floors come from different calibrations, which can move a tier.")
     for run in (old, new):
         disturbed = [caveat for caveat in run.caveats if caveat in _DISTURBANCES]
         warnings += [f"Run {run.run_id[:8]} has the caveat {caveat}." for caveat in disturbed]
