@@ -68,7 +68,7 @@ def _headroom_lines(run: Run) -> list[str]:
         kind = "WrongAnswer" if wrong else kind if kind.isalnum() else "WorkerError"
         compiled = f"NA compile failed: {kind}"
     return [
-        f"HEADROOM shape=({', '.join(spelled)}{',' * (len(sizes) == 1)}) "
+        f"HEADROOM shape=({', '.join(spelled)}{',' if len(sizes) == 1 else ''}) "
         f"metric={'GB/s' if unit == 'bytes' else 'TFLOP/s'}",
         f"HEADROOM roofline={run.floor_us:.1f}us eager={f'{eager:.1f}us' if eager else 'NA'} "
         f"compiled={compiled}",
@@ -99,7 +99,7 @@ def _audit_line(audited: Audited) -> str:
     if unit == "flops" or (unit is None and run.bound == "compute"):
         amount = f"TFLOP/s  max {work.flops / GIGA:8.1f} GFLOP"
     else:
-        link = " [link]" * (run.bound == "link")
+        link = " [link]" if run.bound == "link" else ""
         amount = f"GB/s     max {(work.link_bytes if link else work.bytes) / 2**30:8.2f} GiB{link}"
     return f"{amount}   roofline {run.floor_us:8.1f} us{_MARKS[run.tags['size']]}"
 

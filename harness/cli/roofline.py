@@ -12,7 +12,9 @@ from harness.report.progress import showing_progress
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("--flops", type=float, help="matrix FLOPs")
     parser.add_argument("--bytes", type=float, help="the least bytes that must be moved")
-    parser.add_argument("--dtype", default="bf16", help="the roof's precision (default: bf16)")
+    parser.add_argument(
+        "--dtype", default="bf16", help="the precision of the FLOPs (default: bf16)"
+    )
     parser.add_argument(
         "--hardware", default="auto", metavar="NAME", help="a datasheet (default: measure)"
     )

@@ -31,7 +31,8 @@ def split_placement(arguments: Sequence[str]) -> tuple[Placement, list[str]]:
         key = key.strip().lstrip("+")
         if equals and (key in ("devices", "resume", "hydra/launcher") or key.startswith(_PREFIX)):
             given[key] = value.strip().strip("'\"")
-            words += [argument] * (key != "resume")
+            if key != "resume":
+                words.append(argument)
         else:
             rest.append(argument)
     launcher = given.pop("hydra/launcher", "basic")

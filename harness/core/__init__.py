@@ -1,1 +1,1 @@
-"""Plain data and pure arithmetic. Needs only the standard library."""
+"""The records of a run, and the arithmetic on them. It reads no user's file and prints nothing."""

@@ -34,14 +34,14 @@ class Ceilings:
             method, figures = f"v{CALIBRATION_VERSION}", self.bytes_per_s
         return f"{method}-{hashlib.sha256(repr(sorted(figures.items())).encode()).hexdigest()[:8]}"
 
-    def matrix_roof(self, precision: str) -> float:
-        # A card without fp64 matrix units multiplies matrices on its vector units.
-        return self._roof(precision, f"{precision}_vector")
+    def matrix_peak(self, precision: str) -> float:
+        # A card without fp64 tensor cores multiplies matrices on its CUDA cores.
+        return self._peak(precision, f"{precision}_vector")
 
-    def vector_roof(self, precision: str) -> float:
-        return self._roof(f"{precision}_vector", precision)
+    def vector_peak(self, precision: str) -> float:
+        return self._peak(f"{precision}_vector", precision)
 
-    def _roof(self, *keys: str) -> float:
+    def _peak(self, *keys: str) -> float:
         for key in keys:
             if key in self.flops_per_s:
                 return self.flops_per_s[key]
@@ -53,7 +53,7 @@ class Ceilings:
 
 
 def lacks_precision(name: str, precision: str, offered: tuple[str, ...]) -> BadInput:
-    return BadInput(f"{name} has no {precision} roof. It has: {', '.join(offered)}.")
+    return BadInput(f"{name} has no {precision} peak. It has: {', '.join(offered)}.")
 
 
 def from_datasheet(hardware: Hardware) -> Ceilings:

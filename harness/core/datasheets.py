@@ -15,7 +15,7 @@ _BRANDS = re.compile(r"nvidia|geforce|tesla|amd|instinct")
 # These cards are named without their form factor, which people add.
 _ALIASES = {"h200sxm": "h200", "b200sxm": "b200"}
 
-# The classic recipe's figures: one roof for every precision, and binary gigabytes.
+# The classic recipe's figures: one peak for every precision, and binary gigabytes.
 _CLASSIC = Hardware(
     name="h200_classic",
     memory_gbps=4800 * 2**30 / GIGA,

@@ -13,7 +13,7 @@ class DeviceInfo:
     identity: str  # the physical device
     memory_bytes: int
     cache_bytes: int
-    processors: int  # multiprocessors, or CPU threads
+    processors: int  # SMs, or CPU threads
     precisions: tuple[str, ...]
     architecture: str
     shared_bytes: int | None = None  # the most that a block can opt in to

@@ -11,7 +11,7 @@ TORCH_NAMES = {
     "int8": "int8",
 }
 
-# A precision is what a roof is quoted for: every dtype, and two that no task's tensors have.
+# A precision is what a peak is quoted for: every dtype, and two that no task's tensors have.
 PRECISIONS = (*TORCH_NAMES, "tf32", "fp4")
 
 _SPELLINGS = {

@@ -23,10 +23,10 @@ def why(result: Result, work: Work, floor: Floor, ceilings: Ceilings) -> str | N
         return None
     if floor.us < LAUNCH_US and time_us < 10 * LAUNCH_US:
         return f"Launch-bound: the floor is {floor.us:.2g} µs, and a launch costs 5 to 10."
-    roof = "memory bandwidth" if floor.memory_us >= floor.compute_us else "compute roof"
-    reached = f"{100 * floor.us / time_us:.0f}% of the {roof}"
+    peak = "memory bandwidth" if floor.memory_us >= floor.compute_us else "compute peak"
+    reached = f"{100 * floor.us / time_us:.0f}% of the {peak}"
     if time_us < floor.us:
-        return "It is under the floor: the cache helped, or the work is overstated."
+        return "It is under the floor: L2 helped, or the work is overstated."
     if time_us < _NEAR_FLOOR * floor.us:
         return f"It reaches {reached}, which leaves little."
 
@@ -36,8 +36,9 @@ def why(result: Result, work: Work, floor: Floor, ceilings: Ceilings) -> str | N
     if moved and work.bytes and launches != 1:
         extra_us = (moved - work.bytes) / ceilings.bytes_per_s["read"] * US_PER_S
         saving_us = min(extra_us, time_us - floor.us)
-        said = f"{f'{launches} kernels' if launches else 'Its steps'} cross memory "
-        said += f"{moved / work.bytes:.1f} times; fusing them could save {_us(saving_us)}."
+        said = f"{f'{launches} kernels' if launches else 'Its steps'} move "
+        said += f"{moved / work.bytes:.1f} times the bytes that the task needs; "
+        said += f"fusing them could save {_us(saving_us)}."
         causes.append((saving_us, said))
     if gap_us := result.gap_us:
         causes.append((gap_us, f"The GPU waits for {_us(gap_us)} between its {launches} kernels."))

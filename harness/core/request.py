@@ -85,7 +85,7 @@ class Hardware:
 
     @property
     def is_classic(self) -> bool:
-        """The classic recipe gives a grader only the roof of the unit that it declares."""
+        """The classic recipe gives a grader only the peak of the unit that it declares."""
         return self.name == "h200_classic"
 
     @property

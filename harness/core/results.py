@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from harness.core.measurement import Kernel, Measurement, Outcome, Timing
@@ -96,8 +95,3 @@ def by_incumbent(results: list[Result]) -> dict[str, Result]:
         )
         for incumbent in dict.fromkeys(each.incumbent for each in results)
     }
-
-
-def shown_names(names: Collection[str]) -> list[str]:
-    """An incumbent with several backends is shown as those."""
-    return [name for name in names if not any(each.startswith(f"{name}.") for each in names)]

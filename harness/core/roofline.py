@@ -36,9 +36,9 @@ class Floor:
 
 def floor_of(work: Work, ceilings: Ceilings) -> Floor:
     matrix_s = sum(
-        flops / ceilings.matrix_roof(precision) for precision, flops in work.matrix_flops.items()
+        flops / ceilings.matrix_peak(precision) for precision, flops in work.matrix_flops.items()
     )
-    vector_s = work.vector_flops and work.vector_flops / ceilings.vector_roof(work.vector_precision)
+    vector_s = work.vector_flops and work.vector_flops / ceilings.vector_peak(work.vector_precision)
     return Floor(
         compute_us=max(matrix_s, vector_s) * US_PER_S,
         memory_us=work.bytes / ceilings.bytes_per_s["read"] * US_PER_S,

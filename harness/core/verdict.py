@@ -14,12 +14,12 @@ from harness.core.tiers import tier_of
 LAUNCH_US = 10.0
 # Below this share of its span spent in kernels, a call is mostly waiting for launches.
 BUSY_SHARE = 0.75
-# Output that is still in the cache explains a little under the floor, but not this share of it.
+# Output that is still in L2 explains a little under the floor, but not this share of it.
 FAR_BELOW_FLOOR = 0.75
 
 CAVEAT_MEANINGS = {
     "incumbent_failed": "An incumbent has no time, so the headroom is only an upper bound.",
-    "below_floor": "The time is under the floor: the cache helped, or the work is overstated.",
+    "below_floor": "The time is under the floor: L2 helped, or the work is overstated.",
     "near_boundary": "Within the noise, the headroom could lie in the next tier.",
     "launch_bound": "Launch cost, which the floor leaves out, is a large part of the time.",
     "throttled": "Power or heat lowered the GPU's clock during timing.",

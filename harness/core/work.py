@@ -23,6 +23,6 @@ class Work:
 
     @property
     def precisions(self) -> tuple[str, ...]:
-        """The roofs that the floor of this work depends on."""
+        """The peaks that the floor of this work depends on."""
         vector = [self.vector_precision] if self.vector_flops else []
         return tuple(dict.fromkeys([*self.matrix_flops, *vector]))

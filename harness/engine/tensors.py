@@ -18,7 +18,7 @@ def torch_dtype(name: str) -> torch.dtype:
 
 
 def dtype_name(dtype: torch.dtype) -> str | None:
-    """None for a type that has no roof, such as that of indices."""
+    """None for a type that has no peak, such as that of indices."""
     name = str(dtype).removeprefix("torch.")
     names = {torch_name: ours for ours, torch_name in TORCH_NAMES.items()}
     return "fp8" if name.startswith("float8") else names.get(name)

@@ -67,8 +67,8 @@ def _device(observer: Observer) -> Iterator[Finding]:
         yield _limit("timer", facts.timer == "trace", "trace", fallback)
         blind = "Throttling will go unnoticed. On NVIDIA, run: pip install nvidia-ml-py"
         yield _limit("clocks", facts.reads_clocks, f"driver {versions.get('driver')}", blind)
-    roofs = read_cache(cache_path(environment.cache, platform))["flops_per_s"]
-    cached = f"cached for {', '.join(roofs)}" if roofs else "the first run will measure them"
+    peaks = read_cache(cache_path(environment.cache, platform))["flops_per_s"]
+    cached = f"cached for {', '.join(peaks)}" if peaks else "the first run will measure them"
     yield Finding("ceilings", "ok", cached)
 
 

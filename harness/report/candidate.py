@@ -54,8 +54,9 @@ def _speedup(run: Run) -> str:
     text = f"{times(run.speedup)} over {run.tags['best']} (95% interval {low:.2f} to {high:.2f})."
     if low <= 1 <= high:
         return f"{text} That is within the noise."
-    recovered = run.metrics.get("candidate.recovered_pct", 0)
-    return text + f" It recovers {recovered:.0f}% of the time above the floor." * (recovered > 0)
+    if (recovered := run.metrics.get("candidate.recovered_pct", 0)) > 0:
+        text += f" It recovers {recovered:.0f}% of the time above the floor."
+    return text
 
 
 def _gate(run: Run) -> str:

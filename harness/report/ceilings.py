@@ -7,11 +7,12 @@ from harness.report.figures import digits, prefixed, times
 from harness.report.verdict import Facts, floor_facts
 
 _SIZES = {
-    "processors": "{:g} processors",
+    "processors": "{:g} SMs",
     "memory_gb": "{:.1f} GB of memory",
-    "cache_mb": "{:g} MB of cache",
+    "cache_mb": "{:g} MB of L2",
     "shared_kb": "{:g} KB of shared memory",
 }
+_CPU_SIZES = _SIZES | {"processors": "{:g} threads", "cache_mb": "{:g} MB of last-level cache"}
 _RATES = {"_gbps": (GIGA, "B/s"), "_tflops": (TERA, "FLOP/s")}
 
 
@@ -27,7 +28,8 @@ def print_roofline(run: Run) -> None:
         print_facts([*facts, *floor_facts(run)])
         return
     say(name, "bold")
-    sizes = [form.format(run.metrics[key]) for key, form in _SIZES.items() if key in run.metrics]
+    forms = _CPU_SIZES if "device" in run.params and "cuda" not in run.params else _SIZES
+    sizes = [form.format(run.metrics[key]) for key, form in forms.items() if key in run.metrics]
     if described := ", ".join(filter(None, [run.params.get("architecture"), *sizes])):
         say(described)
     say()

@@ -27,7 +27,7 @@ def csv_text(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         if not isinstance(value, str):
             return value
         # A spreadsheet would run a formula, and a terminal an escape code.
-        return "'" * bool(_FORMULA.match(value)) + harmless(value)
+        return harmless(f"'{value}" if _FORMULA.match(value) else value)
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in (headers, *rows))

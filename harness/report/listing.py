@@ -97,14 +97,16 @@ def varying_params(runs: Sequence[Run]) -> list[str]:
 
 
 def _figures(run: Run) -> list[Cell]:
-    status = "" if run.status in (None, "ok") else run.status
-    tier = (
-        styled(run.tier, "bold") if run.tier else styled(status or "", "red" * (status == "failed"))
-    )
+    if run.tier:
+        tier = styled(run.tier, "bold")
+    elif run.status in (None, "ok"):
+        tier = styled("")
+    else:
+        tier = styled(str(run.status), "red" if run.status == "failed" else "")
     return [digits(run.time_us), digits(run.floor_us), times(run.headroom), tier]
 
 
 def _judged(run: Run) -> list[Cell]:
     status, gate = run.tags.get("candidate.status", "ok"), run.tags.get("gate", "")
     own = digits(run.metrics.get("candidate.time_us")) if status == "ok" else styled(status, "red")
-    return [own, times(run.speedup), styled(gate, "red" * (gate == "fail"))]
+    return [own, times(run.speedup), styled(gate, "red" if gate == "fail" else "")]

@@ -1,7 +1,7 @@
 """One run in the terminal: a short table, the verdict, and what it means."""
 
 from harness.core.ceilings import GIGA, TERA, US_PER_S
-from harness.core.results import CANDIDATE, shown_names
+from harness.core.implementations import LoggedImplementation, implementations_in
 from harness.core.run import Run
 from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
 from harness.core.verdict import CAVEAT_MEANINGS
@@ -11,7 +11,9 @@ from harness.report.figures import digits, prefixed, times
 
 Facts = list[tuple[str, Cell]]
 
-FLOOR_ALONE = "A floor is not a wall: cache reuse or a better layout can beat it."
+FLOOR_ALONE = (
+    "The floor assumes that every byte comes from HBM once. A kernel that reuses L2 can beat it."
+)
 _BOUNDS = {
     "memory": "bound by memory",
     "compute": "bound by compute",
@@ -46,23 +48,20 @@ def print_run(run: Run) -> None:
 
 
 def implementation_table(run: Run) -> tuple[list[str], list[list[Cell]]]:
-    names = _names(run)
-    first = "implementation" if CANDIDATE in names else "incumbent"
+    found = implementations_in(run)
+    first = "implementation" if any(each.is_candidate for each in found) else "incumbent"
     figures = ["time µs", "over floor", "noise", "kernels", "gaps µs", "traffic", "compile s"]
-    return [first, *figures, ""], _rows(run, names)
+    shown = [each for each in found if each.status != "skipped" or not run.time_us]
+    return [first, *figures, ""], [_row(run, each) for each in shown]
 
 
 def run_facts(run: Run) -> Facts:
-    problems = _problems(run, [name for name in _names(run) if name != CANDIDATE])
-    return [*as_facts(candidate_statements(run)), *_verdict(run), *floor_facts(run), *problems]
-
-
-def _names(run: Run) -> list[str]:
-    return shown_names([key.removesuffix(".status") for key in run.tags if key.endswith(".status")])
+    judged = as_facts(candidate_statements(run))
+    return [*judged, *_verdict(run), *floor_facts(run), *_problems(run)]
 
 
 def as_facts(statements: list[Statement]) -> Facts:
-    return [(label, styled(text, "red" * bad)) for label, text, bad in statements]
+    return [(label, styled(text, "red" if bad else "")) for label, text, bad in statements]
 
 
 def floor_facts(run: Run) -> Facts:
@@ -93,7 +92,7 @@ def floor_facts(run: Run) -> Facts:
 def _floor_line(run: Run, label: str, amount: float, unit: str, us: float) -> str:
     ceiling = prefixed(amount / us * US_PER_S, f"{unit}/s")
     if label == "Compute" and "task" in run.params:
-        ceiling = "their roofs"  # matrix and vector FLOPs each have their own
+        ceiling = "peak"  # matrix and vector FLOPs each have their own
     line = f"{digits(us)} µs for {prefixed(amount, unit)} at {ceiling} ({run.tags['ceilings']})"
     if run.time_us:
         rate = run.metrics["gbps"] * GIGA if unit == "B" else run.metrics["tflops"] * TERA
@@ -102,37 +101,26 @@ def _floor_line(run: Run, label: str, amount: float, unit: str, us: float) -> st
     return line
 
 
-def _rows(run: Run, names: list[str]) -> list[list[Cell]]:
-    def time_us(name: str) -> float:
-        return run.metrics.get(f"{name}.time_us", float("inf"))
-
-    rows = []
-    for name in sorted(names, key=lambda name: (time_us(name), name)):
-        status, figure = run.tags[f"{name}.status"], run.metrics.get
-        if status == "skipped" and run.time_us:
-            continue
-        is_best = time_us(name) == run.time_us and name != CANDIDATE
-        timed, noise = figure(f"{name}.time_us"), figure(f"{name}.noise_pct")
-        cells = [
-            name,
-            digits(timed),
-            times(timed and run.floor_us and timed / run.floor_us),
-            "" if noise is None else f"±{noise:.1f}%",
-            f"{figure(f'{name}.kernels', 0):g}".removeprefix("0"),
-            digits(figure(f"{name}.gap_us"), 2),
-            _traffic(run, name),
-            digits(figure(f"{name}.compile_s"), 2),
-            "best" if is_best else "" if status == "ok" else status,
-        ]
-        style = "bold" if is_best else "" if status == "ok" else "red"
-        rows.append([styled(cell, style) for cell in cells])
-    return [list(row) for row in rows]
-
-
-def _traffic(run: Run, name: str) -> str:
-    """The bytes that an implementation moves, over the least possible."""
-    moved, least = run.metrics.get(f"{name}.bytes"), run.metrics.get("bytes")
-    return f"{moved / least:.1f}×" if moved and least else ""
+def _row(run: Run, found: LoggedImplementation) -> list[Cell]:
+    least_bytes = run.metrics.get("bytes")
+    if found.status != "ok":
+        mark, style = found.status, "red"
+    elif found.time_us == run.time_us and not found.is_candidate:
+        mark, style = "best", "bold"
+    else:
+        mark, style = "", ""
+    cells = [
+        found.name,
+        digits(found.time_us),
+        times(found.time_us / run.floor_us) if found.time_us and run.floor_us else "",
+        "" if found.noise_pct is None else f"±{found.noise_pct:.1f}%",
+        f"{found.kernels:g}" if found.kernels else "",
+        digits(found.gap_us, 2),
+        f"{found.moved_bytes / least_bytes:.1f}×" if found.moved_bytes and least_bytes else "",
+        digits(found.compile_s, 2),
+        mark,
+    ]
+    return [styled(cell, style) for cell in cells]
 
 
 def _verdict(run: Run) -> Facts:
@@ -152,10 +140,10 @@ def _verdict(run: Run) -> Facts:
     return facts
 
 
-def _problems(run: Run, names: list[str]) -> Facts:
+def _problems(run: Run) -> Facts:
     facts: Facts = [("Warning", line) for line in run.tags.get("warnings", "").splitlines()]
-    for name in names if run.time_us else ():
-        if (status := run.tags[f"{name}.status"]) not in ("ok", "skipped"):
-            reason = run.tags.get(f"{name}.reason", "").partition("\n")[0][:300]
-            facts.append((status.capitalize(), styled(f"{name}: {reason}", "red")))
+    for each in implementations_in(run) if run.time_us else ():
+        if each.status not in ("ok", "skipped") and not each.is_candidate:
+            reason = each.reason.partition("\n")[0][:300]
+            facts.append((each.status.capitalize(), styled(f"{each.name}: {reason}", "red")))
     return facts

@@ -1,1 +1,1 @@
-"""Starts and supervises workers. Needs only the standard library."""
+"""Starts and supervises workers, in their environments and on their devices."""

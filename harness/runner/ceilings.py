@@ -55,17 +55,17 @@ def measured_ceilings(
                     observer.warn(f"the ceilings could not be kept in {path}: {error.strerror}.")
             for precision, reason in found.unmeasured.items():
                 if precisions is not None:
-                    raise WorkerError(f"measuring the {precision} roof: {reason}")
-                observer.warn(f"the {precision} roof could not be measured: {reason}")
-    roofs = rates["flops_per_s"]
+                    raise WorkerError(f"measuring the {precision} peak: {reason}")
+                observer.warn(f"the {precision} peak could not be measured: {reason}")
+    peaks = rates["flops_per_s"]
     if device.kind == "cpu":
         # A CPU without narrow arithmetic does narrow work fastest by widening it.
-        roofs = {p: rate if p == "fp64" else max(rate, roofs["fp32"]) for p, rate in roofs.items()}
+        peaks = {p: rate if p == "fp64" else max(rate, peaks["fp32"]) for p, rate in peaks.items()}
     return Ceilings(
         name=device.name,
         source="measured",
         bytes_per_s=rates["bytes_per_s"],
-        flops_per_s=roofs,
+        flops_per_s=peaks,
         link_bytes_per_s=hardware.link_gbps * GIGA,
         caveats=("shared_gpu",) if shared else (),
     )

@@ -28,7 +28,7 @@ def describe(
     device, projected = platform.device, is_projected(hardware, platform)
     offered = from_datasheet(hardware).precisions if hardware.is_datasheet else device.precisions
     owner = hardware.name if hardware.is_datasheet else device.name
-    # Eight-bit types exist for matrix work alone, so a card without their roof cannot run them.
+    # Eight-bit types exist for matrix work alone, so a card without their peak cannot run them.
     if request.task.dtype in ("fp8", "int8") and request.task.dtype not in offered:
         raise lacks_precision(owner, request.task.dtype, offered)
     job = Describe(

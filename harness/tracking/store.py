@@ -44,7 +44,8 @@ class Store:
         """
         with file_lock(self._home / "upload.lock"):
             found = self._only(run.run_id)
-            if found and _ended_ms(found) >= (run.ended_ms or reopens * sys.maxsize):
+            ends_ms = run.ended_ms or (sys.maxsize if reopens else 0)
+            if found and _ended_ms(found) >= ends_ms:
                 return self._run(found)
             stored = found or (self.client.get_run(into) if into else self._create(run))
             tags = self._write(run, artifacts, stored)

@@ -45,11 +45,13 @@ def _tiers(runs: Sequence[Run]) -> State:
     columns = ["tags.tier", "metrics.headroom", "metrics.time_us", "metrics.floor_us"]
     columns += ["tags.best", "tags.bound", "tags.caveats"]
     columns += [f"params.{key}" for key in _varying(runs, ("device", "hardware", "label", "torch"))]
-    columns += ["metrics.candidate.speedup"] * any(run.speedup for run in runs)
+    if any(run.speedup for run in runs):
+        columns.append("metrics.candidate.speedup")
     columns += [
         f"tags.{key}" for key in ("candidate.status", "gate") if any(key in r.tags for r in runs)
     ]
-    columns += ["tags.status"] * any(run.status != "ok" for run in runs)
+    if any(run.status != "ok" for run in runs):
+        columns.append("tags.status")
     # In any order but by date, the UI shows a sweep's points without unfolding their parent.
     order = {"orderByKey": "metrics.`headroom`", "orderByAsc": False}
     return _table(runs, columns) | order | {"searchFilter": "metrics.floor_us > 0"}

@@ -17,7 +17,7 @@ def test_roofline_gives_floors_rates_and_shares(bare):
         | {"floor_us": 312.5, "memory_floor_us": 312.5, "compute_floor_us": 3.4e11 / 2250e6}
         | {"tflops": 680, "gbps": 5000, "memory_pct": 62.5, "compute_pct": 100 * 680 / 2250}
     )
-    assert "not a wall" in bare(*words.split()).out
+    assert "reuses L2 can beat it" in bare(*words.split()).out
 
 
 def test_roofline_follows_the_dtype():

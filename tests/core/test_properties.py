@@ -65,8 +65,8 @@ def test_more_work_never_lowers_the_floor(work, part, extra):
 @seeded
 @given(works, st.floats(1, 100), st.floats(1, 100))
 def test_a_faster_card_never_raises_the_floor(work, memory, compute):
-    roofs = {key: rate * compute for key, rate in CEILINGS.flops_per_s.items()}
-    faster = dataclasses.replace(CEILINGS, bytes_per_s={"read": 1e12 * memory}, flops_per_s=roofs)
+    peaks = {key: rate * compute for key, rate in CEILINGS.flops_per_s.items()}
+    faster = dataclasses.replace(CEILINGS, bytes_per_s={"read": 1e12 * memory}, flops_per_s=peaks)
     assert floor_of(work, faster).us <= floor_of(work, CEILINGS).us
 
 

@@ -1,1 +1,1 @@
-"""Compares runs. Pure: it reads no store and prints nothing."""
+"""Compares runs: which with which, by how much they differ, and what else changed."""

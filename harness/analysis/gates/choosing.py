@@ -79,4 +79,6 @@ def _shown(shape: Mapping[str, str]) -> str:
 
 def _listed(texts: Iterable[str | None]) -> str:
     distinct = list(dict.fromkeys(filter(None, texts)))
-    return "; ".join(distinct[:_MOST_LISTED]) + "; …" * (len(distinct) > _MOST_LISTED)
+    if len(distinct) > _MOST_LISTED:
+        distinct[_MOST_LISTED:] = ["…"]
+    return "; ".join(distinct)

@@ -36,7 +36,9 @@ def positive_number(text: str, mark: str | None) -> float:
         value = float(plain.replace(mark, "."))
         if 0 < value < math.inf:
             return value
-    raise ValueError("a time above zero" + ", with a decimal comma" * (mark == ","))
+    raise ValueError(
+        "a time above zero, with a decimal comma" if mark == "," else "a time above zero"
+    )
 
 
 def canonical(text: str) -> str:

@@ -48,7 +48,8 @@ def _attention(
         result = func(query, key, value, attn_mask, dropout_p, is_causal, **options)
     pairs = math.prod(query.shape[:-1]) * seq_kv * (1 if visible is None else visible)
     flops = 2 * pairs * (query.shape[-1] + value.shape[-1])
-    return FusedCall(result, operands, flops, 5 * pairs, doubt=UNKNOWN_MASK * (visible is None))
+    doubt = UNKNOWN_MASK if visible is None else ""
+    return FusedCall(result, operands, flops, 5 * pairs, doubt=doubt)
 
 
 def _visible_share(mask: Constant | Tensor, is_boolean: bool) -> float | None:

@@ -137,7 +137,7 @@ def _counted_beside(task: Task, shape: dict[str, Any], rules: Rules, needed: boo
         if rules.timed and isinstance(error, BadInput):
             raise
         cause = explain(error, 300).removeprefix("BadInput: ").partition("\n")[0]
-        warning = f"Only the declared roof applies, since the work could not be counted: {cause}"
+        warning = f"Only the declared peak applies, since the work could not be counted: {cause}"
         return Sized(Work(estimated=True), dtype, "declared", warnings=(warning,))
     return Sized(Work(), dtype, "declared")
 
@@ -179,7 +179,7 @@ def _is_about_meta(error: Exception) -> bool:
 
 
 def _dtype_of(inputs: Inputs | None) -> str:
-    """That of the largest input which has a roof."""
+    """That of the largest input which has a peak."""
     typed = [each for each in tensors_in(inputs) if dtype_name(each.dtype)]
     return (dtype_name(max(typed, key=torch.numel).dtype) if typed else None) or "bf16"
 

@@ -63,7 +63,7 @@ class _Calibration:
         info = self._device.info()
         if info.kind == "cpu":
             return self._best_rate([self._grown(product)], matrix_work=True)
-        # Tiles of the first two shapes fill the multiprocessors evenly.
+        # Tiles of the first two shapes fill the SMs evenly.
         rows = 32 * info.processors
         shapes = (rows, 4096, 16384), (2 * rows, 4096, 8192), (8192, 8192, 8192)
         ways = [product(*shape) for shape in shapes]

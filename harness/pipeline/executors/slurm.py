@@ -130,9 +130,9 @@ def _submitting() -> Iterator[None]:
             yield
     except RuntimeError as error:
         said = [line for line in str(error).splitlines() if line.strip()]
-        hint = " For a node without GPUs, add hydra.launcher.gpus_per_node=0." * (
-            "gres" in str(error).lower()
-        )
+        hint = ""
+        if "gres" in str(error).lower():
+            hint = " For a node without GPUs, add hydra.launcher.gpus_per_node=0."
         raise BadInput(f"Slurm refused the jobs: {' '.join(said[-2:])}.{hint}") from error
     finally:
         os.environ.update(hidden)

@@ -1,7 +1,7 @@
 """A run's roofline plot, with every implementation on it."""
 
 from harness.core.ceilings import GIGA, TERA, US_PER_S
-from harness.core.results import shown_names
+from harness.core.implementations import implementations_in
 from harness.core.run import Run
 from harness.report.figures import digits, times
 from harness.report.plots.chart import COLOURS, Axis, Series, chart_svg
@@ -19,17 +19,17 @@ def roofline_svg(run: Run) -> str:
         return amount / us * US_PER_S / scale
 
     if "intensity" in metrics:
-        at, roof = metrics["intensity"], rate(metrics["compute_floor_us"])
+        at, peak = metrics["intensity"], rate(metrics["compute_floor_us"])
         slope = rate(metrics["memory_floor_us"]) / at
-        x = Axis("intensity, FLOPs per byte", min(at, roof / slope) / 5, max(at, roof / slope) * 5)
-        corners = [(x.low, x.low * slope), (roof / slope, roof), (x.high, roof)]
+        x = Axis("intensity, FLOPs per byte", min(at, peak / slope) / 5, max(at, peak / slope) * 5)
+        corners = [(x.low, x.low * slope), (peak / slope, peak), (x.high, peak)]
     else:
-        # With FLOPs alone, or bytes alone, there is no intensity and only one roof.
-        at, roof = amount / GIGA, rate(floor_us)
+        # With FLOPs alone, or bytes alone, there is no intensity and only one peak.
+        at, peak = amount / GIGA, rate(floor_us)
         x = Axis("GFLOP" if in_flops else "GB", at / 3, at * 3)
-        corners = [(x.low, roof), (x.high, roof)]
-    found = _times_us(run)
-    rates = [roof, rate(floor_us), *map(rate, found.values())]
+        corners = [(x.low, peak), (x.high, peak)]
+    found = {each.name: each.time_us for each in implementations_in(run) if each.time_us}
+    rates = [peak, rate(floor_us), *map(rate, found.values())]
     y = Axis("TFLOP/s" if in_flops else "GB/s", min(rates) / 2, max(rates) * 1.6)
     marks = [
         Series([(at, rate(us))], f"{name} {digits(us)} µs, {times(us / floor_us)}", COLOURS[i % 8])
@@ -43,11 +43,3 @@ def roofline_svg(run: Run) -> str:
     ]
     where = run.params.get("device") or run.params["hardware"]
     return chart_svg(run.name, f"{where}, {run.tags['ceilings']} ceilings", x, y, series)
-
-
-def _times_us(run: Run) -> dict[str, float]:
-    """The fastest first."""
-    every = {
-        k.removesuffix(".time_us"): us for k, us in run.metrics.items() if k.endswith(".time_us")
-    }
-    return {name: every[name] for name in sorted(shown_names(every), key=every.__getitem__)}

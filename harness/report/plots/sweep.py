@@ -44,7 +44,7 @@ def sweep_plots(runs: Sequence[Run]) -> dict[str, str]:
     def timed(metric: str) -> list[Series]:
         best = lines(metric, "dot", "solid", lambda name: name or "best incumbent")
         own = lines(f"candidate.{metric}", "ring", "solid", lambda name: "" if best else name)
-        return [*best, *own, *[Series([], "candidate", mark="ring")] * bool(own)]
+        return [*best, *own, Series([], "candidate", mark="ring")] if own else best
 
     times, floors = timed("time_us"), [spots(group, "floor_us") for group in groups.values()]
     # Bands can follow only one floor.
@@ -109,7 +109,7 @@ def _grouped(runs: Sequence[Run], keys: Sequence[str]) -> Groups:
         words = [
             f"{key.rpartition('.')[2]}={run.params[key]}" for key in varying if key in run.params
         ]
-        groups[" ".join([*[task_title(run)] * several, *words])].append(run)
+        groups[" ".join([task_title(run), *words] if several else words)].append(run)
     return groups
 
 

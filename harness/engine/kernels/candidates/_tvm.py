@@ -46,8 +46,8 @@ def compiled(function: Any, device: torch.device) -> Callable[..., Any]:
 
 def _architecture() -> str:
     major, minor = torch.cuda.get_device_capability()
-    # From Hopper on, the matrix instructions need the suffix.
-    return f"sm_{major}{minor}{'a' * (major >= 9)}"
+    # From Hopper on, the tensor cores' instructions need the suffix.
+    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
 
 
 def _nvcc(code: str, *_: Any) -> bytearray:

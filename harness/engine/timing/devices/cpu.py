@@ -34,12 +34,13 @@ class Cpu:
         model = re.search(r"model name\s*: (.+)", _read("/proc/cpuinfo"))
         name = model[1] if model else f"{platform.machine()} CPU"
         threads = torch.get_num_threads()
-        core = os.environ.get(CORE_VARIABLE)
+        identity = f"{platform.node()} {name} {threads} threads"
+        if core := os.environ.get(CORE_VARIABLE):
+            identity += f" on core {core}"
         return DeviceInfo(
             kind="cpu",
             name=name,
-            identity=f"{platform.node()} {name} {threads} threads"
-            + f" on core {core}" * bool(core),
+            identity=identity,
             memory_bytes=_memory_bytes(),
             cache_bytes=_cache_bytes(),
             processors=threads,

@@ -12,7 +12,7 @@ from harness.core.measurement import DeviceState
 from harness.engine.timing.devices import flush_buffer
 from harness.engine.timing.devices.nvml import Monitor
 
-# The compute capability that brought matrix instructions for each precision.
+# The compute capability that brought tensor cores for each precision.
 _SINCE = {"tf32": (8, 0), "bf16": (8, 0), "fp16": (0, 0), "fp8": (8, 9), "int8": (7, 5)}
 # Shorter transfers lose a few percent to ramping up and down.
 _BANDWIDTH_BYTES = 2**31

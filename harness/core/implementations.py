@@ -1,0 +1,44 @@
+"""A logged run's implementations, as records. A store may hold a run without its artifacts."""
+
+from dataclasses import dataclass
+
+from harness.core.results import CANDIDATE
+from harness.core.run import Run
+
+
+@dataclass(frozen=True)
+class LoggedImplementation:
+    name: str
+    status: str
+    reason: str
+    time_us: float | None
+    noise_pct: float | None
+    kernels: float | None
+    gap_us: float | None
+    moved_bytes: float | None
+    compile_s: float | None
+
+    @property
+    def is_candidate(self) -> bool:
+        return self.name == CANDIDATE
+
+
+def implementations_in(run: Run) -> list[LoggedImplementation]:
+    """The fastest first. An incumbent with several backends is given as those."""
+    names = [key.removesuffix(".status") for key in run.tags if key.endswith(".status")]
+    found = [
+        LoggedImplementation(
+            name,
+            status=run.tags[f"{name}.status"],
+            reason=run.tags.get(f"{name}.reason", ""),
+            time_us=run.metrics.get(f"{name}.time_us"),
+            noise_pct=run.metrics.get(f"{name}.noise_pct"),
+            kernels=run.metrics.get(f"{name}.kernels"),
+            gap_us=run.metrics.get(f"{name}.gap_us"),
+            moved_bytes=run.metrics.get(f"{name}.bytes"),
+            compile_s=run.metrics.get(f"{name}.compile_s"),
+        )
+        for name in names
+        if not any(other.startswith(f"{name}.") for other in names)
+    ]
+    return sorted(found, key=lambda each: (each.time_us or float("inf"), each.name))
