@@ -14,6 +14,10 @@ from tests.kit import QUICK, TASK
 
 os.environ.update(MLFLOW_DEFAULTS)
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Tests run side by side, and torch's threads would spin while they wait for each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+# Inductor would otherwise try out each of the CPU's vector instructions, for each empty cache.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
 
 
 def pytest_collection_modifyitems(items):
@@ -52,6 +56,12 @@ class Outcome:
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
     connect(folder / "empty-home")  # creating a store takes seconds, and copying one does not
+    # So does a first compile, so all of xdist's processes use one cache for that.
+    base = tmp_path_factory.getbasetemp()
+    compiled = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
+    compiled.mkdir(exist_ok=True)
+    (folder / "cache").mkdir()
+    (folder / "cache/compiled").symlink_to(compiled)
     return folder
 
 
@@ -96,8 +106,25 @@ def cli(bare, move_to):
 
 @pytest.fixture
 def quick(cli):
-    """A short eager measurement on the CPU, as JSON."""
-    return lambda *words: cli(*QUICK, *words, "--json")
+    """A short eager measurement as JSON, on the CPU unless it names hardware=auto."""
+
+    def run(*words):
+        # The usual timer spends most of a small task's run on flushing the CPU's cache.
+        timer = () if "hardware=auto" in words else ("timer=best_of", "timer.warmup=0")
+        return cli(*QUICK, *timer, *words, "--json")
+
+    return run
+
+
+@pytest.fixture
+def trial(tmp_path):
+    """Describes and measures a task in this process, and gives its Run. Nothing is logged."""
+    from harness.engine.tasks.footprint import Footprint
+    from tests.inline import run_inline
+
+    footprint = Footprint()
+    yield lambda *words: run_inline(words, tmp_path / "cache")
+    footprint.erase()
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -61,6 +62,8 @@ def start(*words, **options):
     """The command line in a process of its own."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    # A shell's background job inherits an ignored SIGINT.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     command = [sys.executable, "-m", "harness", *map(str, words)]
     return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, **options)
 

@@ -10,8 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.system.provenance import VERSION
 from harness.tracking.connection import tracking_uri
 from tests.kit import QUICK, ROOT, TINY, mlflow_client
+
+pytestmark = pytest.mark.slow
 
 PIP = sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"
 ALONE = "--no-deps", "--no-build-isolation", "--no-index"
@@ -40,7 +43,11 @@ def test_an_installed_copy_runs_the_main_job(cli, source):
     assert files(Path("site/harness")) == shipped
     variables = os.environ | {"PYTHONPATH": str(Path("site").absolute())}
     printed = subprocess.check_output(["site/bin/harness", *QUICK, *TINY, "--json"], env=variables)
-    assert json.loads(printed)["tags"]["tier"] == "T1"
+    tags = json.loads(printed)["tags"]
+    assert (tags["tier"], tags["harness.version"]) == ("T1", VERSION)
+    if source == "git":
+        head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    assert tags.get("harness.commit") == (head if source == "git" else None)
 
 
 @pytest.mark.skipif(not (ROOT / ".venv").exists(), reason="MLproject would have to set up .venv")

@@ -35,8 +35,15 @@ def test_the_best_incumbent_and_an_earlier_run_are_references(judge):
     assert fast["tags"]["gate"] == "pass"
     assert fast["metrics"]["gate.reference_us"] == slow["metrics"]["candidate.time_us"]
     assert judge(RIGHT, earlier, "task.shape.n=8").refused("no time for n=8", "n=1024")
-    assert judge(RIGHT, earlier, "timer=loop").refused("timer wall, not loop")
+    assert judge(RIGHT, earlier, "timer=loop").refused("timer best_of, not loop")
     assert judge(RIGHT, earlier, "task.dtype=fp64").refused("dtype fp32, not fp64")
+
+
+def test_on_a_cpu_a_reference_from_the_default_timer_is_one_from_the_wall_clock(judge):
+    earlier = judge(RIGHT, "timer=trace").run
+    assert earlier["params"]["timer"] == "wall"
+    words = f"gate.run={earlier['run_id']}", "timer=trace", "gate.tolerance=1e9"
+    assert judge(RIGHT, *words).run["tags"]["gate"] == "pass"
 
 
 @pytest.mark.parametrize(
@@ -66,6 +73,7 @@ def test_the_courses_gate_selects_its_recipe_and_refuses_another_device(cli):
     assert cli(*words).refused("for the device b200")
 
 
+@pytest.mark.slow
 def test_a_table_from_runs_gates_later_ones_and_a_replay_needs_no_table(cli, judge):
     runs = judge(SLEEPS, "-m", "task.shape.n=8,16").lines
     Path("ours.csv").write_text(cli("table", runs[0]["tags"]["sweep"], "--step", "a").out)
@@ -78,6 +86,7 @@ def test_a_table_from_runs_gates_later_ones_and_a_replay_needs_no_table(cli, jud
     assert cli("replay", gated[0]["run_id"], "--json").run["tags"]["gate"] == "pass"
 
 
+@pytest.mark.slow
 def test_a_course_is_graded_by_step(cli, quick, task_file):
     Path("times.csv").write_text(TABLE)
     for name, text in (("=a", SLEEPS), ("b", RIGHT + "def v2(x): return x\n")):
@@ -90,6 +99,7 @@ def test_a_course_is_graded_by_step(cli, quick, task_file):
     assert [row[1:] for row in rows[1:]] == [["pass", "slow", "1"], ["pass", "wrong", "1"]]
 
 
+@pytest.mark.slow
 def test_one_call_gates_a_step_in_a_test(cli, task_file):
     Path("times.csv").write_text(TABLE)
     Path("k.py").write_text(SLEEPS)

@@ -68,6 +68,7 @@ def test_a_logged_audit_is_a_sweep(cli, folder):
     assert "mega" in cli("show", logged[0]["tags"]["sweep"]).out
 
 
+@pytest.mark.slow
 def test_no_task_affects_another(bare, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)  # above every helper
     bodies = {
@@ -89,6 +90,7 @@ def test_no_task_affects_another(bare, monkeypatch):
     assert runs[-1]["metrics"]["flops"] == 5 * 32 * 4096
 
 
+@pytest.mark.slow
 def test_an_interrupted_audit_leaves_no_process():
     body = "open('draft', 'w').write(str(os.getpid())); os.rename('draft', 'pid'); time.sleep(600)"
     write_grader("slow", more=f"import os, time\ndef canonical_work(rows, cols): {body}\n")
@@ -116,6 +118,7 @@ def script(name, *words):
     return subprocess.run(command, capture_output=True, text=True, env=variables)
 
 
+@pytest.mark.slow
 def test_audit_sizes_prints_the_lines_that_other_tools_parse(folder):
     write_grader("broken", more="GRADER_SHAPES = [1 / 0]\n")
     done = script("audit_sizes")
@@ -133,6 +136,7 @@ def test_audit_sizes_prints_the_lines_that_other_tools_parse(folder):
     ]
 
 
+@pytest.mark.slow
 def test_headroom_writes_a_journal_that_can_be_imported(bare, move_to):
     grader = write_grader("norm") / "tests/verify_env.py"
     printed = script("headroom", grader).stdout
@@ -148,6 +152,7 @@ def test_headroom_writes_a_journal_that_can_be_imported(bare, move_to):
     assert f"best={run['metrics']['time_us']:.1f}us" in printed
 
 
+@pytest.mark.slow
 def test_headroom_on_another_layout_and_roofline():
     Path("verify_env.py").write_text("def grade(): pass\n")
     done = script("headroom", "verify_env.py")

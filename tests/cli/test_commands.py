@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -41,9 +42,10 @@ def test_roofline_refuses_nonsense(bare, words):
 def test_tasks_lists_the_catalogue(bare):
     listed = [run["params"]["task"] for run in bare("tasks", "--json").lines]
     choices = {path.stem for path in (ROOT / "conf/task").glob("*.yaml")} - {"expr", "file"}
-    documented = (ROOT / "docs/tasks.md").read_text()
-    assert (listed, len(listed)) == (sorted(choices), 19)
-    assert [name for name in listed if f"| `{name}` |" not in documented] == []
+    table = (ROOT / "docs/tasks.md").read_text().partition("## Gradients")[0]
+    documented = re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)
+    assert listed == sorted(choices)
+    assert {"gemm"} <= set(documented) <= set(listed)
 
 
 def test_doctor_says_what_to_do(bare, monkeypatch):

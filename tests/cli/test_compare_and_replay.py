@@ -30,6 +30,7 @@ def test_check_fails_on_a_slowdown_only(cli, sleeper):
     assert "| eager |" in cli("compare", "--by", "label", "--markdown").out
 
 
+@pytest.mark.slow
 def test_two_sweeps_pair_by_shape(cli, quick):
     old, new = (quick("-m", *TINY, f"task.shape.rows={rows}").lines for rows in ("4,8", "8,2,4"))
     done = cli("compare", old[0]["tags"]["sweep"], new[0]["tags"]["sweep"], "--json")
@@ -100,6 +101,7 @@ def test_a_sweep_replays_as_a_sweep(cli, quick):
 @pytest.mark.parametrize(
     ("delay", "status"), [("0.001", 0), ("0.02", 125), ("0.3", 1), ("not a number", 125)]
 )
+@pytest.mark.slow
 def test_bisect_answers_as_git_expects(cli, sleeper, delay, status):
     run_id = sleeper(0.02)["run_id"]
     Path("delay").write_text(delay)

@@ -15,6 +15,7 @@ from tests.kit import artifacts_of
         "sweep=catalogue seed=range(0,1000)",
     ],
 )
+@pytest.mark.slow
 def test_a_sweep_of_too_many_points_is_refused(bare, words):
     assert bare("-m", *words.split()).refused("more than 10,000 points")
 

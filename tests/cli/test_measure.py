@@ -38,6 +38,7 @@ def test_the_terminal_gives_the_tier_its_meaning_and_the_id(cli):
     assert run_id[:8] in cli("runs").out
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_sweeps_progress(cli):
     ours, theirs = pty.openpty()
     launcher = start("-m", *QUICK, *TINY, "seed=1,2,3", "timer.max_s=0.5", stderr=theirs)
@@ -115,6 +116,7 @@ def test_users_text_stays_text(cli, task_file):
     assert name in cli("runs", "--experiment", "it's").out
 
 
+@pytest.mark.slow
 def test_runs_share_a_floor_until_the_ceilings_are_renewed(cli, quick):
     first, second = (quick(*TINY).run["metrics"]["memory_floor_us"] for _ in range(2))
     renewed = cli("calibrate", "--hardware=cpu", "--json").run["metrics"]

@@ -6,7 +6,9 @@ import pytest
 
 from harness.config.folders import BUILT_IN
 from harness.config.points import overridden, points_of
+from harness.engine.tasks.catalogue import catalogue_names
 from harness.system.errors import BadInput
+from tests.inline import spec_from
 
 
 def one(*arguments, config_dir=None):
@@ -38,10 +40,17 @@ def test_a_named_sweep_needs_no_flag_and_takes_overrides():
 
 
 @pytest.mark.parametrize("sweep", sorted(path.stem for path in BUILT_IN.glob("sweep/*.yaml")))
-def test_every_built_in_sweep_can_be_sized(cli, sweep):
-    sized = cli(f"sweep={sweep}", "hardware=mi355x", "--json")
-    assert sized.status == 0
-    assert len(sized.lines) == (BUILT_IN / f"sweep/{sweep}.yaml").read_text().count("  - ")
+def test_every_built_in_sweep_can_be_sized(sweep):
+    points = points_of([f"sweep={sweep}", "hardware=mi355x"])
+    assert len(points) >= (BUILT_IN / f"sweep/{sweep}.yaml").read_text().count("  - ") > 0
+    assert all(spec_from(point.request, Path()).work.bytes for point in points)
+
+
+def test_the_catalogues_sweep_has_each_built_in_task_once_and_no_users():
+    Path("conf/task").mkdir(parents=True)
+    Path("conf/task/mine.yaml").write_text("path: mine.py")
+    points = points_of(["sweep=catalogue"], config_dir=Path("conf"))
+    assert sorted(point.request.task.name for point in points) == catalogue_names()
 
 
 @pytest.mark.parametrize("pattern", ["glob(kernels/*.py)", "kernels/*.py"])

@@ -24,7 +24,7 @@ def result(us, kernels, busy_us=None, moved=None, launches=()):
         (
             result(420, [("a", 5, 420)], moved=4.1e8),
             1e8,
-            "5 kernels move 4.1 times the bytes that the task needs; fusing them could save 310 µs.",
+            "5 kernels move 4.1 times the bytes that the task needs; fusing them could save 310 µs",
         ),
         (result(200, [("a", 2, 200)], moved=9e8), 1e8, "could save 100 µs."),
         (

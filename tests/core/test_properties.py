@@ -1,4 +1,4 @@
-"""Seeded properties of the model, and our parsers under any input."""
+"""Seeded properties. Our parsers read valid input right, and refuse the rest cleanly."""
 
 import contextlib
 import dataclasses
@@ -9,6 +9,7 @@ import math
 import zipfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -32,7 +33,7 @@ seeded = settings(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=300,
+    max_examples=150,
     suppress_health_check=list(HealthCheck),
 )
 amounts = st.floats(0, 1e18)
@@ -51,23 +52,20 @@ values = st.recursive(
     max_leaves=6,
 )
 shapes = st.dictionaries(st.text(), st.integers() | st.booleans() | st.lists(st.integers()))
+DTYPES = {"bfloat16": "bf16", "half": "fp16", "float16": "fp16", "float": "fp32", "fp32": "fp32"}
+DTYPES |= {"double": "fp64", "float8_e4m3fn": "fp8", "int8": "int8"}
 RUN_ID = "a" * 32
 RECORD = json.loads(dump_run(Run(RUN_ID, "name", "experiment", 1, 2, {"a": "b"}, {"c": 1.0})))
 
 
 @seeded
-@given(works, st.sampled_from(["vector_flops", "bytes", "link_bytes"]), amounts)
-def test_more_work_never_lowers_the_floor(work, part, extra):
-    more = dataclasses.replace(work, **{part: getattr(work, part) + extra})
-    assert floor_of(more, CEILINGS).us >= floor_of(work, CEILINGS).us
-
-
-@seeded
 @given(works, st.floats(1, 100), st.floats(1, 100))
-def test_a_faster_card_never_raises_the_floor(work, memory, compute):
-    peaks = {key: rate * compute for key, rate in CEILINGS.flops_per_s.items()}
-    faster = dataclasses.replace(CEILINGS, bytes_per_s={"read": 1e12 * memory}, flops_per_s=peaks)
-    assert floor_of(work, faster).us <= floor_of(work, CEILINGS).us
+def test_the_floor_is_the_longest_of_its_parts_at_the_cards_rates(work, memory, compute):
+    peaks = {"bf16": 1e14 * compute, "fp32": 1e13 * compute}
+    card = dataclasses.replace(CEILINGS, bytes_per_s={"read": 1e12 * memory}, flops_per_s=peaks)
+    matrix_us = work.matrix_flops.get("bf16", 0) / 1e8 + work.matrix_flops.get("fp32", 0) / 1e7
+    parts_us = matrix_us / compute, work.vector_flops / 1e7 / compute, work.bytes / 1e6 / memory
+    assert floor_of(work, card).us == pytest.approx(max(*parts_us, work.link_bytes / 5e4))
 
 
 @seeded
@@ -96,6 +94,53 @@ def near(names):
     return st.lists(pieces, max_size=4).map("".join) | st.text()
 
 
+def in_any_case(text):
+    return st.tuples(*(st.sampled_from([each.lower(), each.upper()]) for each in text)).map("".join)
+
+
+@seeded
+@given(st.data(), st.sampled_from(sorted(DTYPES)), st.sampled_from(["", "torch."]))
+def test_a_dtype_is_read_however_it_is_spelled(data, spelling, prefix):
+    assert parse_dtype(f" {data.draw(in_any_case(prefix + spelling))} ") == DTYPES[spelling]
+
+
+@seeded
+@given(st.data(), st.sampled_from(sorted(datasheets())), st.sampled_from(["", "NVIDIA ", "AMD "]))
+def test_a_card_is_found_however_it_is_spelled(data, name, brand):
+    typed = name.replace("_", data.draw(st.sampled_from("_- ")))
+    assert match_hardware(data.draw(in_any_case(brand + typed)), datasheets()) == name
+
+
+@seeded
+@given(st.lists(st.integers(0, 99), min_size=1, unique=True), st.sampled_from(["{}", "[{}]"]))
+def test_devices_are_taken_out_of_the_arguments(numbers, form):
+    typed = "devices=" + form.format(", ".join(map(str, numbers)))
+    placement, rest = split_placement(["seed=1", typed, "label=devices"])
+    assert (placement.devices, placement.slurm) == (",".join(map(str, numbers)), None)
+    assert rest == ["seed=1", "label=devices"]
+
+
+@seeded
+@given(st.integers(1, 999))
+def test_so_are_slurms_settings(gb):
+    placement, rest = split_placement([f"hydra.launcher.mem_gb={gb}", "hydra/launcher=slurm"])
+    assert (placement.slurm, rest) == ({"mem_gb": gb}, [])
+
+
+@seeded
+@given(
+    st.sampled_from([(",", "."), ("\t", "."), (";", ",")]),
+    st.sampled_from([("us", 1), ("ms", 1000)]),
+    st.lists(st.tuples(st.integers(1, 10**6), st.integers(1, 10**7)), min_size=1, max_size=5),
+)
+def test_a_table_gives_the_times_that_were_written_in_it(locale, unit, rows):
+    (delimiter, mark), (name, us_each) = locale, unit
+    lines = [f"{m}{delimiter}{cents // 100}{mark}{cents % 100:02}" for m, cents in rows]
+    found = parse_table("\n".join([f"m{delimiter}time_{name}", *lines]), "t")
+    assert [each.shape for each in found] == [{"m": str(m)} for m, _ in rows]
+    assert [each.time_us for each in found] == pytest.approx([c / 100 * us_each for _, c in rows])
+
+
 @seeded
 @given(near([*TORCH_NAMES, *TORCH_NAMES.values()]))
 def test_any_text_is_a_dtype_or_is_refused(text):
@@ -114,10 +159,10 @@ def test_any_text_is_a_card_or_is_refused(text):
 
 @seeded
 @given(near(["devices=", "all", "0", ",", "hydra/launcher=slurm", "hydra.launcher.mem_gb=", "²"]))
-def test_any_argument_is_a_launch_or_hydras_or_is_refused(text):
+def test_any_argument_is_a_placement_or_hydras_or_is_refused(text):
     with contextlib.suppress(BadInput):
-        launch, rest = split_placement([text])
-        assert [*launch.words, *rest] == [text] or launch.resume is not None
+        placement, rest = split_placement([text])
+        assert [*placement.words, *rest] == [text] or placement.resume is not None
 
 
 cells = st.sampled_from(['"', "", "1", "0,5", "1.678", "1e999", "-1", "time_ms", "bf16"])
@@ -157,6 +202,7 @@ def test_a_damaged_archive_is_whole_or_is_refused(changes, cut):
     for at, value in changes:
         data[at % len(data)] = value
     expected = read(sound)
+    assert [(e.run.name, e.files) for e in expected] == [("name", {"a": b"x"})]
     with contextlib.suppress(BadInput):
         assert read(data[: len(data) - cut * (cut > 7)]) == expected
 

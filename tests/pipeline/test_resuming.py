@@ -8,6 +8,8 @@ import pytest
 
 from tests.kit import QUICK, TINY, eventually, is_running, mlflow_client, start
 
+pytestmark = pytest.mark.slow
+
 
 def statuses():
     client = mlflow_client()

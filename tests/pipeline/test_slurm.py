@@ -13,6 +13,8 @@ import pytest
 from scripts import services
 from tests.kit import QUICK, ROOT, TINY, eventually, start
 
+pytestmark = pytest.mark.slow
+
 SLURM = "-m", "hydra/launcher=slurm"
 
 

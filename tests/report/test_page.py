@@ -17,6 +17,7 @@ def words_in(svg):
     return [each.text for each in ElementTree.parse(svg).iter() if each.tag.endswith("text")]
 
 
+@pytest.mark.slow
 def test_the_page_ranks_runs_and_keeps_users_text_as_text(cli, quick, task_file, browser):
     sizes = "task.shape.n=2,40,10"
     runs = quick("-m", *task_file(SLEEPS, name="<b>&.py"), sizes, f"label={HOSTILE}").lines
@@ -80,6 +81,7 @@ def test_a_task_without_flops_has_a_plot_and_a_trace_too(quick):
     assert spans == {name: run["metrics"][f"{name}.time_us"] for name in ("eager", "library")}
 
 
+@pytest.mark.slow
 def test_traffic_is_that_of_each_operator_or_fused_kernel_even_from_a_cache(quick):
     words = "task=expr", "task.expr=(x + y).sin() * 2", "task.inputs={x:[4096],y:[4096]}"
     for _ in range(2):

@@ -15,6 +15,7 @@ from tests.kit import QUICK, TINY, artifacts_of, eventually, measurement_of, sta
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.slow
 def test_each_device_takes_one_point_at_a_time_and_has_its_own_ceilings(cli, steered, seen):
     for n in (1, 2):
         Path(f"hold-{n}").touch()
@@ -34,6 +35,7 @@ def test_each_device_takes_one_point_at_a_time_and_has_its_own_ceilings(cli, ste
     assert (used[0][0] != used[1][0], used[0][1] != used[1][1]) == (True, True)
 
 
+@pytest.mark.slow
 def test_devices_make_no_sweep_and_must_exist(quick):
     assert "sweep" not in quick(*TINY, "devices=0").run["tags"]
     assert quick(*TINY, "devices=0,999").refused("the cores go from 0 to")
@@ -47,6 +49,7 @@ def test_numbers_count_among_the_visible_gpus(monkeypatch):
     assert visible_gpus(2) == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_the_device_until_its_holder_is_killed(cli, steered, seen):
     Path("hold-1").touch()
     first = start(*steered, *QUICK, "task.shape.n=1")
@@ -68,7 +71,9 @@ def test_another_user_meets_the_same_lock(monkeypatch):
         monkeypatch.setenv("HARNESS_LOCKS", folder)
 
         def as_nobody():
-            command = ["flock", "--nonblock", "-E", "75", next(Path(folder).iterdir()), "true"]
+            # Opened for writing, as filelock opens it.
+            script = 'exec 9<>"$0" && flock --nonblock -E 75 9'
+            command = ["sh", "-c", script, next(Path(folder).iterdir())]
             return subprocess.run(command, user="nobody", cwd=folder).returncode
 
         with holding_device(device, Observer()):

@@ -11,6 +11,8 @@ import torch
 
 from tests.kit import TINY, lean_python
 
+pytestmark = pytest.mark.slow
+
 TORCH = torch.__version__.partition("+")[0]
 SITE = Path(torch.__file__).parents[1]
 
@@ -68,8 +70,8 @@ def test_a_worker_needs_nothing_but_torch(quick, task_file, monkeypatch):
 
 def test_variables_reach_the_worker_before_torch_does(quick, task_file):
     more = 'SHAPE = {"n": 100 + torch.get_num_threads()}\n'
-    run = quick(*task_file(more), "env.vars.OMP_NUM_THREADS=1", "hardware=b200").run
-    assert (run["params"]["shape.n"], run["params"]["env.vars.OMP_NUM_THREADS"]) == ("101", "1")
+    run = quick(*task_file(more), "env.vars.OMP_NUM_THREADS=2", "hardware=b200").run
+    assert (run["params"]["shape.n"], run["params"]["env.vars.OMP_NUM_THREADS"]) == ("102", "2")
 
 
 def test_the_installed_version_needs_no_build(quick):

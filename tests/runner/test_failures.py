@@ -41,6 +41,7 @@ def test_a_bad_incumbent_is_recorded_and_the_others_go_on(quick, task_file, body
     assert "library.time_us" not in done.run["metrics"]
 
 
+@pytest.mark.slow
 def test_if_every_incumbent_hangs_the_run_fails_and_leaves_no_process(quick, task_file):
     done = quick(*task_file(HANGS_WITH_A_CHILD), "incumbent=library", "timeout_s=2")
     tags = done.run["tags"]
@@ -59,6 +60,7 @@ def test_a_reference_that_crashes_is_a_failed_run(quick, task_file, body):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow
 def test_ending_the_launcher_ends_its_workers(cli, task_file, how):
     words = *QUICK, *task_file(HANGS_WITH_A_CHILD), "incumbent=eager,library"
     launcher = start("-m", *words)
@@ -74,6 +76,7 @@ def test_ending_the_launcher_ends_its_workers(cli, task_file, how):
         assert runs["sweep"]["error"] == "stopped after 1 of 2 points"
 
 
+@pytest.mark.slow
 def test_each_repeat_has_a_process_of_its_own(quick, task_file):
     more = "def library(x):\n    open(f'pid{os.getpid()}', 'w')\n    return x + x\n"
     run = quick(*task_file(more), "incumbent=library", "repeats=3").run
@@ -81,6 +84,7 @@ def test_each_repeat_has_a_process_of_its_own(quick, task_file):
     assert len(list(Path().glob("pid*"))) == 3
 
 
+@pytest.mark.slow
 def test_a_process_with_over_a_thousand_open_files_can_measure(quick, task_file):
     if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 4096:
         pytest.skip("this process may not open so many")

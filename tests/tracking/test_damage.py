@@ -28,6 +28,7 @@ def small_disk(cli, tmp_path, monkeypatch):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_harms_no_earlier_run_and_the_figures_are_still_shown(cli, quick, small_disk):
     first = quick(*TINY).run
     free = shutil.disk_usage(small_disk).free
@@ -40,6 +41,7 @@ def test_a_full_disk_harms_no_earlier_run_and_the_figures_are_still_shown(cli, q
     assert quick(*TINY).status == cli("replay", first["run_id"]).status == 0
 
 
+@pytest.mark.slow
 def test_a_read_only_home_can_be_read_and_refuses_new_runs(cli, quick, small_disk):
     run = json.loads(start(*QUICK, *TINY, "--json").communicate()[0])  # it leaves no file open
     subprocess.run(["mount", "-o", "remount,bind,ro", small_disk], check=True)
@@ -48,6 +50,7 @@ def test_a_read_only_home_can_be_read_and_refuses_new_runs(cli, quick, small_dis
 
 
 @pytest.mark.parametrize("damage", ["", '{"format_version": 1, "tags": [7]}', "\0\0\0"])
+@pytest.mark.slow
 def test_a_damaged_journal_file_costs_only_its_own_run(cli, quick, damage):
     bad, good = quick("-m", *TINY, "seed=1,2").lines
     (artifacts_of(bad).parent / "run.json").write_text(damage)
@@ -79,6 +82,7 @@ def test_a_newer_format_is_refused(cli, quick, name):
     assert cli("replay", run["run_id"]).refused("newer harness", "Upgrade")
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_rebuilt(quick, monkeypatch, tmp_path):
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
     words = "task=expr", "task.expr=x.sin()", "task.inputs={x:[64]}", "incumbent=compile"
@@ -92,6 +96,7 @@ def test_a_damaged_cache_is_rebuilt(quick, monkeypatch, tmp_path):
         assert pattern == "*" or "will be rebuilt" in done.err
 
 
+@pytest.mark.slow
 def test_damaged_bytecode_is_compiled_again(quick, monkeypatch, tmp_path):
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
     words = "hardware=b200", f"env.vars.PYTHONPYCACHEPREFIX={tmp_path / 'cache/bytecode'}"

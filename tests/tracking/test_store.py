@@ -9,6 +9,7 @@ from harness.tracking.server import serving
 from tests.kit import TINY, mlflow_client, start
 
 
+@pytest.mark.slow
 def test_a_real_server_gets_what_it_missed_while_it_was_down(cli, quick, move_to, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -31,6 +32,7 @@ def test_a_real_server_gets_what_it_missed_while_it_was_down(cli, quick, move_to
         assert cli("replay", shown["run_id"], "--json").run["tags"]["replay_of"] == shown["run_id"]
 
 
+@pytest.mark.slow
 def test_launchers_that_create_one_store_at_once_lose_nothing(bare):
     launchers = [start("hardware=b200", f"seed={seed}", "--json") for seed in range(2)]
     printed = {json.loads(launcher.communicate()[0])["run_id"] for launcher in launchers}

@@ -1,7 +1,11 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.kit import artifacts_of
+
+pytestmark = pytest.mark.slow
 
 BREAKS = """
 def reference(x):

@@ -17,31 +17,32 @@ def get_init_inputs(): return []
 """
 
 
-def test_only_the_backward_pass_is_timed(quick, task_file):
-    run = quick(*task_file(SLOW_FORWARD), "task.backward=true").run
-    assert run["metrics"]["time_us"] < 50_000
-    assert (run["tags"]["work"], run["metrics"]["bytes"]) == ("counted", 3 * 1024 * 4)
+def test_only_the_backward_pass_is_timed(trial, task_file):
+    run = trial(*task_file(SLOW_FORWARD), "task.backward=true")
+    assert run.metrics["time_us"] < 50_000
+    assert (run.tags["work"], run.metrics["bytes"]) == ("counted", 3 * 1024 * 4)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")])
+@pytest.mark.slow
 def test_a_compiled_gradient_can_be_run_again_and_again(quick, device):
     words = "task=rmsnorm", "task.shape={rows:8,cols:64}", "task.backward=true"
     tags = quick(*words, "incumbent=autocast", f"hardware={device}").run["tags"]
     assert tags["autocast.status"] == "ok", tags
 
 
-def test_a_models_gradient_is_counted_and_covers_its_weights(quick):
+def test_a_models_gradient_is_counted_and_covers_its_weights(trial):
     Path("p.py").write_text(CONVOLUTION)
     words = "task=file", "task.path=p.py", "task.backward=true", "incumbent=[eager,library]"
-    metrics = quick(*words).run["metrics"]
+    metrics = trial(*words).metrics
     x, weight, out = 2 * 3 * 7 * 7, 4 * 3 * 3 * 3, 2 * 4 * 5 * 5
     assert metrics["flops"] == 2 * (2 * out * 27)
     assert metrics["bytes"] == 4 * (2 * x + 2 * weight + out + 4)
 
 
-def test_the_library_call_of_a_loaded_task_is_found_for_its_gradient_too(quick):
+def test_the_library_call_of_a_loaded_task_is_found_for_its_gradient_too(trial):
     words = "task=expr", "task.expr=x.float().softmax(-1).to(x.dtype)", "task.inputs={x:[8,64]}"
-    tags = quick(*words, "task.backward=true", "incumbent=library").run["tags"]
+    tags = trial(*words, "task.backward=true", "incumbent=library").tags
     assert (tags["library.status"], tags["library.call"]) == ("ok", "softmax(x, -1)")
 
 

@@ -1,3 +1,4 @@
+import importlib
 import math
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import torch
 
 from harness.core.request import TaskRequest
 from harness.engine.graph.counting import count_work
+from harness.engine.tasks import catalogue
 from harness.engine.tasks.catalogue import attention, builtin_sources, catalogue_names, rope, topk
 from harness.engine.tasks.loading import tasks_of
 from harness.engine.tasks.shapes import resolve_shape
@@ -31,8 +33,8 @@ ATTENTION = "task=attention task.shape={batch:2,heads:4,seq:8,head_dim:16"
         (ATTENTION + ",seq_kv:10,causal:true}", 8 * 52 * 69, 2 * 8 * (8 + 10) * 16 * 2),
     ],
 )
-def test_work(cli, words, flops, moved):
-    metrics = cli(*words.split(), "hardware=b200", "--json").run["metrics"]
+def test_work(trial, words, flops, moved):
+    metrics = trial(*words.split(), "hardware=b200").metrics
     assert (metrics["flops"], metrics["bytes"]) == (flops, moved)
 
 
@@ -49,8 +51,8 @@ def test_work(cli, words, flops, moved):
         ATTENTION + ",seq_kv:20,causal:true} task.dtype=fp32",
     ],
 )
-def test_each_library_call_agrees_with_its_reference(quick, words):
-    tags = quick(*words.split(), "incumbent=[eager,library]").run["tags"]
+def test_each_library_call_agrees_with_its_reference(trial, words):
+    tags = trial(*words.split(), "incumbent=[eager,library]").tags
     assert (tags["eager.status"], tags["library.status"]) == ("ok", "ok"), tags
 
 
@@ -85,52 +87,43 @@ def test_tf32_has_its_roof_exactly_where_it_is_allowed(cli):
     assert floors == pytest.approx([2 * 8192**3 / 19.5e6, 2 * 8192**3 / 156e6])
 
 
-def test_no_library_call_is_guessed_for_a_built_in_task(quick):
-    tags = quick("task=swiglu", "task.shape={rows:8,cols:8}", "incumbent=[eager,library]").run[
-        "tags"
-    ]
-    assert (tags["library.status"], tags["library.reason"]) == (
-        "skipped",
-        "the task has no library call",
-    )
+def test_no_library_call_is_guessed_for_a_built_in_task(trial):
+    tags = trial("task=swiglu", "task.shape={rows:8,cols:8}", "incumbent=[eager,library]").tags
+    assert tags["library.status"] == "skipped"
+    assert tags["library.reason"] == "the task has no library call"
 
 
-NEW = {
-    "layernorm": "rows:8,cols:64",
-    "add_rmsnorm": "rows:8,cols:64",
+# A task that is not here is tested at its CPU_SHAPE.
+SMALL = {
+    **dict.fromkeys(["softmax", "rmsnorm", "swiglu", "layernorm", "add_rmsnorm"], "rows:8,cols:64"),
+    **dict.fromkeys(["gemm", "gemm_epilogue"], "m:8,n:16,k:32"),
+    **dict.fromkeys(["gemm_fp8", "gemm_int8"], "m:32,n:16,k:64"),
+    "attention": "batch:1,heads:4,kv_heads:2,seq:16,head_dim:16,causal:true",
+    "cross_entropy": "rows:8,vocab:64",
+    "topk": "rows:8,cols:64,k:3",
     "rope": "batch:2,seq:9,heads:3,head_dim:16",
     "batched_gemm": "batch:3,m:8,n:16,k:32",
     "grouped_gemm": "tokens:50,experts:3,n:16,k:32",
-    "gemm_fp8": "m:32,n:16,k:64",
-    "gemm_int8": "m:32,n:16,k:64",
-    "gemm_epilogue": "m:8,n:16,k:32",
     "decode_attention": "batch:2,heads:4,kv_heads:2,seq_kv:24,head_dim:16",
     "mla_decode": "batch:2,heads:4,seq_kv:24,latent:16,rope:8",
     "linear_cross_entropy": "rows:8,hidden:32,vocab:64",
     "embedding": "tokens:8,vocab:64,hidden:16",
 }
-FIRST = {
-    "gemm": "m:8,n:16,k:32",
-    "attention": "batch:1,heads:4,kv_heads:2,seq:16,head_dim:16,causal:true",
-    "cross_entropy": "rows:8,vocab:64",
-    **dict.fromkeys(["softmax", "rmsnorm", "swiglu"], "rows:8,cols:64"),
+MODULES = {
+    name: importlib.import_module(f"{catalogue.__name__}.{name}") for name in catalogue_names()
 }
-WITHOUT_GRADIENT = "gemm_fp8", "gemm_int8", "decode_attention", "mla_decode", "topk"
-DIFFERENTIABLE = [name for name in FIRST | NEW if name not in WITHOUT_GRADIENT]
+BOTH_WAYS = [
+    *((name, False) for name in MODULES),
+    *((name, True) for name, module in MODULES.items() if hasattr(module, "backward_work")),
+]
 
 
-def small(name):
-    return f"task={name}", f"task.shape={{{(FIRST | NEW)[name]}}}"
+@pytest.mark.parametrize("name", MODULES)
+def test_the_default_shape_passes_the_audit_on_an_h100(trial, name):
+    assert trial(f"task={name}", "hardware=h100_sxm").tags["size"] == "ok"
 
 
-def test_every_default_shape_passes_the_audit_on_an_h100(cli):
-    runs = cli("-m", f"task={','.join(catalogue_names())}", "hardware=h100_sxm", "--json").lines
-    assert [run["tags"]["size"] for run in runs] == ["ok"] * 19
-
-
-@pytest.mark.parametrize(
-    ("name", "backward"), [*((n, False) for n in NEW), *((n, True) for n in DIFFERENTIABLE)]
-)
+@pytest.mark.parametrize(("name", "backward"), BOTH_WAYS)
 def test_declared_work_is_what_the_reference_is_seen_to_do(name, backward):
     [task] = tasks_of(builtin_sources(name), TaskRequest(name, backward=backward), Path())
     shape = resolve_shape(task.shape, {})
@@ -145,28 +138,27 @@ def test_declared_work_is_what_the_reference_is_seen_to_do(name, backward):
     assert declared["bytes"] == pytest.approx(counted.bytes + saved, rel=2e-4)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")])
-@pytest.mark.parametrize(
-    ("name", "backward"), [*((n, False) for n in NEW), *((n, True) for n in DIFFERENTIABLE)]
-)
-def test_each_task_runs_and_its_library_agrees(quick, name, backward, device):
-    words = small(name) if device == "cpu" else [f"task={name}"]
-    done = quick(
-        *words, f"task.backward={backward}", "incumbent=[eager,library]", f"hardware={device}"
-    )
+def assert_agreement(name, tags):
+    library = "ok" if hasattr(MODULES[name], "library") else "skipped"
+    assert (tags["eager.status"], tags["library.status"]) == ("ok", library), tags
+    assert "incumbent_failed" not in tags.get("caveats", ""), tags
+
+
+@pytest.mark.parametrize(("name", "backward"), BOTH_WAYS)
+def test_each_task_runs_and_its_library_agrees(trial, name, backward):
+    words = f"task={name}", f"task.shape={{{SMALL.get(name, '')}}}", f"task.backward={backward}"
+    assert_agreement(name, trial(*words, "incumbent=[eager,library]").tags)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("name", "backward"), BOTH_WAYS)
+def test_on_a_gpu_its_library_agrees_and_is_not_under_the_floor(quick, name, backward):
+    words = f"task={name}", f"task.backward={backward}", "hardware=auto"
+    done = quick(*words, "incumbent=[eager,library]")
     if done.refused("has no fp8"):
-        pytest.skip("this device lacks the precision")
-    print(
-        done.run["params"]["task"],
-        backward,
-        done.run["metrics"]["headroom"],
-        done.run["tags"].get("why"),
-    )
-    assert "incumbent_failed" not in done.run["tags"].get("caveats", ""), done.run["tags"]
-    assert (done.run["tags"]["eager.status"], done.run["metrics"]["headroom"] > 0.97) == (
-        "ok",
-        True,
-    )
+        pytest.skip("this card lacks the precision")
+    assert_agreement(name, done.run["tags"])
+    assert done.run["metrics"]["headroom"] > 0.97
 
 
 def test_rope_turns_each_pair_as_a_complex_number_would():

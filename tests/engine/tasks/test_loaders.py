@@ -108,9 +108,9 @@ def test_all_shapes_and_a_folder_are_sweeps(quick):
         ("GB/s", "", ["task.unit=flops"], "flops"),
     ],
 )
-def test_a_graders_unit(quick, unit, more, words, expected):
-    run = quick(*file(write_grader("g", unit=unit, more=more), "hardware=b200", *words)).run
-    assert run["tags"]["unit"] == expected
+def test_a_graders_unit(trial, unit, more, words, expected):
+    run = trial(*file(write_grader("g", unit=unit, more=more), "hardware=b200", *words))
+    assert run.tags["unit"] == expected
 
 
 def test_a_grader_that_bends_the_convention(quick):
@@ -143,6 +143,7 @@ def test_a_distributed_grader_is_projected_on_its_link(quick):
     assert run["metrics"]["floor_us"] == pytest.approx(4 * 32 * 4096 / 4e3)
 
 
+@pytest.mark.slow
 def test_a_kernelbench_problem_has_weights_and_sizes_that_can_be_set(quick):
     Path("1_Linear.py").write_text(PROBLEM)
     words = file("1_Linear.py", "task.shape.batch=4", "incumbent=[eager,library,compile]")
@@ -174,15 +175,13 @@ def test_a_definitions_inputs_go_by_name_and_its_sizes_are_whole(quick):
 
 
 @pytest.mark.parametrize(("classes", "call"), [(8, "cross_entropy(none)"), (99, None)])
-def test_cross_entropy_is_tried_only_on_valid_classes(quick, task_file, classes, call):
+def test_cross_entropy_is_tried_only_on_valid_classes(trial, task_file, classes, call):
     more = f"""
 work = None
 def make_inputs(n, *, dtype, device): return torch.randn(n, 8), torch.randint({classes}, (n,))
 def reference(x, at): return -x.log_softmax(1).gather(1, at[:, None] % 8)[:, 0]
 """
-    assert (
-        quick(*task_file(more), "incumbent=[eager,library]").run["tags"].get("library.call") == call
-    )
+    assert trial(*task_file(more), "incumbent=[eager,library]").tags.get("library.call") == call
 
 
 def test_flashinfer_traces_with_stored_tensors(quick):
@@ -225,11 +224,11 @@ def test_a_file_in_no_known_format_says_what_was_expected(quick):
     assert quick(*file(write_grader("g", more="def (\n"))).refused("verify_env.py, line 18")
 
 
-def test_the_library_call_of_an_fp32_attention_spec_is_found(quick):
-    run = quick(*file(write_grader("a", unit="TFLOP/s", more=ATTENTION), "incumbent=library")).run
-    assert run["tags"]["library.call"] == "scaled_dot_product_attention(positions first, causal)"
-    assert run["metrics"]["bytes"] == 2 * 32 * 16 * ((4 + 2 + 2) * 2 + 4 * 4)
-    assert "warnings" not in run["tags"]
+def test_the_library_call_of_an_fp32_attention_spec_is_found(trial):
+    run = trial(*file(write_grader("a", unit="TFLOP/s", more=ATTENTION), "incumbent=library"))
+    assert run.tags["library.call"] == "scaled_dot_product_attention(positions first, causal)"
+    assert run.metrics["bytes"] == 2 * 32 * 16 * ((4 + 2 + 2) * 2 + 4 * 4)
+    assert "warnings" not in run.tags
 
 
 @pytest.mark.parametrize(
@@ -241,9 +240,9 @@ def test_the_library_call_of_an_fp32_attention_spec_is_found(quick):
         ("(a @ b).relu()", "a:[32,32],b:[32,32]", None),
     ],
 )
-def test_only_a_library_call_that_matches_is_admitted(quick, expression, inputs, call):
+def test_only_a_library_call_that_matches_is_admitted(trial, expression, inputs, call):
     words = "task=expr", f"task.expr={expression}", f"task.inputs={{{inputs}}}"
-    tags = quick(*words, "incumbent=[eager,library]").run["tags"]
+    tags = trial(*words, "incumbent=[eager,library]").tags
     assert (tags.get("library.call"), tags["library.status"]) == (call, "ok" if call else "skipped")
 
 
@@ -256,8 +255,8 @@ def test_a_library_call_that_the_user_names_is_checked(quick):
 
 
 @pytest.mark.parametrize(("floor_us", "status"), [(1e6, "skipped"), (0.001, "ok")])
-def test_quick_stops_only_at_t4(quick, task_file, floor_us, status):
+def test_quick_stops_only_at_t4(trial, task_file, floor_us, status):
     more = "def library(x): return x + x\n"
     words = "incumbent=quick", "incumbent.names=[library,eager]", f"task.floor_us={floor_us}"
-    tags = quick(*task_file(more), *words).run["tags"]
+    tags = trial(*task_file(more), *words).tags
     assert (tags["library.status"], tags["eager.status"]) == ("ok", status)

@@ -5,21 +5,21 @@ import pytest
 from tests.kit import ROOT, TASK, artifacts_of
 
 
-def test_the_example_runs(quick):
+def test_the_example_runs(trial):
     path = ROOT / "examples/layernorm.py"
-    run = quick("task=file", f"task.path={path}", "task.shape.rows=8", "incumbent=library").run
-    assert (run["params"]["task"], run["tags"]["status"]) == ("layernorm", "ok")
+    run = trial("task=file", f"task.path={path}", "task.shape.rows=8", "incumbent=library")
+    assert (run.params["task"], run.tags["status"]) == ("layernorm", "ok")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_as_people_save_it_reads_like_a_clean_one(quick, task_file, encoding):
-    clean = quick(*task_file("# größe\n")).run
+def test_a_file_as_people_save_it_reads_like_a_clean_one(trial, task_file, encoding):
+    clean = trial(*task_file("# größe\n"))
     path = Path("tâches (1)/mine.py")
     path.parent.mkdir()
     path.write_text(TASK + "# größe\n", encoding=encoding, newline="\r\n")
-    saved = quick("task=file", f"task.path={path}").run
-    assert saved["params"]["task.sha256"] == clean["params"]["task.sha256"]
-    assert saved["metrics"]["bytes"] == 2 * 1024 * 4
+    saved = trial("task=file", f"task.path={path}")
+    assert saved.params["task.sha256"] == clean.params["task.sha256"]
+    assert saved.metrics["bytes"] == 2 * 1024 * 4
 
 
 def test_sibling_modules_are_imported_and_stored(quick, task_file):

@@ -96,6 +96,7 @@ def test_a_wrong_answer_says_where_and_how(judge, body, words):
         ("import time\ndef run(x): time.sleep(60)\n", "timeout", "timeout_s=3"),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_candidate_leaves_the_incumbents_their_results(judge, text, status, words):
     done = judge(text, "incumbent=eager", "timeout_s=3")
     assert (done.status, done.run["tags"]["status"], verdict(done)[0]) == (1, "ok", status)
@@ -158,6 +159,7 @@ def test_a_kernelbench_candidate_gets_the_references_weights(quick, text):
     assert verdict(quick(*words, "candidate=new.py")) == ("ok", "")
 
 
+@pytest.mark.slow
 def test_arguments_and_files_are_swept_and_each_candidate_is_scored(cli, task_file):
     Path("a b").mkdir()
     for name, factor in (("right", "2 + 0 * BLOCK"), ("wrong", "2 + BLOCK * (n == 16)")):
@@ -170,6 +172,7 @@ def test_arguments_and_files_are_swept_and_each_candidate_is_scored(cli, task_fi
     assert "wrong:make BLOCK=1: no score. It has no speed-up at 1 of 2 shapes." in done.out
 
 
+@pytest.mark.slow
 def test_a_sweep_logs_its_geometric_mean_and_worst_shape(cli, judge):
     ups = [
         run["metrics"]["candidate.speedup"]
@@ -218,6 +221,7 @@ def test_a_candidate_that_cannot_be_judged_is_refused(quick, words, said):
     assert quick(*words.split()).refused(said)
 
 
+@pytest.mark.slow
 def test_a_tirx_function_and_its_factory_are_compiled_and_checked(judge):
     pytest.importorskip("tvm_ffi")
     assert verdict(judge(TIRX)) == ("ok", "")
@@ -225,6 +229,7 @@ def test_a_tirx_function_and_its_factory_are_compiled_and_checked(judge):
     assert verdict(judge(TIRX, *words, name="kernel.py:doubling"))[0] == "wrong"
 
 
+@pytest.mark.slow
 def test_an_exported_tvm_module_is_judged_and_replayed_without_its_file(cli, quick, task_file):
     pytest.importorskip("tvm_ffi")
     exports = "import tvm\ntvm.compile(tvm.IRModule({'main': run}), 'llvm').export_library('k.so')"
@@ -235,6 +240,7 @@ def test_an_exported_tvm_module_is_judged_and_replayed_without_its_file(cli, qui
     assert verdict(done) == verdict(cli("replay", done.run["run_id"], "--json")) == ("ok", "")
 
 
+@pytest.mark.slow
 def test_an_extension_is_built_and_a_mistake_gets_the_compilers_message(judge):
     Path("factor.h").write_text("constexpr int FACTOR = 2;\n")
     text = '#include "factor.h"\nat::Tensor run(at::Tensor x) { return x * FACTOR; }\n'
@@ -257,6 +263,7 @@ def test_an_extension_is_built_and_a_mistake_gets_the_compilers_message(judge):
         "task=topk task.shape={rows:1,cols:7,k:2} task.dtype=fp32",
     ],
 )
+@pytest.mark.slow
 def test_challengers_are_right_at_ragged_shapes(quick, words, device):
     done = quick(*words.split(), f"hardware={device}", "incumbent=none", "candidate=challenger")
     assert verdict(done) == ("ok", "")

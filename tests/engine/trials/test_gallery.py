@@ -7,6 +7,8 @@ import pytest
 from tests.gallery.cheats import SLOW_US
 from tests.kit import ROOT
 
+pytestmark = pytest.mark.slow
+
 GALLERY = ROOT / "tests/gallery"
 DEVICES = ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")]
 # These could hide from a timer that has no trace and gets no new values.
