@@ -110,7 +110,7 @@ def quick(cli):
 
     def run(*words):
         # The usual timer spends most of a small task's run on flushing the CPU's cache.
-        timer = () if "hardware=auto" in words else ("timer=best_of", "timer.warmup=0")
+        timer = () if "hardware=auto" in words else ("timer=best_of", "timer.warmup=1")
         return cli(*QUICK, *timer, *words, "--json")
 
     return run

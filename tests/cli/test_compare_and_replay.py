@@ -14,7 +14,7 @@ def sleeper(quick, task_file):
 
     def measure(delay_s, *words):
         Path("delay").write_text(str(delay_s))
-        return quick(*task_file(SLEEPER), *words).lines[0]
+        return quick(*task_file(SLEEPER), "timer=trace", *words).lines[0]
 
     return measure
 

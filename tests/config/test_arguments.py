@@ -40,6 +40,7 @@ def test_a_named_sweep_needs_no_flag_and_takes_overrides():
 
 
 @pytest.mark.parametrize("sweep", sorted(path.stem for path in BUILT_IN.glob("sweep/*.yaml")))
+@pytest.mark.slow
 def test_every_built_in_sweep_can_be_sized(sweep):
     points = points_of([f"sweep={sweep}", "hardware=mi355x"])
     assert len(points) >= (BUILT_IN / f"sweep/{sweep}.yaml").read_text().count("  - ") > 0

@@ -79,7 +79,7 @@ def test_topk_accepts_either_index_of_a_tie_but_not_one_twice():
     assert check([0, 1]) == "an index does not point at its value"
 
 
-def test_tf32_has_its_roof_exactly_where_it_is_allowed(cli):
+def test_tf32_has_its_peak_exactly_where_it_is_allowed(cli):
     words = "task=gemm", "task.dtype=fp32", "hardware=a100_sxm_80gb", "--json"
     floors = [
         run["metrics"]["floor_us"] for run in cli("-m", *words, "task.allow_tf32=null,true").lines

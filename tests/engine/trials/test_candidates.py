@@ -55,7 +55,7 @@ def verdict(done):
 
 def test_the_score_follows_from_the_times(judge):
     slow = "def reference(x):\n    time.sleep(0.02)\n    return x * 2\n"
-    done = judge(RIGHT, "incumbent=eager", task=slow)
+    done = judge(RIGHT, "incumbent=eager", "timer=trace", task=slow)
     params, metrics = done.run["params"], done.run["metrics"]
     own, best, floor = (metrics[key] for key in ("candidate.time_us", "time_us", "floor_us"))
     assert (done.status, params["candidate"], done.run["tags"]["best"]) == (0, "kernel", "eager")
