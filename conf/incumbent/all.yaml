@@ -1,1 +1,1 @@
-names: [eager, compile, max_autotune, library, autocast]
+names: [eager, compile, max_autotune, library, autocast, rewritten]

@@ -1,3 +1,3 @@
 # The cheap ones first.
-names: [library, eager, compile, autocast, max_autotune]
+names: [library, rewritten, eager, compile, autocast, max_autotune]
 until_t4: true

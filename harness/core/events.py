@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.core.device import Platform
-from harness.core.measurement import Outcome
+from harness.core.measurement import Outcome, Patterns
 from harness.core.sizing import Sizing
 from harness.core.spec import Spec
 
@@ -57,6 +57,11 @@ class TimerChosen(Event):
 @dataclass(frozen=True)
 class OutcomeChanged(Event):
     outcome: Outcome
+
+
+@dataclass(frozen=True)
+class PatternsFound(Event):
+    patterns: Patterns
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from harness.core.ceilings import US_PER_S, Ceilings
 from harness.core.kernel_names import short_kernel_name
 from harness.core.results import Result
 from harness.core.roofline import Floor
-from harness.core.verdict import LAUNCH_US
+from harness.core.verdict import FAR_BELOW_FLOOR, LAUNCH_US, is_serial
 from harness.core.work import Work
 
 _NEAR_FLOOR = 1.25
@@ -21,6 +21,10 @@ def moved_bytes(result: Result, work: Work) -> int | None:
 def why(result: Result, work: Work, floor: Floor, ceilings: Ceilings) -> str | None:
     if not (time_us := result.time_us) or floor.bound not in ("memory", "compute", "balanced"):
         return None
+    if time_us < FAR_BELOW_FLOOR * floor.us:
+        return f"It takes {time_us / floor.us:.2g} of the floor's time. Check the task's work."
+    if is_serial(work, floor):
+        return f"It is a chain of {work.serial_products:,} products, each waiting for the last."
     if floor.us < LAUNCH_US and time_us < 10 * LAUNCH_US:
         return f"Launch-bound: the floor is {floor.us:.2g} µs, and a launch costs 5 to 10."
     peak = "memory bandwidth" if floor.memory_us >= floor.compute_us else "compute peak"

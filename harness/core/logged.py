@@ -12,7 +12,7 @@ from harness.core.roofline import roofline_metrics
 from harness.core.run import Run
 from harness.core.settings import changed_in, field_of, values_of
 from harness.core.spec import Spec
-from harness.core.tiers import size_of
+from harness.core.tiers import size_of, tier_of
 from harness.core.verdict import Verdict
 
 
@@ -71,6 +71,8 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
     metrics = roofline_metrics(spec.work, verdict.floor, verdict.time_us)
     if verdict.time_us:
         metrics["recoverable_us"] = max(0.0, verdict.time_us - verdict.floor.us)
+    if verdict.likely_us:
+        metrics["likely_us"] = verdict.likely_us
     # Params are text, so only a metric can be an axis.
     for dim, size in spec.shape.items():
         if isinstance(size, int | float):
@@ -108,6 +110,9 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
     tags = {
         "status": verdict.status,
         "tier": verdict.tier,
+        "likely_tier": tier_of(verdict.likely_us / verdict.floor.us) if verdict.likely_us else None,
+        "untried": ",".join(measurement.patterns.untried),
+        "rewritten.patterns": ",".join(measurement.patterns.found),
         "bound": verdict.floor.bound,
         "size": size_of(verdict.floor.us),
         "best": verdict.best.incumbent if verdict.best else None,
@@ -140,4 +145,6 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
 
 def _named_results(verdict: Verdict) -> dict[str, Result]:
     """Each incumbent, each backend of one that has several, and the candidate."""
-    return by_incumbent(verdict.results) | {each.name: each for each in verdict.every_result}
+    by_name = {each.name: each for each in verdict.every_result}
+    incumbents = by_incumbent(verdict.results)
+    return incumbents | {name: each for name, each in by_name.items() if name not in incumbents}

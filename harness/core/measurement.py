@@ -68,10 +68,18 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Patterns:
+    found: tuple[str, ...] = ()  # the kinds that the reference has
+    untried: tuple[str, ...] = ()  # those for which no right incumbent had the best call
+    likely_us: float | None = None  # of plain calls of the same sizes, where some are untried
+
+
+@dataclass(frozen=True)
 class Trial:
     outcomes: tuple[Outcome, ...]
     timer: str | None = None  # the one that ran, which may be a fallback
     warnings: tuple[str, ...] = ()
+    patterns: Patterns = Patterns()
 
 
 @dataclass(frozen=True)
@@ -85,3 +93,9 @@ class Measurement:
     @property
     def timer(self) -> str | None:
         return next((trial.timer for trial in self.trials if trial.timer), None)
+
+    @property
+    def patterns(self) -> Patterns:
+        """Those of the trial that is most in doubt."""
+        every = (trial.patterns for trial in self.trials)
+        return max(every, key=lambda each: len(each.untried), default=Patterns())

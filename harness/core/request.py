@@ -268,5 +268,6 @@ class Request:
 
 def default_request() -> Request:
     """What conf/config.yaml composes to, apart from the task, for callers without Hydra."""
-    every = Incumbents("all", ("eager", "compile", "max_autotune", "library", "autocast"))
+    names = ("eager", "compile", "max_autotune", "library", "autocast", "rewritten")
+    every = Incumbents("all", names)
     return Request(hardware=Hardware("auto"), incumbent=every)

@@ -4,12 +4,12 @@
 TIER_FROM = {"T1": 10.0, "T2": 4.0, "T3": 2.0}
 
 TIER_MEANINGS = {
-    "T4": "The standard path is near the limit. A new kernel competes with the vendor's.",
-    "T3": "Winning takes asynchronous pipelines, warp specialisation or hand-placed "
+    "T4": "The standard path is within 2× of the floor. A new kernel competes with the vendor's.",
+    "T3": "Winning usually takes asynchronous pipelines, warp specialisation or hand-placed "
     "tensor-core instructions.",
-    "T2": "Winning takes shared-memory tiles, warp reductions, a one-pass algorithm or a better "
-    "layout.",
-    "T1": "The standard path makes several passes over HBM. Fuse it.",
+    "T2": "Winning usually takes shared-memory tiles, warp reductions, a one-pass algorithm or a "
+    "better layout.",
+    "T1": "The standard path usually makes several passes over HBM. Fuse it.",
 }
 
 MARGINAL_FROM_US = 50.0

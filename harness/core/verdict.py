@@ -9,6 +9,7 @@ from harness.core.roofline import Floor, floor_of
 from harness.core.spec import Spec
 from harness.core.statistics import Z_95, process_noise
 from harness.core.tiers import tier_of
+from harness.core.work import Work
 
 # A launch costs 5 to 10 µs, so no kernel gets near a floor under this.
 LAUNCH_US = 10.0
@@ -16,9 +17,18 @@ LAUNCH_US = 10.0
 BUSY_SHARE = 0.75
 # Output that is still in L2 explains a little under the floor, but not this share of it.
 FAR_BELOW_FLOOR = 0.75
+_FAR_BELOW_ON_CPU = 0.25  # its caches are not flushed
+# A product that needs another's whole result waits at least this long for all SMs to meet.
+STEP_US = 1.0
+_LEAST_CHAIN = 16
 
 CAVEAT_MEANINGS = {
     "incumbent_failed": "An incumbent has no time, so the headroom is only an upper bound.",
+    "upper_bound": "No incumbent had the best call or the floor's precision for a part of the "
+    "task, so the headroom is only an upper bound.",
+    "wrong_floor": "The time is far under the floor, so the floor is wrong and the tier means "
+    "nothing. Check the task's work.",
+    "serial_chain": "Each of many steps needs the one before, so no kernel can reach the floor.",
     "below_floor": "The time is under the floor: L2 helped, or the work is overstated.",
     "near_boundary": "Within the noise, the headroom could lie in the next tier.",
     "launch_bound": "Launch cost, which the floor leaves out, is a large part of the time.",
@@ -44,6 +54,7 @@ class Verdict:
     candidate: Result | None = None
     gate: str | None = None  # pass or fail
     gate_us: float | None = None
+    likely_us: float | None = None  # where the best time is only an upper bound
 
     @property
     def every_result(self) -> list[Result]:
@@ -79,6 +90,7 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
         {
             "estimated_work": spec.work.estimated,
             "launch_bound": floor.us < LAUNCH_US,
+            "serial_chain": is_serial(spec.work, floor),
             "graph_break": any(each.graph_breaks for r in results for each in r.outcomes),
             **dict.fromkeys(measurement.ceilings.caveats, True),
         }
@@ -92,7 +104,12 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     caveats = tuple(name for name in CAVEAT_MEANINGS if any(each.get(name) for each in found))
     status = "projected" if not measurement.trials else "failed" if results and not best else "ok"
     gate = _gate(spec, measurement, candidate, best)
-    return Verdict(status, floor, results, best, caveats, candidate, *gate)
+    likely_us = measurement.patterns.likely_us if best else None
+    return Verdict(status, floor, results, best, caveats, candidate, *gate, likely_us)
+
+
+def is_serial(work: Work, floor: Floor) -> bool:
+    return work.serial_products >= _LEAST_CHAIN and work.serial_products * STEP_US > floor.us
 
 
 def _gate(
@@ -121,6 +138,8 @@ def _tier_caveats(
     noise = math.hypot(best.noise or 0, between)
     return {
         "incumbent_failed": any(each.status in BAD_STATUSES for each in results),
+        "upper_bound": bool(measurement.patterns.untried),
+        "wrong_floor": headroom < (_FAR_BELOW_ON_CPU if kind == "cpu" else FAR_BELOW_FLOOR),
         "below_floor": headroom < 1,
         "near_boundary": tier_of(headroom / (1 + noise)) != tier_of(headroom * (1 + noise)),
         "launch_bound": best.busy_us is not None and best.busy_us < BUSY_SHARE * best.time_us,

@@ -12,6 +12,7 @@ class Work:
     link_bytes: float = 0
     estimated: bool = False
     floor_us: float | None = None  # given, in place of the roofline's
+    serial_products: int = 0  # the longest chain of matrix products that wait for each other
 
     @property
     def flops(self) -> float:

@@ -45,6 +45,17 @@ def storage_id(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensor itself or, if it is sparse, its values and its indices."""
+    if tensor.layout == torch.sparse_coo:
+        return [tensor._values(), tensor._indices()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.values(), tensor.crow_indices(), tensor.col_indices()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.values(), tensor.ccol_indices(), tensor.row_indices()]
+    return [tensor]
+
+
 def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
 
@@ -75,6 +86,10 @@ def _find(name: str) -> Any:
 
 def scaled_mm(*arguments: Any, **options: Any) -> Any:
     return _find("torch:_scaled_mm")(*arguments, **options)
+
+
+def int_mm(*arguments: Any) -> Any:
+    return _find("torch:_int_mm")(*arguments)
 
 
 def spin_function() -> Callable[[int], None]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from harness.core.dtypes import TORCH_NAMES
-from harness.engine.internals import change_weights, storage_id, tree_leaves, tree_map
+from harness.engine.internals import change_weights, dense_parts, storage_id, tree_leaves, tree_map
 
 Inputs = tuple[Any, ...]
 
@@ -58,5 +58,6 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
 
 def storage_bytes(value: Any) -> int:
     """The memory behind the tensors. Views of one storage count once."""
-    sizes = {storage_id(tensor): tensor.untyped_storage().nbytes() for tensor in tensors_in(value)}
+    parts = [part for tensor in tensors_in(value) for part in dense_parts(tensor)]
+    sizes = {storage_id(part): part.untyped_storage().nbytes() for part in parts}
     return sum(sizes.values())

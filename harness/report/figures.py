@@ -2,6 +2,8 @@
 
 import math
 
+from harness.core.run import Run
+
 _PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
@@ -27,3 +29,8 @@ def prefixed(value: float, unit: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def headroom_of(run: Run) -> str:
+    is_bound = run.headroom and {"incumbent_failed", "upper_bound"} & set(run.caveats)
+    return f"at most {times(run.headroom)}" if is_bound else times(run.headroom)

@@ -7,7 +7,7 @@ from harness.core.run import Run
 from harness.core.settings import meaning_of_param
 from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
-from harness.report.figures import counted, digits, times
+from harness.report.figures import counted, digits, headroom_of, times
 from harness.report.verdict import as_facts
 
 SHORT_ID = 8
@@ -103,7 +103,7 @@ def _figures(run: Run) -> list[Cell]:
         tier = styled("")
     else:
         tier = styled(str(run.status), "red" if run.status == "failed" else "")
-    return [digits(run.time_us), digits(run.floor_us), times(run.headroom), tier]
+    return [digits(run.time_us), digits(run.floor_us), headroom_of(run), tier]
 
 
 def _judged(run: Run) -> list[Cell]:

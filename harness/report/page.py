@@ -16,7 +16,7 @@ from harness.core.tiers import TIER_MEANINGS
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import score_statements
 from harness.report.comparison import comparison_parts
-from harness.report.figures import digits, times
+from harness.report.figures import digits, headroom_of, times
 from harness.report.formats import filled_columns
 from harness.report.kernels import with_shares
 from harness.report.listing import varying_params
@@ -88,7 +88,7 @@ def _row(run: Run, settings: list[str], most_us: float, read: Read | None) -> di
         "run": run,
         "label": run.params.get("label", ""),
         "settings": [f"{k}={run.params[k]}" for k in settings if k in run.params][:_MOST_SETTINGS],
-        "figures": [digits(run.time_us), digits(run.floor_us), times(run.headroom)],
+        "figures": [digits(run.time_us), digits(run.floor_us), headroom_of(run)],
         "recoverable": "0" if left_us == 0 else digits(left_us),
         "bar_pct": round(100 * (left_us or 0) / most_us),
         "candidate": (times(run.speedup) if status == "ok" else status),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.core.run import Run
-from harness.report.figures import counted, digits, times
+from harness.report.figures import counted, digits, headroom_of
 from harness.report.formats import csv_text, filled_columns, markdown_table, markdown_text
 
 _FIGURES = ("time µs", "floor µs", "headroom", "recoverable µs")
@@ -28,7 +28,7 @@ def ranking_markdown(runs: Sequence[Run]) -> str:
             run.tier or run.status or "",
             digits(run.time_us),
             digits(run.floor_us),
-            times(run.headroom),
+            headroom_of(run),
             digits(recoverable_us(run), 3),
             run.tags.get("best", ""),
             " ".join(run.caveats),

@@ -7,13 +7,15 @@ from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import Statement, candidate_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
-from harness.report.figures import digits, prefixed, times
+from harness.report.figures import digits, headroom_of, prefixed, times
 
 Facts = list[tuple[str, Cell]]
 
 FLOOR_ALONE = (
     "The floor assumes that every byte comes from HBM once. A kernel that reuses L2 can beat it."
 )
+# Over the bytes that the task needs. Below it, fusing is not what is missing.
+_FUSABLE_TRAFFIC = 1.5
 _BOUNDS = {
     "memory": "bound by memory",
     "compute": "bound by compute",
@@ -126,9 +128,14 @@ def _row(run: Run, found: LoggedImplementation) -> list[Cell]:
 def _verdict(run: Run) -> Facts:
     if not run.tier:
         return [("Failed", styled(run.tags["error"], "red"))] if "error" in run.tags else []
-    bounded = "at most " if "incumbent_failed" in run.caveats else ""
-    headline = styled(f"{run.tier}, headroom {bounded}{times(run.headroom)}.", "bold cyan")
-    facts: Facts = [("Tier", headline + styled(f" {TIER_MEANINGS[run.tier]}", "not bold default"))]
+    facts: Facts = [("Tier", _headline(run))]
+    if untried := run.tags.get("untried"):
+        facts.append(("Untried", f"torch's best call for its {untried.replace(',', ' and ')}."))
+    if (likely_us := run.metrics.get("likely_us")) and run.floor_us:
+        said = (
+            f"{run.tags['likely_tier']}, headroom {times(likely_us / run.floor_us)}: plain calls "
+        )
+        facts.append(("Likely", f"{said}of the same sizes take {digits(likely_us)} µs."))
     if why := run.tags.get("why"):
         facts.append(("Why", f"{run.tags['best']}: {why}"))
     if (tried := run.params["incumbent"]) == "quick" and run.tier == "T4":
@@ -137,7 +144,28 @@ def _verdict(run: Run) -> Facts:
         facts.append(("Tried", f"incumbent={tried} alone. Another standard tool may be faster."))
     if call := run.tags.get("library.call"):
         facts.append(("Library", f"{call}, which matches the reference"))
+    if patterns := run.tags.get("rewritten.patterns"):
+        facts.append(("Patterns", patterns.replace(",", ", ")))
     return facts
+
+
+def _headline(run: Run) -> Cell:
+    if "wrong_floor" in run.caveats:
+        return styled("None can be given: the floor is wrong.", "bold red")
+    headline = styled(f"{run.tier}, headroom {headroom_of(run)}.", "bold cyan")
+    if _fits_its_tier(run):
+        return headline + styled(f" {TIER_MEANINGS[run.tier or '']}", "not bold default")
+    return headline
+
+
+def _fits_its_tier(run: Run) -> bool:
+    """Whether what is usual for the tier agrees with what this run showed."""
+    if set(run.caveats) & {"launch_bound", "serial_chain", "upper_bound"}:
+        return False
+    moved, needed = run.metrics.get(f"{run.tags['best']}.bytes"), run.metrics.get("bytes")
+    launches = run.metrics.get(f"{run.tags['best']}.kernels")
+    can_fuse = launches != 1 and bool(moved and needed and moved > _FUSABLE_TRAFFIC * needed)
+    return can_fuse == (run.tier == "T1")
 
 
 def _problems(run: Run) -> Facts:

@@ -7,9 +7,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.core.ceilings import Ceilings
-from harness.core.events import CandidateFailed, CodeGenerated, OutcomeChanged, TimerChosen, Warned
+from harness.core.events import (
+    CandidateFailed,
+    CodeGenerated,
+    OutcomeChanged,
+    PatternsFound,
+    TimerChosen,
+    Warned,
+)
 from harness.core.jobs import JudgeCandidate, TimeIncumbents
-from harness.core.measurement import Outcome, Trial
+from harness.core.measurement import Outcome, Patterns, Trial
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.runner.environments import Environment
@@ -100,4 +107,6 @@ def candidate_trial(
 
 def _trial_of(outcomes: Iterable[Outcome], report: Report) -> Trial:
     timer = next((event.name for event in report.every(TimerChosen)), None)
-    return Trial(tuple(outcomes), timer, tuple(event.text for event in report.every(Warned)))
+    warnings = tuple(event.text for event in report.every(Warned))
+    patterns = next((event.patterns for event in report.every(PatternsFound)), Patterns())
+    return Trial(tuple(outcomes), timer, warnings, patterns)

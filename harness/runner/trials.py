@@ -23,7 +23,11 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
     if hardware.is_datasheet:
         ceilings = from_datasheet(hardware)
     else:
-        ceilings = pool.ceilings_for(request.env, hardware, observer, spec.work.precisions)
+        precisions = spec.work.precisions
+        # A sure loser is known by the floor of its fp32 products.
+        if request.incumbent.until_t4 and spec.work.matrix_flops:
+            precisions = (*precisions, "fp32")
+        ceilings = pool.ceilings_for(request.env, hardware, observer, precisions)
     if spec.spans_devices:
         return Measurement(platform, ceilings), {}
     if not request.incumbent.until_t4 and set(request.incumbent.names) - {"eager", "library"}:

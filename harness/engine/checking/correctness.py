@@ -15,7 +15,8 @@ import torch
 from harness.core.request import Tolerance
 from harness.engine.checking.differences import Difference
 from harness.engine.checking.inputs import SeededInputs
-from harness.engine.checking.reference import Part, UpcastWatch, outputs_in, parts_of, widened
+from harness.engine.checking.reference import Part, outputs_in, parts_of, widened
+from harness.engine.internals import dense_parts, storage_id
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import map_tensors, tensors_in, torch_dtype
 
@@ -47,7 +48,6 @@ class Oracle:
         self._tolerance = tolerance if tolerance != Tolerance() else None
         self._kept: Any = None
         self._widens = task.check is None
-        self.upcasts = False
         self.warnings: list[str] = []
         own = self._study()
         if self._widens and any(each.relative_l2 > _CHANGED_MEANING for each in own):
@@ -79,15 +79,13 @@ class Oracle:
         """Learns the outputs' form and scale, and how far the reference is from exact."""
         own: list[Difference] = []
         for part in parts_of(self._task, self._inputs.fresh()):
-            with UpcastWatch(part.inputs) as watch:
-                answer = self._task.reference(*part.inputs)
+            answer = self._task.reference(*part.inputs)
             native = outputs_in(answer)
             if not native:
                 raise ValueError("the reference returned no tensor")
             if not own:
                 own = [Difference() for _ in native]
                 self.forms = [(tuple(each.shape), each.dtype, each.device) for each in native]
-            self.upcasts |= watch.upcasts
             exact = self._wide_answer(part) if self._widens else answer
             if exact is None:
                 self._widens = False
@@ -180,7 +178,7 @@ def _covering(
 
 def _apart_from(part: Part, answer: Any) -> Any:
     """The answer, copied where it is a view of an input that a later call could write to."""
-    storages = {each.untyped_storage().data_ptr() for each in tensors_in(part.inputs)}
+    storages = {storage_id(each) for t in tensors_in(part.inputs) for each in dense_parts(t)}
     return map_tensors(
-        lambda each: each.clone() if each.untyped_storage().data_ptr() in storages else each, answer
+        lambda each: each.clone() if storage_id(dense_parts(each)[0]) in storages else each, answer
     )

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from harness.engine.internals import TorchDispatchMode, tree_leaves
+from harness.engine.internals import tree_leaves
 from harness.engine.tasks.task import Task
-from harness.engine.tensors import Inputs, map_tensors, tensors_in
+from harness.engine.tensors import Inputs, map_tensors
 
 
 @dataclass(frozen=True)
@@ -50,22 +50,3 @@ def widened(inputs: Inputs) -> Inputs:
 
     wide: Inputs = map_tensors(widen, inputs)
     return wide
-
-
-class UpcastWatch(TorchDispatchMode):
-    """Notes whether any operator yields more precision than the narrowest input has."""
-
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._input_bytes = min(_float_widths(inputs), default=8)
-        self.upcasts = False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        # Fused operators return fp32 statistics beside their result, so only the first counts.
-        self.upcasts |= any(width > self._input_bytes for width in _float_widths(result)[:1])
-        return result
-
-
-def _float_widths(value: Any) -> list[int]:
-    return [each.element_size() for each in tensors_in(value) if each.is_floating_point()]

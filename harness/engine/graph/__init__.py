@@ -1,1 +1,1 @@
-"""Records what a reference does, and counts its work."""
+"""Records a reference once, as a graph of operators. Its work is counted and its patterns found."""

@@ -1,15 +1,18 @@
 """Counts a task's work by watching its reference run, on meta tensors or on real ones."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from harness.core.work import Work
-from harness.engine.graph.attention import apply_masks
-from harness.engine.graph.recording import Recorder
-from harness.engine.graph.steps import Buffer, Step, View
-from harness.engine.tensors import Inputs, storage_bytes, tensors_in
+from harness.engine.graph.operators import GATHERS
+from harness.engine.graph.patterns.attention import Attention, find_attention
+from harness.engine.graph.recording import record
+from harness.engine.graph.steps import Buffer, Graph, Step, View
+from harness.engine.internals import without_function_modes
+from harness.engine.tensors import Inputs, storage_bytes
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Count:
     tensor_bytes: int  # what the inputs and outputs occupy
     doubts: tuple[str, ...]  # why the work is an estimate
     needs_data: bool  # real inputs would give a better count
+    steps: int
 
 
 def count_work(
@@ -27,23 +31,23 @@ def count_work(
 
     With `backward`, the forward pass that comes first has no FLOPs.
     """
-    recorder = Recorder(inputs, has_tf32)
-    with recorder.recording(whole_calls=not backward):
-        answer = reference(*inputs)
-    for step in recorder.steps[: recorder.forward_steps if backward else 0]:
-        step.matrix_flops = step.vector_flops = 0
-    apply_masks(recorder.steps)
-    outputs = [recorder.view_of(tensor) for tensor in tensors_in(answer)]
+    graph = record(lambda: reference(*inputs), inputs, has_tf32, whole_calls=not backward)
+    for step in graph.steps[: graph.forward_steps if backward else 0]:
+        step.matrix_flops = step.vector_flops = step.serial = 0
+    with without_function_modes():
+        for attention in find_attention(graph, graph.steps):
+            _leave_out_hidden(attention)
+    outputs = graph.outputs
     demand, written = _Regions(), _Regions()
     for view in outputs:
         # Returning an input, or a view of one, moves nothing.
         if not view.buffer.is_input:
             demand.add(view, view.bytes)
             written.add(view, view.bytes)
-    live = _live_steps(recorder.steps, demand, written)
+    live = _live_steps(graph.steps, demand, written)
     doubts = [step.doubt for step, _ in live if step.doubt]
     names = {step.name for step, _ in live}
-    if backward and {"_softmax_backward_data", "bmm"} <= names:
+    if graph.forward_steps and {"_softmax_backward_data", "bmm"} <= names:
         doubts.append("in attention's gradient, every score is counted, masked or not")
     read = demand.total(inputs_only=True)
     # What such a kernel fills looks as if it had been allocated and never written.
@@ -61,17 +65,46 @@ def count_work(
         vector_precision="fp64" if wide else "fp32",
         bytes=round(read + written.total()),
         estimated=bool(doubts),
+        serial_products=_longest_chain([step for step, _ in reversed(live)]),
     )
     needs_data = any(step.needs_data for step, _ in live)
-    return Count(work, storage_bytes([inputs, answer]), tuple(dict.fromkeys(doubts)), needs_data)
+    returned = {view.buffer for view in outputs if not view.buffer.is_input}
+    held = storage_bytes(inputs) + sum(buffer.bytes for buffer in returned)
+    return Count(work, held, tuple(dict.fromkeys(doubts)), needs_data, len(graph.steps))
 
 
-def operator_bytes(call: Callable[[], Any], inputs: Inputs) -> int:
-    """What the call's operators read and write, if each goes to memory for all of it."""
-    recorder = Recorder(inputs, has_tf32=False)
-    with recorder.recording(whole_calls=False):
-        call()
-    steps = [step for step in recorder.steps if "empty" not in step.name]
+def _leave_out_hidden(attention: Attention) -> None:
+    """A kernel neither computes the scores that a mask hides, nor reads keys that none needs."""
+    last = attention.products[-1]
+    if attention.values is None:
+        last.doubt = f"every score of an attention is counted, since {attention.obstacle}"
+        return
+    seen = attention.visibility
+    last.doubt, last.needs_data = seen.doubt, seen.needs_data
+    for step in attention.products:
+        step.matrix_flops *= seen.share
+        step.vector_flops *= seen.share
+    for operand in (*attention.keys, attention.values):
+        operand.at.view.share = seen.key_share
+    if attention.softmax_steps:
+        # A kernel folds the scale and the mask into the softmax, which takes 5 for each score.
+        for step in (*attention.scores.steps, *attention.softmax_steps):
+            step.vector_flops = 0
+        last.vector_flops = 5 * math.prod(attention.sizes) * seen.share
+
+
+def _longest_chain(steps: list[Step]) -> int:
+    """Of matrix products, each of which needs the result of the one before."""
+    depths: dict[Step | None, int] = {}
+    for step in steps:
+        before = max((depths.get(view.source, 0) for view in step.reads), default=0)
+        depths[step] = before + step.serial
+    return max(depths.values(), default=0)
+
+
+def operator_bytes(graph: Graph) -> int:
+    """What its operators read and write, if each goes to memory for all of it."""
+    steps = [step for step in graph.steps if "empty" not in step.name]
     read = sum(view.bytes * view.share for step in steps for view in _distinct(step.reads))
     return round(
         read + sum(view.bytes * step.write_share for step in steps for view in step.writes)
@@ -116,10 +149,16 @@ def _live_steps(steps: list[Step], demand: _Regions, written: _Regions) -> list[
             share = max(share, min(1, used / view.bytes) if view.bytes else 0)
         if not share:
             continue
-        share = share if step.elementwise else 1
+        # A gather reads only the rows whose copies are used.
+        is_partial = step.elementwise or step.name in GATHERS or step.name == "repeat"
+        share = share if is_partial else 1
         live.append((step, share))
         for view in step.reads:
             # A broadcast operand is needed about as long as any of the output is.
-            part = view.share * (share if view.elements == step.writes[0].elements else 1)
-            demand.add(view, view.bytes * part, step if view.share < 1 else None)
+            is_table = not step.elementwise and view is step.reads[0]
+            follows = is_table or view.elements == step.writes[0].elements
+            part = view.share * (share if follows else 1)
+            # Two gathers are taken to pick different rows.
+            is_gathered = view.share < 1 and not step.matrix_flops
+            demand.add(view, view.bytes * part, step if is_gathered else None)
     return live

@@ -1,9 +1,13 @@
 """The FLOPs of torch's operators, and how much of its operands each one touches."""
 
 import math
+import re
 from typing import Any
 
 import torch
+
+from harness.engine.graph.factorisations import FACTORISATIONS
+from harness.engine.internals import dense_parts
 
 # Operators that only move or make values.
 _MOVES = """
@@ -26,21 +30,66 @@ _PER_ELEMENT = {
     **dict.fromkeys(["native_layer_norm", "native_group_norm", "native_batch_norm"], 7),
     **dict.fromkeys(["_native_batch_norm_legit", "cudnn_batch_norm", "miopen_batch_norm"], 7),
 }
-# The positions of the two matrices.
+# These count one for each element, as pointwise operators do. Any other has no rule.
+_PLAIN = """
+    sum mean prod amax amin aminmax max min argmax argmin any all nansum count_nonzero cumsum
+    cummin logcumsumexp sort topk kthvalue median searchsorted bucketize bincount histc cumprod
+    unique_dim unique_consecutive _unique2 nonzero_static scatter_reduce index_reduce index_fill
+    masked_scatter isin trace glu _prelu_kernel log_sigmoid_forward hardswish hardsigmoid hardtanh
+    celu leaky_relu threshold softshrink hardshrink native_dropout rrelu_with_noise complex polar
+    smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits xlogy addr
+    floor_divide multinomial exponential random randperm linspace logspace channel_shuffle col2im
+    _weight_norm_interface _native_batch_norm_legit_no_training __and __or __xor __iand __ior __ixor
+    __lshift __rshift tril_indices triu_indices resize set narrow_copy _linalg_check_errors
+    _softmax_backward_data _log_softmax_backward_data embedding_dense_backward cummax elu
+"""
+_KNOWN = frozenset(_PLAIN.split())
+# The positions of the two matrices. The result of these is the product itself.
 PRODUCTS = {
-    **dict.fromkeys(["mm", "bmm", "mv", "dot", "vdot", "_int_mm", "_scaled_mm"], (0, 1)),
-    **dict.fromkeys(["addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"], (1, 2)),
-    "convolution": (0, 1),
-    "convolution_backward": (0, 2),
+    **dict.fromkeys(["mm", "bmm", "mv", "dot"], (0, 1)),
+    **dict.fromkeys(["addmm", "baddbmm", "addmv"], (1, 2)),
 }
-GATHERS = frozenset(["index", "index_select", "gather", "embedding", "take", "_unsafe_index"])
+_GROUPED = ("_grouped_mm", "_scaled_grouped_mm")
+_PACKED = ("_weight_int8pack_mm", "_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu")
+_DISTANCES = ("_cdist_forward", "_euclidean_dist")
+# The operands that set the precision.
+MATRIX_WORK = {
+    **PRODUCTS,
+    **dict.fromkeys(["vdot", "_int_mm", "_scaled_mm", "_scaled_mm_v2", "convolution"], (0, 1)),
+    **dict.fromkeys(["_sparse_mm", "_trilinear", *_GROUPED, *_DISTANCES], (0, 1)),
+    **dict.fromkeys(["addbmm", "_addmm_activation", "_sparse_addmm"], (1, 2)),
+    "sparse_sampled_addmm": (1, 2),
+    "convolution_backward": (0, 2),
+    **dict.fromkeys([*_PACKED, *FACTORISATIONS], (0,)),
+}
+_BAGS = ("_embedding_bag", "_embedding_bag_forward_only")
+GATHERS = frozenset(
+    ["index", "index_select", "gather", "embedding", "take", "_unsafe_index", *_BAGS]
+)
 SCATTERS = frozenset(["index_put", "index_copy", "index_add", "scatter", "scatter_add"])
 # These write their first operand without reading it.
 OVERWRITES = frozenset(["copy", "fill", "zero", "normal", "uniform", "bernoulli"])
-_UNMODELLED = ("linalg_", "_linalg_", "_fft_", "_cdist", "_grouped_mm", "_weight_int", "_trilinear")
+_SPARSE_MOVES = re.compile(r"_?(sparse_\w+_tensor|to_dense|to_sparse|coalesce)")
+_FFTS = {"_fft_c2c": 5, "_fft_r2c": 2.5, "_fft_c2r": 2.5}  # times n·log2(n)
 
 
-def matrix_flops(name: str, args: tuple[Any, ...], result: torch.Tensor) -> int:
+def run(name: str, func: Any, args: Any, kwargs: Any) -> Any:
+    # On meta tensors torch does a scan through an n × n mask, whose size can overflow.
+    if name in ("cumsum", "cumprod") and args[0].is_meta and func.__name__ == f"{name}.default":
+        dtype = func(args[0].new_empty(1), 0, **kwargs).dtype
+        return args[0].new_empty(args[0].shape, dtype=dtype)
+    return func(*args, **kwargs)
+
+
+def matrix_flops(name: str, args: tuple[Any, ...], result: torch.Tensor) -> float:
+    # A complex multiplication and addition is four of each.
+    first = args[MATRIX_WORK[name][0]]
+    return _real_flops(name, args, result) * (4 if first.is_complex() else 1)
+
+
+def _real_flops(name: str, args: tuple[Any, ...], result: torch.Tensor) -> float:
+    if name in FACTORISATIONS:
+        return FACTORISATIONS[name](args, result)
     if name == "convolution_backward":
         gradient, source, weight, transposed, wanted = *args[:3], args[7], args[10]
         each = 2 * (source if transposed else gradient).numel() * math.prod(weight.shape[1:])
@@ -49,29 +98,66 @@ def matrix_flops(name: str, args: tuple[Any, ...], result: torch.Tensor) -> int:
         source, weight, transposed = args[0], args[1], args[6]
         # Each output gathers from one filter, or each input spreads through one.
         return int(2 * (source if transposed else result).numel() * math.prod(weight.shape[1:]))
-    left, right = (args[position] for position in PRODUCTS[name])
-    return int(2 * left.numel() * (right.shape[-1] if right.dim() > 1 else 1))
+    if name in (*_PACKED, *_DISTANCES):
+        return int(2 * result.numel() * args[0].shape[-1])
+    if name == "_trilinear":  # as `bilinear` calls it: every weight meets every row
+        return int(2 * len(result) * args[1].numel())
+    left, right = (args[position] for position in MATRIX_WORK[name])
+    if name == "sparse_sampled_addmm":
+        return int(2 * dense_parts(args[0])[0].numel() * left.shape[-1])
+    if right.layout != torch.strided:
+        return int(2 * dense_parts(right)[0].numel() * left.shape[-2])
+    if name in _GROUPED and (left.dim(), right.dim()) == (3, 2):  # the groups share the columns
+        return int(2 * result.numel() * left.shape[-1])
+    return int(2 * dense_parts(left)[0].numel() * (right.shape[-1] if right.dim() > 1 else 1))
 
 
-def vector_flops(name: str, args: tuple[Any, ...], operands: list[torch.Tensor], size: int) -> int:
-    """`size` is that of the first result."""
-    if name in PRODUCTS:
-        biased = args[2] is not None if name == "convolution" else PRODUCTS[name] == (1, 2)
-        return size * biased
-    if name in MOVES or name in GATHERS or name.endswith("_like") or name.startswith("new_"):
+def vector_flops(
+    name: str, args: tuple[Any, ...], operands: list[torch.Tensor], results: list[torch.Tensor]
+) -> float:
+    size = results[0].numel() if results else 0
+    if name in MATRIX_WORK:
+        biased = args[2] is not None if name == "convolution" else MATRIX_WORK[name] == (1, 2)
+        return size if biased and args[0].layout == torch.strided else 0
+    if name in _BAGS:
+        return int(args[1].numel() * args[0].shape[1])
+    if name in _FFTS:
+        real = results[0] if name == "_fft_c2r" else args[0]
+        points = math.prod(real.shape[dim] for dim in args[1])
+        return float(_FFTS[name] * real.numel() * math.log2(points))
+    if _only_moves(name):
         return 0
     if name in SCATTERS:
         return picked_by(name, args) if adds_to_target(name, args) else 0
     if name.startswith("nll_loss"):
         return int(args[1].numel())
-    if "pool" in name and "adaptive" not in name:
+    if re.match(r"(max|avg)_pool\d", name) and "backward" not in name:
         dims = int(name.partition("pool")[2][0])
-        return size * math.prod(args[1] * dims if len(args[1]) == 1 else args[1])
-    return _PER_ELEMENT.get(name, 1) * max([size, *(each.numel() for each in operands[:1])])
+        return int(size * math.prod(args[1] * dims if len(args[1]) == 1 else args[1]))
+    elements = [dense_parts(each)[0].numel() for each in (*results[:1], *operands[:1])]
+    return _PER_ELEMENT.get(name, 1) * max(elements, default=0)
 
 
-def is_unmodelled(name: str, namespace: str) -> bool:
-    return namespace != "aten" or (name.startswith(_UNMODELLED) and name not in _PER_ELEMENT)
+def _only_moves(name: str) -> bool:
+    is_factory = name.endswith("_like") or name.startswith("new_")
+    return name in MOVES or name in GATHERS or is_factory or bool(_SPARSE_MOVES.match(name))
+
+
+def has_rule(name: str, func: Any) -> bool:
+    tables = _KNOWN, _PER_ELEMENT, MATRIX_WORK, SCATTERS, _FFTS
+    listed = _only_moves(name) or any(name in table for table in tables)
+    by_kind = re.search(r"pool\d|^upsample_|^nll_loss", name)
+    # The gradient of an operator that is counted for each element is counted so too.
+    is_gradient = name.endswith("_backward") and not re.search("attention|rnn|linalg", name)
+    known = listed or by_kind or is_gradient or torch.Tag.pointwise in func.tags
+    return bool(known) and func.namespace == "aten"
+
+
+def is_sized_by_data(name: str, func: Any, args: tuple[Any, ...]) -> bool:
+    if name in ("index", "index_put"):
+        return any(each is not None and each.dtype == torch.bool for each in args[1])
+    # bincount's size is its `minlength`, where that is given.
+    return torch.Tag.dynamic_output_shape in func.tags and name != "bincount"
 
 
 def adds_to_target(name: str, args: tuple[Any, ...]) -> bool:

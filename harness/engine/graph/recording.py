@@ -1,187 +1,250 @@
 """Records each operator that a reference runs as a Step."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from harness.engine.graph import fused, operators
-from harness.engine.graph.masks import Constant, hidden_share
-from harness.engine.graph.steps import Buffer, Step, View, view_into
-from harness.engine.internals import TorchDispatchMode, is_mutating, storage_id, tree_map_only
-from harness.engine.tensors import Inputs, dtype_name, tensors_in, torch_dtype
+from harness.engine.graph import operators
+from harness.engine.graph.factorisations import FACTORISATIONS
+from harness.engine.graph.steps import Buffer, Graph, Step, Value, View, views_in
+from harness.engine.graph.whole_calls import rule_for
+from harness.engine.internals import (
+    TorchDispatchMode,
+    dense_parts,
+    is_mutating,
+    storage_id,
+    tree_map_only,
+)
+from harness.engine.tensors import Inputs, dtype_name, models_in, tensors_in, torch_dtype
 from harness.engine.tf32 import convolution_uses_tf32, matmul_uses_tf32
 
 _ELEMENTWISE = ("_to_copy", "clone", "copy", "masked_fill", "where")
+_FILLS = {"zeros": 0, "zero": 0, "ones": 1, "empty": 0, "empty_strided": 0}
+_TO_THE_HOST = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
 # Random picks of more than this share of a table hit the same rows noticeably often.
 _FEW_PICKS = 0.04
 
 
-class Recorder:
-    def __init__(self, inputs: Inputs, has_tf32: bool) -> None:
-        self.steps: list[Step] = []
-        self.forward_steps = 0  # those before a gradient was asked for
-        self._has_tf32 = has_tf32
+def record(
+    call: Callable[[], Any], inputs: Inputs, has_tf32: bool, whole_calls: bool = True
+) -> Graph:
+    """With `whole_calls`, attention and a recurrent layer are one step each."""
+    recorder = _Recorder(inputs, has_tf32, whole_calls)
+    # A reference may call torch.compile itself, as flex_attention does.
+    uncompiled = torch.compiler.set_stance("force_eager")
+    with uncompiled, _Functions(recorder.on_function), _Operators(recorder.on_operator):
+        answer = call()
+    recorder.graph.answer = recorder.with_views(answer)
+    return recorder.graph
+
+
+class _Recorder:
+    def __init__(self, inputs: Inputs, has_tf32: bool, whole_calls: bool) -> None:
+        tensors = tensors_in(inputs)
+        devices = [each.device for each in tensors if each.device.type != "cpu"]
+        self.graph = Graph(next(iter(devices), torch.device("cpu")))
+        self._has_tf32, self._whole_calls = has_tf32, whole_calls
         self._buffers: dict[int, Buffer] = {}
-        # With the tensor itself, so that its id stays its own.
-        self._constants: dict[int, tuple[torch.Tensor, Constant]] = {}
         self._paused = False
-        for tensor in tensors_in(inputs):
-            self.view_of(tensor)
+        self._unseen: set[int] = set()  # the storages that were made within a whole call
+        for tensor in tensors:
+            self.graph.inputs.append(self._views_of(tensor)[0].value)
+        self.graph.lists = [
+            list(each)
+            for each in inputs
+            if isinstance(each, list | tuple) and each and all(type(n) is int for n in each)
+        ]
+        # A model's buffers, such as a causal mask, are part of the model and no data.
+        fixed = {id(each) for model in models_in(inputs) for each in model.buffers()}
+        given = [part for each in tensors if id(each) not in fixed for part in dense_parts(each)]
+        for part in given:
+            self._buffers[storage_id(part)].constant = False
 
-    @contextlib.contextmanager
-    def recording(self, whole_calls: bool = True) -> Iterator[None]:
-        """With `whole_calls`, attention and a recurrent layer are one step each."""
-        self._rules = fused.RULES if whole_calls else {}
-        with _Functions(self._on_function), _Operators(self._on_operator):
-            yield
+    def with_views(self, tree: Any) -> Any:
+        return tree_map_only(Tensor, lambda tensor: self._views_of(tensor)[0], tree)
 
-    def view_of(self, tensor: torch.Tensor) -> View:
-        """A tensor that no step has made is an input, or a weight that the reference holds."""
-        key, size = storage_id(tensor), tensor.untyped_storage().nbytes()
+    def _views_of(self, tensor: Tensor, maker: Step | None = None) -> list[View]:
+        """One, or for a sparse tensor its values and then its indices."""
+        if tensor.layout != torch.strided:
+            self.graph.obstacle = "it uses sparse tensors"
+        return [self._view_of(part, maker) for part in dense_parts(tensor)]
+
+    def _view_of(self, tensor: Tensor, maker: Step | None) -> View:
+        """A tensor that no step has made is an input, or one that the reference holds."""
+        graph, key = self.graph, storage_id(tensor)
         if key not in self._buffers:
-            self._buffers[key] = Buffer(size, True, dtype_name(tensor.dtype))
-        return view_into(self._buffers[key], tensor)
+            size = tensor.untyped_storage().nbytes()
+            self._buffers[key] = Buffer(size, True, _precision(tensor.dtype), constant=True)
+        buffer, lazily = self._buffers[key], (tensor.is_conj(), tensor.is_neg())
+        layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
+        value = Value(buffer, tensor.dtype, *layout, lazily)
+        if value not in graph.makers and value not in graph.tensors:
+            if maker:
+                graph.makers[value] = maker
+            elif buffer.is_input:
+                if key in self._unseen and buffer.constant:
+                    graph.obstacle = "it takes the gradient of a library call"
+                graph.tensors[value] = tensor
+                graph.bases[buffer].append(value)
+            else:
+                graph.obstacle = "it makes a tensor outside torch's operators"
+        return View(value, buffer.writer, buffer.constant)
 
-    def _on_function(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """Attention and recurrent layers, whose operators differ from device to device."""
+    def on_function(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func is torch.autograd.grad:
-            self.forward_steps = len(self.steps)
-        rule = self._rules.get(func)
+            self.graph.forward_steps = len(self.graph.steps)
+        elif func in _TO_THE_HOST:
+            self.graph.host_reads.append(self.with_views(args[0]))
+        elif func is Tensor.data_ptr:
+            self.graph.obstacle = "it launches a kernel of its own"
+        rule = rule_for(func) if self._whole_calls else None
         if rule is None:
             return func(*args, **kwargs)
+        call = rule(func, *args, **kwargs)
         self._paused = True
         try:
-            call = rule(func, self._constant_or_same, *args, **kwargs)
+            step = Step(call.name, call.func, *self.with_views((call.args, call.kwargs)))
+            step.reads, step.serial = step.operands, call.serial
+            step.matrix_flops, step.vector_flops = call.matrix_flops, call.vector_flops
+            result = call.run()
+            self._finish(step, result, step.reads[:2], by_cudnn=call.name == "recurrent")
         finally:
             self._paused = False
-        reads = [self.view_of(each) for each in call.operands]
-        step = Step("fused", reads, [], False, call.vector_flops, call.matrix_flops)
-        step.doubt, step.needs_data = call.doubt, bool(call.doubt)
-        self._finish(step, call.operands, tensors_in(call.result), reads[:2], call.by_cudnn)
-        return call.result
-
-    def _on_operator(self, func: Any, args: Any, kwargs: Any) -> Any:
-        if self._paused:
-            return func(*args, **kwargs)
-        name = func.overloadpacket.__name__.rstrip("_")
-        operands = tensors_in([args, {key: v for key, v in kwargs.items() if key != "out"}])
-        reads = [self.view_of(each) for each in operands]
-        known_args, known_kwargs = tree_map_only(
-            torch.Tensor, self._constant_or_same, (args, kwargs)
-        )
-        result = func(*args, **kwargs)
-        results = tensors_in(result)
-        self._note_constant(func, known_args, known_kwargs, result)
-        aliases = {storage_id(each) for each in operands} >= {storage_id(each) for each in results}
-        if results and aliases and not is_mutating(func):
-            return result  # a view
-        if name.endswith("_like") or name.startswith("new_"):
-            reads = []
-        step = Step(name, reads, [], name in _ELEMENTWISE or torch.Tag.pointwise in func.tags)
-        size = results[0].numel() if results else 0
-        step.vector_flops = operators.vector_flops(name, args, operands, size)
-        if operators.is_unmodelled(name, func.namespace):
-            step.doubt = f"the FLOPs of {name} are not known"
-        if name in ("masked_fill", "where", "add"):
-            step.hides = functools.partial(hidden_share, name, _without_data(known_args))
-        factors = self._read_partly(step, args, results, is_mutating(func))
-        if results:
-            self._finish(step, tensors_in([args, kwargs]), results, factors, "convolution" in name)
         return result
 
-    def _read_partly(
-        self, step: Step, args: Any, results: list[torch.Tensor], in_place: bool
-    ) -> list[View]:
+    def on_operator(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if self._paused:
+            result = func(*args, **kwargs)
+            self._unseen |= {storage_id(each) for each in tensors_in(result)}
+            return result
+        name = func.overloadpacket.__name__.rstrip("_")
+        step = Step(name, func, *self.with_views((tuple(args), kwargs)))
+        tensors = tensors_in([args, {key: v for key, v in kwargs.items() if key != "out"}])
+        held = {storage_id(part) for each in tensors for part in dense_parts(each)}
+        step.reads = [view for view in step.operands if view is not step.kwargs.get("out")]
+        for tensor in (each for each in tensors if each.layout != torch.strided):
+            step.reads += self._views_of(tensor)[1:]
+        result = operators.run(name, func, args, kwargs)
+        results = tensors_in(result)
+        if not results:
+            if torch.Tag.data_dependent_output in func.tags:
+                self.graph.host_reads += step.reads
+            if not is_mutating(func):
+                return result
+            self.graph.obstacle = f"{name} writes into its arguments"
+        aliases = held >= {storage_id(part) for each in results for part in dense_parts(each)}
+        if aliases and (not is_mutating(func) or torch.Tag.inplace_view in func.tags):
+            step.reads = []
+            step.result = tree_map_only(Tensor, lambda t: self._views_of(t, step)[0], result)
+            return result
+        self._count(step, args, tensors, results)
+        factors = self._read_partly(step, args, results)
+        self._finish(step, result, factors, by_cudnn="convolution" in name)
+        return result
+
+    def _count(self, step: Step, args: Any, operands: list[Tensor], results: list[Tensor]) -> None:
+        name, func = step.name, step.func
+        if name.endswith("_like") or name.startswith("new_"):
+            step.reads = []
+        made = name.removesuffix("_like").removeprefix("new_")
+        if made in _FILLS or (
+            made in ("full", "fill", "scalar_tensor") and not views_in(step.args[-1])
+        ):
+            step.fill = _FILLS.get(made, step.args[-1])
+            step.args = step.args if is_mutating(func) else ()
+        step.elementwise = name in _ELEMENTWISE or torch.Tag.pointwise in func.tags
+        step.sized_by_data = operators.is_sized_by_data(name, func, args)
+        step.vector_flops = operators.vector_flops(name, args, operands, results)
+        if not operators.has_rule(name, func):
+            step.doubt = f"the FLOPs of {name} are not known"
+
+    def _read_partly(self, step: Step, args: Any, results: list[Tensor]) -> list[View]:
         """Applies the rules of operators that are not plain. Returns a product's two factors."""
-        name = step.name
-        if name in operators.PRODUCTS:
-            step.matrix_flops = operators.matrix_flops(name, args, results[0])
+        name, in_place = step.name, is_mutating(step.func)
+        if name in operators.MATRIX_WORK:
+            step.matrix_flops, step.serial = operators.matrix_flops(name, args, results[0]), 1
             if name == "convolution":
                 step.reads[0].share = operators.convolved_share(args, results[0])
-            return [step.reads[position] for position in operators.PRODUCTS[name]]
+            return [step.args[position] for position in operators.MATRIX_WORK[name]]
         if name in operators.GATHERS:
             self._gather(step, args, results[0])
         elif name == "nll_loss_forward":
             step.reads[0].share = args[1].numel() / max(1, args[0].numel())
         elif name in operators.SCATTERS and in_place:
             step.write_share = min(1, operators.picked_by(name, args) / max(1, args[0].numel()))
-            step.reads[0].share = step.write_share * operators.adds_to_target(name, args)
+            step.reads[0].share = step.write_share if operators.adds_to_target(name, args) else 0
         elif name in operators.OVERWRITES and in_place:
             del step.reads[0]
         return []
 
-    def _gather(self, step: Step, args: Any, result: torch.Tensor) -> None:
-        table, indices = step.reads[0], tensors_in(args[1:])
-        table.share = min(1, result.numel() / max(1, table.elements))
-        if len(indices) != 1 or step.name == "gather" or indices[0].dtype == torch.bool:
+    def _gather(self, step: Step, args: Any, result: Tensor) -> None:
+        table, indices, picked = step.reads[0], tensors_in(args[1:]), result.numel()
+        if "embedding_bag" in step.name:
+            indices, picked = indices[:1], indices[0].numel() * args[0].shape[1]
+        table.share = min(1, picked / max(1, table.elements))
+        if step.name == "gather" or any(each.dtype == torch.bool for each in indices):
             return
         if not result.is_meta:
-            self._paused = True
-            distinct = indices[0].unique().numel() / max(1, indices[0].numel())
-            self._paused = False
-            table.share = min(1, distinct * result.numel() / max(1, table.elements))
-        elif table.share > _FEW_PICKS and id(indices[0]) not in self._constants:
+            picks = torch.stack([each.flatten() for each in torch.broadcast_tensors(*indices)], 1)
+            unique = picks.unique(dim=0) if len(indices) > 1 else picks.unique()
+            table.share = min(1, len(unique) / max(1, len(picks)) * picked / max(1, table.elements))
+        elif table.share > _FEW_PICKS and not all(view.constant for view in step.reads[1:]):
             step.doubt, step.needs_data = "a gather is taken to pick no row twice", True
 
-    def _finish(
-        self,
-        step: Step,
-        operands: list[torch.Tensor],
-        results: list[torch.Tensor],
-        factors: list[View],
-        by_cudnn: bool,
-    ) -> None:
+    def _finish(self, step: Step, result: Any, factors: list[View], by_cudnn: bool) -> None:
+        graph, results = self.graph, tensors_in(result)
         typed = [view for view in step.reads if view.buffer.precision]
         precision = max(typed, key=lambda view: view.elements).buffer.precision if typed else None
         if factors:
-            actual = dtype_name(results[0].dtype) or "fp32"
-            precision = _wider(*(each.buffer.precision for each in factors)) or actual
-            tf32 = convolution_uses_tf32() if by_cudnn else matmul_uses_tf32()
-            step.precision = (
-                "tf32" if precision == "fp32" and tf32 and self._has_tf32 else precision
-            )
-            # Eight bits hold a product's factors, but not its sums.
-            precision = precision if _width(precision) > 1 else "bf16"
-        known = {storage_id(each) for each in operands}
-        for tensor in results:
-            own = dtype_name(tensor.dtype)
+            precision = self._set_precision(step, factors, by_cudnn)
+        is_random = torch.Tag.nondeterministic_seeded in getattr(step.func, "tags", ())
+        constant = not is_random and all(view.constant for view in step.reads)
+        known = {view.buffer for view in step.operands}
+        for tensor in (part for each in results for part in dense_parts(each)):
+            own = _precision(tensor.dtype)
             kept = own and precision and min(own, precision, key=_width)
-            if storage_id(tensor) not in known:
-                storage = tensor.untyped_storage()
-                self._buffers[storage_id(tensor)] = Buffer(storage.nbytes(), False, kept)
-            view = self.view_of(tensor)
-            view.buffer.writer, view.buffer.precision = step, view.buffer.precision or kept
-            step.writes.append(view)
-        self.steps.append(step)
+            is_new = self._buffers.get(storage_id(tensor)) not in known
+            if is_new:
+                size = tensor.untyped_storage().nbytes()
+                self._buffers[storage_id(tensor)] = Buffer(size, False, kept, constant=True)
+            buffer = self._buffers[storage_id(tensor)]
+            buffer.writer, buffer.precision = step, buffer.precision or kept
+            buffer.constant &= constant
+            step.writes.append(self._view_of(tensor, step))
+            if is_new:
+                graph.bases[buffer].append(step.writes[-1].value)
+        step.result, step.index = self.with_views(result), len(graph.steps)
+        for buffer in dict.fromkeys(view.buffer for view in step.reads):
+            graph.readers[buffer].append(step)
+        graph.steps.append(step)
 
-    def _constant_or_same(self, tensor: torch.Tensor) -> Constant | torch.Tensor:
-        return self._constants.get(id(tensor), (None, tensor))[1]
+    def _set_precision(self, step: Step, factors: list[View], by_cudnn: bool) -> str:
+        """Returns that of the step's result."""
+        written = _wider(*(_precision(each.dtype) for each in factors)) or "fp32"
+        least = _wider(*(each.buffer.precision for each in factors)) or written
+        tf32 = self._has_tf32 and (convolution_uses_tf32() if by_cudnn else matmul_uses_tf32())
+        if step.name in FACTORISATIONS:
+            least, tf32 = written, False  # these come in no narrower form
+        step.precision, step.runs_in = (
+            "tf32" if p == "fp32" and tf32 else p for p in (least, written)
+        )
+        # Eight bits hold a product's factors, but not its sums.
+        return least if _width(least) > 1 else "bf16"
 
-    def _note_constant(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
-        if not isinstance(result, torch.Tensor):
-            return
-        unknown = torch.Tag.nondeterministic_seeded in func.tags or "empty" in func.__name__
-        if unknown or tensors_in([args, kwargs]):
-            self._constants.pop(id(result), None)
-        else:
-            self._constants[id(result)] = result, Constant(func, args, kwargs, result.shape)
 
-
-def _without_data(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """So that no real tensor is kept alive."""
-    return tuple(None if isinstance(each, torch.Tensor) else each for each in args)
+def _precision(dtype: torch.dtype) -> str | None:
+    return dtype_name(dtype.to_real())
 
 
 def _width(precision: str) -> int:
     return torch_dtype(precision).itemsize
 
 
-def _wider(left: str | None, right: str | None) -> str | None:
-    return max(filter(None, (left, right)), key=_width, default=None)
+def _wider(*precisions: str | None) -> str | None:
+    return max(filter(None, precisions), key=_width, default=None)
 
 
 Handler = Callable[[Any, Any, Any], Any]

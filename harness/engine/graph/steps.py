@@ -1,10 +1,16 @@
-"""What a reference did: steps that read and write regions of buffers."""
+"""What a reference did: steps that read and write views of buffers."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
+
+from harness.engine.internals import tree_leaves
 
 
 @dataclass(eq=False)
@@ -13,44 +19,169 @@ class Buffer:
     is_input: bool
     # The narrowest type that holds its information, which widening does not change.
     precision: str | None
+    constant: bool = False  # it depends on no input's values
     writer: "Step | None" = None
 
 
-@dataclass
-class View:
+@dataclass(frozen=True)
+class Value:
+    """A tensor, as where its elements lie in a buffer."""
+
     buffer: Buffer
-    region: object  # equal for views of the same elements
-    bytes: int  # without repeats, which a broadcast has
-    elements: int
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+    lazily: tuple[bool, bool] = (False, False)  # conjugated, negated
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @functools.cached_property
+    def runs(self) -> tuple[tuple[int, int], ...]:
+        """Strides and sizes, merged where they touch, and without broadcasts."""
+        merged: list[tuple[int, int]] = []
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if merged and stride == math.prod(merged[-1]):
+                merged[-1] = merged[-1][0], merged[-1][1] * size
+            elif stride and size > 1:
+                merged.append((stride, size))
+        return tuple(merged)
+
+    @property
+    def distinct(self) -> int:
+        # Windows overlap, so there are no more elements than lie between the first and the last.
+        span = 1 + sum(stride * (size - 1) for stride, size in self.runs)
+        return min(math.prod(size for _, size in self.runs), span, self.elements)
+
+
+@dataclass(eq=False)
+class View:
+    """A Value at one moment. Its buffer may be written again later."""
+
+    value: Value
     source: "Step | None"  # the last step that wrote the buffer
+    constant: bool
     share: float = 1  # of it that the step reads
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.value.buffer
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.value.dtype
+
+    @property
+    def elements(self) -> int:
+        return self.value.elements
+
+    @property
+    def bytes(self) -> int:
+        return self.value.distinct * self.dtype.itemsize
+
+    @property
+    def region(self) -> object:
+        """Equal for views of the same elements."""
+        return self.value.offset, self.dtype.itemsize, *self.value.runs
+
+    @property
+    def is_final(self) -> bool:
+        return self.source is self.buffer.writer
+
+    def seen_as(self, value: Value) -> "View":
+        """Another view of its buffer, at the same moment."""
+        return dataclasses.replace(self, value=value, share=1)
 
 
 @dataclass(eq=False)
 class Step:
-    name: str
-    reads: list[View]
-    writes: list[View]
+    name: str  # without the underscore of an in-place operator
+    func: Any
+    # With Views in the place of tensors.
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any = None
+    index: int = 0
+    reads: list[View] = field(default_factory=list)
+    writes: list[View] = field(default_factory=list)  # none if it only makes a view
     elementwise: bool = False
+    fill: Any = None  # the one value that it writes everywhere
+    sized_by_data: bool = False
     vector_flops: float = 0
     matrix_flops: float = 0
-    precision: str = ""
+    precision: str = ""  # of the floor
+    runs_in: str = ""  # the precision of its matrix work, as it is written
+    serial: int = 0  # matrix products within it, of which each needs the one before
     write_share: float = 1
-    # For a step that could apply a mask: the share of elements that it hides, if that is known.
-    hides: Callable[[], float | None] = field(default=lambda: 0.0)
     doubt: str = ""
     needs_data: bool = False
 
+    @property
+    def operands(self) -> list[View]:
+        return views_in([self.args, self.kwargs])
 
-def view_into(buffer: Buffer, tensor: torch.Tensor) -> View:
-    merged: list[tuple[int, int]] = []
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if merged and stride == math.prod(merged[-1]):
-            merged[-1] = merged[-1][0], merged[-1][1] * size
-        elif stride and size > 1:
-            merged.append((stride, size))
-    # Windows overlap, so there are no more elements than lie between the first and the last.
-    span = 1 + sum(stride * (size - 1) for stride, size in merged)
-    distinct = min(math.prod(size for _, size in merged), span, tensor.numel())
-    region = tensor.storage_offset(), tensor.element_size(), *merged
-    return View(buffer, region, distinct * tensor.element_size(), tensor.numel(), buffer.writer)
+    def argument(self, position: int, name: str, default: Any = None) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
+
+
+@dataclass
+class Graph:
+    device: torch.device  # it was recorded on
+    steps: list[Step] = field(default_factory=list)
+    inputs: list[Value] = field(default_factory=list)
+    lists: list[list[int]] = field(default_factory=list)  # the inputs that are lists of integers
+    answer: Any = None
+    # The inputs, and the tensors that the reference holds from elsewhere.
+    tensors: dict[Value, torch.Tensor] = field(default_factory=dict)
+    makers: dict[Value, Step] = field(default_factory=dict)
+    # Of each buffer, the tensors that are not views of another.
+    bases: dict[Buffer, list[Value]] = field(default_factory=lambda: defaultdict(list))
+    readers: dict[Buffer, list[Step]] = field(default_factory=lambda: defaultdict(list))
+    host_reads: list[View] = field(default_factory=list)  # whose values Python has seen
+    forward_steps: int = 0  # those before a gradient was asked for
+    obstacle: str = ""  # why its steps could not be run again
+
+    @property
+    def outputs(self) -> list[View]:
+        return views_in(self.answer)
+
+    def readers_of(self, view: View) -> list[Step]:
+        """The steps that read what this view's buffer holds at this moment."""
+        return [
+            step
+            for step in self.readers[view.buffer]
+            if any(e.buffer is view.buffer and e.source is view.source for e in step.reads)
+        ]
+
+    def sole_reader(self, view: View) -> Step | None:
+        readers = self.readers_of(view)
+        return readers[0] if len(readers) == 1 and not self.returns(view) else None
+
+    def returns(self, view: View) -> bool:
+        return any(e.buffer is view.buffer and e.source is view.source for e in self.outputs)
+
+
+def views_in(tree: Any) -> list[View]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, View)]
+
+
+def steps_behind(views: Iterable[View]) -> list[Step]:
+    """All that their values depend on, in order."""
+    found: set[Step] = set()
+    pending = [view.source for view in views]
+    while pending:
+        if (step := pending.pop()) and step not in found:
+            found.add(step)
+            pending += [view.source for view in step.operands]
+    return sorted(found, key=lambda step: step.index)
+
+
+def inputs_behind(views: list[View]) -> set[Buffer]:
+    every = [*views, *(view for step in steps_behind(views) for view in step.operands)]
+    return {view.buffer for view in every if view.buffer.is_input and not view.constant}

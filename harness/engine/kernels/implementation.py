@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from harness.engine.kernels.recorded import Left, Recorded
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
 
@@ -23,9 +24,10 @@ class Problem:
     inputs: Inputs
     device: torch.device
     dtype: str
-    upcasts: bool  # the reference computes in a higher precision than its inputs have
+    recorded: Recorded
     forms: list[tuple[tuple[int, ...], torch.dtype, torch.device]]  # of the right outputs
     accepts: Callable[[Any], bool]  # whether an answer is right
+    is_right: Callable[[str], bool]  # whether the implementation of that name has passed its check
     built_in: bool  # such a task names its library call, if there is one
 
 
@@ -37,3 +39,7 @@ class Implementation:
     context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     compiled: bool = False
     found: str | None = None  # what it calls, where the harness worked that out
+    source: str | None = field(default=None, repr=False)  # where the harness wrote it
+    left: Left | None = None  # None: it runs the reference's own operators
+    # It is one of the harness's own attempts. If it fails or is wrong, it is skipped.
+    is_attempt: bool = False

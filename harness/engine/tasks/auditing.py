@@ -16,7 +16,7 @@ from harness.core.spec import Spec
 from harness.core.tiers import OK_FROM_US
 from harness.engine.tasks.describing import describe_task
 from harness.engine.tasks.footprint import Footprint
-from harness.engine.tasks.growing import least_growth
+from harness.engine.tasks.growing import least_growth, sparing_loops
 from harness.engine.tasks.loading import sources_of
 from harness.engine.tasks.sizing import Rules, size_task
 from harness.engine.tasks.task import OneNumber
@@ -48,13 +48,15 @@ def _size(request: Request, ceilings: Ceilings, cache: Path) -> tuple[Spec, Grow
     if floor_us >= OK_FROM_US or spec.work.floor_us:
         return spec, None
 
-    def measure(shape: dict[str, Any]) -> tuple[float, int]:
+    def counted(shape: dict[str, Any]) -> tuple[float, int, int]:
         # Without a device: a grown task is not to be run for real.
-        sized = size_task(task, shape, task.dtype and spec.dtype, Rules(has_tf32, counts))
+        meta = Rules(has_tf32, counts, tries_data=False)
+        sized = size_task(task, shape, task.dtype and spec.dtype, meta)
         if sized.work.estimated > spec.work.estimated and not sized.tensor_bytes:
             raise BadInput("the task does not take this shape")
-        return floor_of(sized.work, ceilings).us, sized.tensor_bytes
+        return floor_of(sized.work, ceilings).us, sized.tensor_bytes, sized.steps
 
+    measure = sparing_loops(spec.shape, counted)
     if isinstance(declared := task.work, OneNumber):
         # Scaling the declared number is far cheaper than counting, and one count confirms it.
         us_each = floor_us / declared.of(spec.shape)

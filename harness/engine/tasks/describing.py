@@ -14,7 +14,7 @@ from harness.engine.tasks.sizing import NeedsData, Rules, size_task
 from harness.engine.tasks.sources import locate
 from harness.engine.tasks.task import OneNumber, Task
 from harness.engine.tf32 import allow_tf32
-from harness.system.errors import BadInput, explain
+from harness.system.errors import BadInput, NoFloor, explain
 
 # About a GPU's ridge point. It only ranks shapes, which must not depend on the card.
 _FLOPS_A_BYTE = 200
@@ -26,7 +26,9 @@ def describe_task(
     asked = request.task
     tasks = tasks_of(sources, asked, cache)
     allow_tf32(asked.allow_tf32)
-    with _blaming(sources):
+    if not rules.counts and tasks[0].lacks_work:
+        raise NoFloor(f"{tasks[0].lacks_work}. Give its floor with task.floor_us.")
+    with _without_a_floor(tasks[0]), _blaming(sources):
         index = _chosen(tasks, asked.shapes, rules)
         task = tasks[index]
         dtype = task.dtype and (asked.dtype or task.dtype)
@@ -54,7 +56,8 @@ def _chosen(tasks: list[Task], shapes: str, rules: Rules) -> int:
         return 0
     try:
         amounts = [
-            _amount(task, dataclasses.replace(rules, timed=False, device=None)) for task in tasks
+            _amount(task, dataclasses.replace(rules, timed=False, device=None, tries_data=False))
+            for task in tasks
         ]
     except NeedsData:
         amounts = [math.prod(task.shape.values()) for task in tasks]
@@ -66,6 +69,16 @@ def _amount(task: Task, rules: Rules) -> float:
         return float(task.work.of(task.shape))
     work = size_task(task, task.shape, task.dtype, rules).work
     return max(work.bytes, work.flops / _FLOPS_A_BYTE)
+
+
+@contextlib.contextmanager
+def _without_a_floor(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        if not task.lacks_work:
+            raise
+        raise NoFloor(f"{task.lacks_work}, and its work could not be counted: {error}") from error
 
 
 @contextlib.contextmanager

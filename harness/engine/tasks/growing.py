@@ -1,6 +1,7 @@
 """Finds the least growth of one dimension that makes a task large enough to benchmark."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,30 @@ Measure = Callable[[dict[str, Any]], tuple[float, int]]
 # Smaller numbers are mostly strides, windows and axes, which are not sizes to grow.
 _LEAST_SIZE = 16
 _MOST_STEPS = 12
+# Recording this many operators takes about a second.
+_MOST_RECORDED = 3000
+
+
+def sparing_loops(
+    shape: dict[str, Any], count: Callable[[dict[str, Any]], tuple[float, int, int]]
+) -> Measure:
+    """Extrapolates along a dimension that Python loops over. `count` also gives the steps."""
+
+    @functools.cache
+    def scaled(dim: str, factor: int) -> tuple[float, int, int]:
+        return count(shape | {dim: shape[dim] * factor}) if dim else count(shape)
+
+    def measure(grown: dict[str, Any]) -> tuple[float, int]:
+        dim = next((dim for dim in shape if grown[dim] != shape[dim]), "")
+        factor, once = grown[dim] / shape[dim] if dim else 1, scaled("", 1)
+        if once[2] * factor > _MOST_RECORDED and factor > 2:
+            twice = scaled(dim, 2)
+            line = [a + (b - a) * (factor - 1) for a, b in zip(once, twice, strict=True)]
+            if twice[2] > once[2] and line[2] > _MOST_RECORDED:
+                return line[0], round(line[1])
+        return count(grown)[:2]
+
+    return measure
 
 
 def least_growth(shape: dict[str, Any], floor_us: float, measure: Measure) -> Growth | None:

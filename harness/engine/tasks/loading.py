@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from harness.engine.tasks.task import Task
 from harness.system.errors import BadInput, explain
 from harness.system.files import read_text
 
+# Everything else runs without autograd, which would keep what a model's weights need.
+_TAKES_A_GRADIENT = re.compile(r"\b(grad|vjp|jacobian)\(|\.backward\(")
 _FORMATS = (
     "expected a task file (make_inputs, reference), a grader (GRADER_SHAPES), a KernelBench "
     "problem (Model, get_inputs) or a JSON definition (axes, inputs, reference)."
@@ -48,6 +51,11 @@ def tasks_of(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
             parse_entry(sources)  # a syntax error is the better explanation
         raise BadInput(f"{shown_path(sources)}: {_FORMATS}")
     tasks = loader.load(sources, asked, cache)
+    if any(_TAKES_A_GRADIENT.search(text) for text in sources.texts.values()):
+        tasks = [
+            dataclasses.replace(task, reference=torch.enable_grad()(task.reference))
+            for task in tasks
+        ]
     return [backward_task(task, asked.name) if asked.backward else task for task in tasks]
 
 

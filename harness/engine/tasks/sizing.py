@@ -21,6 +21,8 @@ META = torch.device("meta")
 _FAR = 1.5
 # Without a GPU, a count on real data is tried only for inputs up to this size.
 _MOST_CPU_BYTES = 2**29
+# Up to these it takes about a second, and is done even where an estimate could be had.
+_CHEAP_BYTES, _CHEAP_FLOPS = 2**26, 1e9
 
 
 class NeedsData(Exception):
@@ -37,6 +39,7 @@ class Rules:
     # Where to count if meta tensors will not do. None raises NeedsData.
     device: torch.device | None = None
     timed: bool = False  # the task is going to run on that device anyway
+    tries_data: bool = True  # where it is cheap, and meta tensors give an estimate or an error
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Sized:
     tensor_bytes: int = 0
     unit: str | None = None  # of work that was declared as one number
     warnings: tuple[str, ...] = ()
+    steps: int = 0  # that were recorded for the count
 
 
 def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules) -> Sized:
@@ -72,22 +76,27 @@ def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules
     warnings = _far("bytes", work.bytes, count.work.bytes)
     warnings += _far("matrix FLOPs", _matrix(work), _matrix(count.work))
     warnings = () if count.doubts else warnings
-    return dataclasses.replace(sized, tensor_bytes=count.tensor_bytes, warnings=warnings)
+    work = dataclasses.replace(work, serial_products=count.work.serial_products)
+    return Sized(work, dtype, "declared", count.tensor_bytes, None, warnings, count.steps)
 
 
 def _counted(
     task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules, inputs: Inputs | None
 ) -> Sized:
     count, source, warnings = None, "counted", list[str]()
+    is_small = storage_bytes(inputs) <= _MOST_CPU_BYTES
     try:
         count = None if inputs is None else _count(task, inputs, META, rules)
-    except (RuntimeError, TypeError, ValueError) as error:
-        if not _is_about_meta(error):
+    except BadInput:
+        raise
+    except Exception as error:
+        # Real tensors tell whether it is the reference that is wrong.
+        if not (_is_about_meta(error) or rules.timed or (rules.tries_data and is_small)):
             raise
-    if count is None or (count.needs_data and rules.timed):
+    if count is None or (count.needs_data and (rules.timed or _is_cheap(count, rules))):
         if rules.device is None:
             raise NeedsData
-        if not rules.timed and storage_bytes(inputs) > _MOST_CPU_BYTES:
+        if not rules.timed and not is_small:
             raise BadInput(
                 "its work depends on its data, and its inputs are too large to try on a CPU. "
                 "Measure it on a GPU, or declare its work."
@@ -97,9 +106,13 @@ def _counted(
         warnings.append("The work depends on the data, so it was counted on a real run.")
     warnings += [f"The work is an estimate: {doubt}." for doubt in count.doubts]
     work = dataclasses.replace(count.work, estimated=bool(warnings))
-    return Sized(
-        work, dtype or _dtype_of(inputs), source, count.tensor_bytes, None, tuple(warnings)
-    )
+    found = count.tensor_bytes, None, tuple(warnings), count.steps
+    return Sized(work, dtype or _dtype_of(inputs), source, *found)
+
+
+def _is_cheap(count: Count, rules: Rules) -> bool:
+    is_small = count.tensor_bytes <= _CHEAP_BYTES and count.work.flops <= _CHEAP_FLOPS
+    return rules.tries_data and is_small
 
 
 def _with_one_number(task: Task, declared: OneNumber, shape: dict[str, Any], rules: Rules) -> Sized:
@@ -118,7 +131,9 @@ def _with_one_number(task: Task, declared: OneNumber, shape: dict[str, Any], rul
         matrix = {key: amount * share for key, share in (shares or {counted.dtype: 1}).items()}
         work = dataclasses.replace(work, matrix_flops=matrix, vector_flops=0)
     warnings += counted.warnings
-    return Sized(work, counted.dtype, "declared", counted.tensor_bytes, unit, warnings)
+    return Sized(
+        work, counted.dtype, "declared", counted.tensor_bytes, unit, warnings, counted.steps
+    )
 
 
 def _counted_beside(task: Task, shape: dict[str, Any], rules: Rules, needed: bool) -> Sized:
@@ -150,13 +165,20 @@ def _nearer_unit(amount: float, counted: Work) -> str:
 
 
 def _count(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Count:
-    try:
-        with placed_on(device):
+    with placed_on(device):
+        try:
             return count_work(task.reference, inputs, rules.has_tf32, task.backward is not None)
-    except RuntimeError as error:
-        if device.type == "cpu" and "active drivers" in str(error):
-            raise BadInput("its reference launches a Triton kernel, which takes a GPU.") from error
-        raise
+        except Exception as error:
+            if device.type == "cpu" and "active drivers" in str(error):
+                said = "its reference launches a Triton kernel, which takes a GPU."
+                raise BadInput(said) from error
+            if device == META:
+                raise
+            cause = explain(error, 200).partition("\n")[0]
+        # This raises too if the fault is the reference's own.
+        held = storage_bytes([inputs, task.reference(*inputs)])
+    doubt = f"only its inputs and outputs are counted, since recording it failed ({cause})"
+    return Count(Work(bytes=held, estimated=True), held, (doubt,), False, 0)
 
 
 def _meta_inputs(

@@ -38,6 +38,7 @@ class Task:
     backward_work: Callable[..., Any] | None = None
     backward: "Backward | None" = None  # in a task that is another's gradient
     summary: str = ""
+    lacks_work: str = ""  # says so, if its format usually declares work and this file does not
     names: dict[str, Any] = field(default_factory=dict)  # the file's own, for `task.library`
 
     def inputs(self, shape: dict[str, Any], dtype: str, device: torch.device, seed: int) -> Inputs:

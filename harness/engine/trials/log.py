@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from harness.core.events import OutcomeChanged, Sink, Step, TimerChosen, Warned
-from harness.core.measurement import Outcome, Trial
+from harness.core.events import OutcomeChanged, PatternsFound, Sink, Step, TimerChosen, Warned
+from harness.core.measurement import Outcome, Patterns, Trial
 
 
 class TrialLog:
@@ -13,10 +13,13 @@ class TrialLog:
         self._outcomes: dict[str, Outcome] = {}
         self._timer: str | None = None
         self._warnings: list[str] = []
+        self._patterns = Patterns()
 
     @property
     def trial(self) -> Trial:
-        return Trial(tuple(self._outcomes.values()), self._timer, tuple(self._warnings))
+        return Trial(
+            tuple(self._outcomes.values()), self._timer, tuple(self._warnings), self._patterns
+        )
 
     def step(self, doing: str, name: str = "") -> None:
         self.send(Step(doing, name))
@@ -31,6 +34,10 @@ class TrialLog:
         self.send(TimerChosen(used))
         if on_gpu and used != asked:
             self.warn(f"timer={asked} cannot run here, so {used} was used. See `harness doctor`.")
+
+    def patterns(self, found: Patterns) -> None:
+        self._patterns = found
+        self.send(PatternsFound(found))
 
     def report(self, name: str, **facts: Any) -> None:
         """Adds to what is known of an implementation."""

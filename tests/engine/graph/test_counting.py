@@ -1,5 +1,6 @@
 """Counts against arithmetic. Inputs are meta tensors of bf16 unless a test says otherwise."""
 
+import dataclasses
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,6 @@ import torch.nn.functional as F
 
 from harness.core.request import TaskRequest
 from harness.engine.graph.counting import count_work
-from harness.engine.graph.masks import triangle
 from harness.engine.placing import placed_on
 from harness.engine.tasks.catalogue import builtin_sources
 from harness.engine.tasks.declared_work import declared_work
@@ -61,7 +61,7 @@ def test_counts_equal_the_built_in_formulas(name, shape, dtype, for_each_row):
     assert counted.vector_flops == declared.vector_flops + for_each_row * shape.get("rows", 0)
     assert not counted.estimated
     if name == "attention" and shape["seq"] == shape["seq_kv"]:
-        assert work(task.library, *inputs) == declared
+        assert work(task.library, *inputs) == dataclasses.replace(declared, serial_products=1)
 
 
 @pytest.mark.parametrize(
@@ -169,9 +169,3 @@ def test_what_depends_on_the_data_is_an_estimate_until_there_is_data():
         lambda table, at: table[at], torch.ones(10, 8), torch.tensor([1, 1, 2]), device=cpu
     )
     assert picked.work.bytes == 2 * 32 + 24 + 3 * 32
-
-
-@pytest.mark.parametrize(("rows", "cols"), [(3, 7), (7, 3), (1, 1)])
-def test_triangles(rows, cols):
-    for diagonal in range(-9, 10):
-        assert triangle(rows, cols, diagonal) == torch.ones(rows, cols).tril(diagonal).sum()

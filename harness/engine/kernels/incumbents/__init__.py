@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from collections.abc import Iterator
 
 from harness.engine.kernels.implementation import Implementation, Problem
 
@@ -10,7 +11,7 @@ def incumbent_names() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(__path__)]
 
 
-def implementations_of(incumbent: str, problem: Problem) -> list[Implementation]:
-    """Raises NotApplicable where the incumbent does not exist for this problem."""
+def implementations_of(incumbent: str, problem: Problem) -> Iterator[Implementation]:
+    """Each is checked before the next is asked for. Raises NotApplicable where there is none."""
     module = importlib.import_module(f"{__name__}.{incumbent}")
-    return list(module.implementations(problem))
+    yield from module.implementations(problem)

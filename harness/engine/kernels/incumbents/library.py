@@ -1,6 +1,7 @@
 """The task's vendor or framework call. One that reaches attention is tried with each backend."""
 
 import contextlib
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,8 +11,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from harness.engine.graph.patterns.expressions import Mismatch
+from harness.engine.graph.rewriting.guesses import guessed_call
+from harness.engine.graph.rewriting.one_call import one_call
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
-from harness.engine.kernels.library_calls import matching_call
+from harness.engine.kernels.recorded import Left
 
 _BACKENDS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
@@ -26,13 +30,31 @@ _REFUSALS = ("No available kernel", "No viable backend")
 def implementations(problem: Problem) -> list[Implementation]:
     if problem.built_in and not problem.task.library:
         raise NotApplicable("the task has no library call")
-    found, call = (None, problem.task.library) if problem.task.library else matching_call(problem)
-    if not _reaches_attention(call, problem):
-        return [Implementation("library", call, found=found)]
+    named = problem.task.library
+    found = Implementation("library", named) if named else _matching_call(problem)
+    found = dataclasses.replace(found, left=Left())
+    if not _reaches_attention(found.call, problem):
+        return [found]
     return [
-        Implementation(f"library.{name}", call, functools.partial(_only, backend), found=found)
+        dataclasses.replace(
+            found, name=f"library.{name}", context=functools.partial(_only, backend)
+        )
         for name, backend in _BACKENDS.items()
     ]
+
+
+def _matching_call(problem: Problem) -> Implementation:
+    recorded = problem.recorded
+    with contextlib.suppress(Mismatch, RuntimeError):
+        name, program = one_call(recorded.graph, recorded.patterns, problem.device)
+        call = recorded.called_with_inputs(program.function())
+        if problem.accepts(call(*problem.inputs)):
+            return Implementation("library", call, found=name)
+    if len(problem.forms) == 1:
+        [(shape, dtype, _)] = problem.forms
+        if guess := guessed_call(problem.inputs, shape, dtype, problem.accepts):
+            return Implementation("library", guess[1], found=guess[0])
+    raise NotApplicable("the task names no library call, and none that was tried matches it")
 
 
 @contextlib.contextmanager

@@ -30,13 +30,14 @@ _USUAL_SEED = 7
 def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
     tree, where = parse_entry(sources), shown_path(sources)
     defined = [name for statement in tree.body for name in sorted(bound_names(statement))]
-    if "canonical_work" not in defined and asked.floor_us is None:
-        raise NoFloor("it has no canonical_work. Give its floor with task.floor_us.")
+    maker = next((name for name in ("_mk", "_make") if name in defined), None)
+    lacks = "" if "canonical_work" in defined or asked.floor_us else "it has no canonical_work"
+    if lacks and not (maker and "GRADER_SHAPES" in defined):
+        raise NoFloor(f"{lacks}. Give its floor with task.floor_us.")
     if "GRADER_SHAPES" not in defined:
         raise BadInput(f"{where}: expected GRADER_SHAPES, a list of tuples.")
     sizing = _names(sources, tree, cache, ["GRADER_SHAPES", "canonical_work"])
     declared = sizing.get("canonical_work")
-    maker = next((name for name in ("_mk", "_make") if name in defined), None)
 
     @functools.cache
     def code(device: torch.device | None) -> dict[str, Any]:
@@ -59,7 +60,8 @@ def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
         work = OneNumber(functools.partial(_call_with_shape, declared), _unit(asked, sources, tree))
     call = _Call(code, names, asked.args)
     return [
-        Task(shape, call.inputs, call.reference, work, dtype=None, names=names) for shape in shapes
+        Task(shape, call.inputs, call.reference, work, dtype=None, names=names, lacks_work=lacks)
+        for shape in shapes
     ]
 
 
@@ -142,9 +144,10 @@ class _Call:
         if isinstance(made, dict) and set(made) <= {each.name for each in wanted}:
             made = [made[each.name] for each in wanted if each.name in made]
         given = list(made) if isinstance(made, list | tuple) else [made]
-        if len(given) + len(extra) < len(required) <= len(tree_leaves(given)) + len(extra):
-            given = tree_leaves(given)
-        given += extra
+        given = [
+            *_arguments_in(given, range(len(required) - len(extra), len(wanted) - len(extra) + 1)),
+            *extra,
+        ]
         for name in required[len(given) :]:
             if name not in shape:
                 raise BadInput(f"the reference also takes {name}. Give it in task.args=[...].")
@@ -153,6 +156,16 @@ class _Call:
 
     def reference(self, *inputs: Any) -> Any:
         return self._reference(*inputs, **self._keywords)
+
+
+def _arguments_in(made: list[Any], counts: range) -> list[Any]:
+    """All that was made, or all its leaves, or a tuple within it: the first of a fitting length."""
+    inner = [list(each) for each in made if isinstance(each, list | tuple)]
+    leaves = list(tree_leaves(made))
+    for found in (made, leaves, *inner):
+        if len(found) in counts:
+            return found
+    return leaves if len(made) < counts.start <= len(leaves) else made
 
 
 def _call_with_shape(function: Callable[..., Any], shape: dict[str, Any], **optional: Any) -> Any:

@@ -1,4 +1,8 @@
-"""Finds the library call for a task that names none, by trying those that fit its inputs."""
+"""Finds a whole task's library call by its answer, where its graph does not show one.
+
+That is so for a row operator, which needs no pattern since a compiler fuses it, and for attention
+that is specified tile by tile.
+"""
 
 import functools
 import itertools
@@ -10,49 +14,37 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from harness.engine.internals import tree_leaves
-from harness.engine.kernels.implementation import NotApplicable, Problem
-from harness.engine.tensors import tensors_in
+from harness.engine.tensors import Inputs, tensors_in
 
 # Each guess has a name, and a function of the task's tensors.
 Guesses = Iterator[tuple[str, Callable[..., Tensor]]]
 
 
-def matching_call(problem: Problem) -> tuple[str, Callable[..., Any]]:
+def guessed_call(
+    inputs: Inputs, shape: tuple[int, ...], dtype: torch.dtype, accepts: Callable[[Any], bool]
+) -> tuple[str, Callable[..., Any]] | None:
     """The first guess that gives the reference's answer."""
-    if len(problem.forms) == 1:
-        [(shape, dtype, _)] = problem.forms
-        tensors = tensors_in(problem.inputs)
-        outlines = [torch.empty_like(each, device="meta") for each in tensors]
-        numbers = [each for each in tree_leaves(problem.inputs) if type(each) is float]
-        for guesses in (_products, _attentions, _row_operators):
-            for name, function in guesses(tensors, numbers):
-                call = functools.partial(_apply, function, dtype)
-                try:
-                    # On meta tensors first: a product of the wrong shape can be enormous.
-                    if function(*outlines).shape == shape and problem.accepts(
-                        call(*problem.inputs)
-                    ):
-                        return name, call
-                except (RuntimeError, TypeError, ValueError, IndexError, AssertionError):
-                    continue
-    raise NotApplicable("the task names no library call, and none that was tried matches it")
+    tensors = tensors_in(inputs)
+    outlines = [torch.empty_like(each, device="meta") for each in tensors]
+    numbers = [each for each in tree_leaves(inputs) if type(each) is float]
+    for name, function in (*_attentions(tensors, numbers), *_row_operators(tensors, numbers)):
+        call = functools.partial(_apply, function, dtype)
+        try:
+            # On meta tensors first: a result of the wrong shape can be enormous.
+            if function(*outlines).shape == shape and accepts(call(*inputs)):
+                return name, call
+        except (RuntimeError, TypeError, ValueError, IndexError, AssertionError):
+            continue
+    return None
+
+
+def attention_name(heads_first: bool, mask: str, scale: float | None) -> str:
+    order = "heads first" if heads_first else "positions first"
+    return f"scaled_dot_product_attention({order}, {mask}{f', scale={scale:g}' if scale else ''})"
 
 
 def _apply(function: Callable[..., Tensor], dtype: torch.dtype, *inputs: Any) -> Tensor:
     return function(*tensors_in(inputs)).to(dtype)
-
-
-def _products(tensors: list[Tensor], numbers: list[float]) -> Guesses:
-    if len(tensors) == 2:
-        yield "a @ b", lambda a, b: a @ b
-        yield "a @ b.mT", lambda a, b: a @ b.mT
-        yield "a.mT @ b", lambda a, b: a.mT @ b
-        yield "a.mT @ b.mT", lambda a, b: a.mT @ b.mT
-        yield "b @ a", lambda a, b: b @ a
-        yield "b @ a.mT", lambda a, b: b @ a.mT
-    if len(tensors) == 3:
-        yield "linear(x, weight, bias)", F.linear
-        yield "linear(x, weight.mT, bias)", lambda x, weight, bias: F.linear(x, weight.mT, bias)
 
 
 def _attentions(tensors: list[Tensor], numbers: list[float]) -> Guesses:
@@ -60,10 +52,7 @@ def _attentions(tensors: list[Tensor], numbers: list[float]) -> Guesses:
         return
     masks = ["mask", "inverted mask"] if len(tensors) == 4 else ["no mask", "causal"]
     for heads_first, mask, scale in itertools.product((True, False), masks, (None, *numbers, 1.0)):
-        order = "heads first" if heads_first else "positions first"
-        name = (
-            f"scaled_dot_product_attention({order}, {mask}{f', scale={scale:g}' if scale else ''})"
-        )
+        name = attention_name(heads_first, mask, scale)
         yield name, functools.partial(_attention, heads_first, mask, scale)
 
 

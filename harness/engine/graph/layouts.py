@@ -1,0 +1,151 @@
+"""Finds out how a tensor's elements are arranged along some axes, by following a few of them.
+
+Views, transposes, einsum and repeats all only move elements. So instead of a rule for each, the
+positions of a few elements are followed through them, and a Layout is fitted to where they end.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# These check that the axes do not interact.
+_RANDOM_POINTS = 32
+
+Run = tuple[int, int]  # a size, and a stride
+
+
+@dataclass(frozen=True)
+class Layout:
+    """From coordinates to a position. An axis is a number whose digits are runs, largest first."""
+
+    offset: int
+    axes: tuple[tuple[Run, ...], ...]
+
+    def along(self, axis: int, coordinate: "int | Tensor") -> "int | Tensor":
+        position: int | Tensor = 0
+        for size, stride in reversed(self.axes[axis]):
+            if stride:
+                position = position + coordinate % size * stride
+            coordinate = coordinate // size
+        return position
+
+    def at(self, coordinates: Sequence[Tensor]) -> Tensor:
+        parts = (self.along(axis, coordinates[axis]) for axis in range(len(self.axes)))
+        return torch.as_tensor(self.offset + sum(parts), device=coordinates[0].device)
+
+    def varies(self, axis: int) -> bool:
+        return any(stride for _, stride in self.axes[axis])
+
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(size for size, _ in axis) for axis in self.axes]
+
+    def only(self, *axes: int) -> "Layout":
+        return Layout(self.offset, tuple(self.axes[axis] for axis in axes))
+
+    def nested_in(self, elements: int) -> list[tuple[int, int, int]] | None:
+        """As a reshape and a slice of a flat tensor: each dimension's size, start and stride."""
+        runs = sorted((run for axis in self.axes for run in axis if run[1]), key=lambda r: -r[1])
+        dims, outer = [], elements
+        for size, stride in [*runs, (1, 1)]:
+            start = self.offset % outer // stride
+            if stride < 0 or outer % stride or start + size > outer // stride:
+                return None
+            dims.append((outer // stride, start, stride))
+            outer = stride
+        return dims
+
+
+@dataclass(frozen=True)
+class Digit:
+    """A part of an axis, within which every layout of interest has one stride."""
+
+    axis: int
+    size: int
+    weight: int
+
+    def stride_in(self, layout: Layout) -> int:
+        return int(layout.along(self.axis, self.weight))
+
+
+def digits_of(axis: int, size: int, layouts: Iterable[Layout]) -> list[Digit] | None:
+    """The largest first. None if the layouts split the axis in ways that do not nest."""
+    cuts = {1, size}
+    for layout in layouts:
+        sizes = [each for each, _ in layout.axes[axis]]
+        cuts |= {math.prod(sizes[start:]) for start in range(len(sizes))}
+    ordered = sorted(cuts, reverse=True)
+    pairs = list(itertools.pairwise(ordered))
+    if any(outer % inner for outer, inner in pairs):
+        return None
+    return [Digit(axis, outer // inner, inner) for outer, inner in pairs]
+
+
+def regrouped(layout: Layout, axes: Sequence[Sequence[Digit]], rest: int) -> Layout:
+    """With new axes made of these digits, and then its own from the axis `rest` on."""
+    new = tuple(tuple((d.size, d.stride_in(layout)) for d in digits) for digits in axes)
+    return Layout(layout.offset, new + layout.axes[rest:])
+
+
+class Probe:
+    """The points that are followed: the origin, a few at random, and a line along each axis."""
+
+    def __init__(self, *sizes: int) -> None:
+        self.sizes = sizes
+        self._starts = [1 + _RANDOM_POINTS + sum(sizes[:axis]) for axis in range(len(sizes) + 1)]
+        self.coordinates = [torch.zeros(self._starts[-1], dtype=torch.int64) for _ in sizes]
+        for axis, size in enumerate(sizes):
+            generator = torch.Generator().manual_seed(axis)
+            drawn = torch.randint(size, (_RANDOM_POINTS,), generator=generator)
+            self.coordinates[axis][1 : 1 + _RANDOM_POINTS] = drawn
+            self.line(self.coordinates[axis], axis).copy_(torch.arange(size))
+
+    def line(self, positions: Tensor, axis: int) -> Tensor:
+        return positions[self._starts[axis] : self._starts[axis + 1]]
+
+    def whole(self) -> Tensor:
+        """The points' positions in a tensor that has the axes as its dimensions."""
+        return ravel(self.coordinates, self.sizes, self.coordinates[0])
+
+    def varies(self, positions: Tensor, axis: int) -> bool:
+        return bool((self.line(positions, axis) != positions[0]).any())
+
+    def widened(self, positions: Tensor) -> Tensor:
+        """Positions for a Probe with fewer axes, which do not depend on this one's others."""
+        return torch.cat([positions, positions[:1].expand(self._starts[-1] - len(positions))])
+
+    def fit(self, positions: Tensor) -> Layout | None:
+        offset = int(positions[0])
+        axes = [_runs_of(self.line(positions, axis) - offset) for axis in range(len(self.sizes))]
+        layout = Layout(offset, tuple(axes))
+        return layout if bool((layout.at(self.coordinates) == positions).all()) else None
+
+
+def _runs_of(line: Tensor) -> tuple[Run, ...]:
+    runs: list[Run] = []
+    while len(line) > 1:
+        stride = int(line[1])
+        breaks = (line != torch.arange(len(line)) * stride).nonzero()
+        size = int(breaks[0]) if len(breaks) else len(line)
+        if len(line) % size:
+            return ((1, 0),)  # which will not fit
+        runs.insert(0, (size, stride))
+        line = line[::size]
+    return tuple(runs)
+
+
+def unravel(flat: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    return [flat // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)]
+
+
+def ravel(coordinates: Sequence[Tensor], shape: Sequence[int], like: Tensor) -> Tensor:
+    """As broadcasting has it: from the last dimension, and ignoring those of size 1."""
+    flat = torch.zeros_like(like)
+    for coordinate, size in zip(coordinates[len(coordinates) - len(shape) :], shape, strict=True):
+        if size > 1:
+            flat = flat * size + coordinate
+    return flat

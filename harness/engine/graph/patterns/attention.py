@@ -1,0 +1,204 @@
+"""Recognises attention, written out in any way or as a library call, anywhere in a graph."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from harness.engine.graph.layouts import Layout, Probe, ravel, unravel
+from harness.engine.graph.patterns.expressions import (
+    Formula,
+    Mismatch,
+    Position,
+    aten,
+    call,
+    formula_of,
+)
+from harness.engine.graph.patterns.products import Factors, factors_of
+from harness.engine.graph.patterns.scores import Scores, Term, read_scores
+from harness.engine.graph.patterns.visibility import Visibility, settle_masks
+from harness.engine.graph.patterns.weights import (
+    KEYS,
+    Statistic,
+    Weights,
+    WeightsReader,
+    could_be_weights,
+)
+from harness.engine.graph.steps import Graph, Step, View
+from harness.engine.graph.tracing import At, copied_operand, onward
+
+# Reading one takes milliseconds, and a loop over tokens can have a hundred thousand.
+MOST_READ = 2048
+WIDTH = 3  # the axis of an Operand's Probe
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Queries, keys or values. The Probe's axes are the batch, the rows, the keys and the width."""
+
+    probe: Probe
+    at: At
+    factor: float = 1
+
+    @property
+    def width(self) -> int:
+        return self.probe.sizes[-1]
+
+
+@dataclass(eq=False)
+class Attention:
+    kind: ClassVar[str] = "attention"
+    graph: Graph
+    products: list[Step]  # the last one weighs the values
+    sizes: tuple[int, int, int]  # batch, rows, keys
+    obstacle: str = ""  # why it is not understood. Then the rest may be empty
+    queries: list[Operand] = field(default_factory=list)  # one for each term
+    keys: list[Operand] = field(default_factory=list)
+    values: Operand | None = None
+    result: Operand | None = None
+    scores: Scores = field(default_factory=Scores)
+    row_factors: list[Formula] = field(default_factory=list)
+    statistics: list[Statistic] = field(default_factory=list)
+    zeroed: list[Formula] = field(default_factory=list)
+    softmax_steps: list[Step] = field(default_factory=list)
+
+    @functools.cached_property
+    def visibility(self) -> Visibility:
+        """Asking for it moves the masks that are written as biases among the masks."""
+        return settle_masks(self.graph, self.sizes, self.scores)
+
+
+def find_attention(graph: Graph, steps: list[Step]) -> list[Attention]:
+    found: list[Attention] = []
+    for step in steps:
+        if step.name == "attention" and step.matrix_flops:
+            query, key = step.args[:2]
+            sizes = math.prod(step.writes[0].shape[:-2]), query.shape[-2], key.shape[-2]
+            found.append(Attention(graph, [step], sizes))
+            _read(found, _read_call)
+        elif (factors := factors_of(step)) and not factors.addend:
+            for is_left, weights in ((True, factors.left), (False, factors.right)):
+                if could_be_weights(weights):
+                    rows = factors.m if is_left else factors.n
+                    found.append(Attention(graph, [step], (factors.batch, rows, factors.k)))
+                    _read(found, functools.partial(_read_written_out, factors, is_left))
+                    break
+    return found
+
+
+def _read(found: list[Attention], read: Callable[[Attention], bool]) -> None:
+    try:
+        if len(found) > MOST_READ:
+            raise Mismatch(f"it is in more than {MOST_READ:,} parts")
+        if not read(found[-1]):
+            found.pop()
+    except Mismatch as why:
+        found[-1].obstacle = str(why)
+
+
+def _read_written_out(second: Factors, is_left: bool, found: Attention) -> bool:
+    graph, probe = found.graph, Probe(*found.sizes)
+    g, row, key = probe.coordinates
+    reader = WeightsReader(graph, probe)
+    weights = reader.read(second.left_at(g, row, key) if is_left else second.right_at(g, key, row))
+    if weights is None:
+        return False
+    found.scores = read_scores(graph, probe, weights.scores)
+    if not all(_add_term(found, term) for term in found.scores.terms):
+        return False
+    found.products[:0] = [term.factors.step for term in found.scores.terms]
+
+    wide = Probe(*found.sizes, second.n if is_left else second.m)
+    g, row, key, d = wide.coordinates
+    if is_left:
+        values, result = second.right_at(g, key, d), second.result_at(g, row, d)
+    else:
+        values, result = second.left_at(g, d, key), second.result_at(g, d, row)
+    found.values = Operand(wide, values)
+    found.result = Operand(wide, _after_division(graph, reader, weights, probe, wide, result))
+    found.row_factors, found.zeroed = weights.factors, weights.zeroed
+    found.statistics, found.softmax_steps = list(weights.statistics.values()), weights.steps
+    found.obstacle = weights.obstacle
+    return True
+
+
+def _add_term(found: Attention, term: Term) -> bool:
+    first, flat = term.factors, term.written.flat
+    probe = Probe(*found.sizes, first.k)
+    g, m, n = (probe.widened(each) for each in unravel(flat, (first.batch, first.m, first.n)))
+    d = probe.coordinates[-1]
+    query, key = first.left_at(g, m, d), first.right_at(g, d, n)
+    if probe.varies(query.flat, KEYS):
+        query, key = key, query
+    found.queries.append(Operand(probe, query, term.factor))
+    found.keys.append(Operand(probe, key))
+    return not probe.varies(query.flat, KEYS)
+
+
+def _after_division(
+    graph: Graph, reader: WeightsReader, weights: Weights, narrow: Probe, wide: Probe, result: At
+) -> At:
+    """Takes in a division by each row's sum that is done after the second product."""
+    at = result
+    while weights.factors and (written := onward(at, graph.sole_reader(at.view))):
+        step = written.step
+        source = next(view for view in step.reads if view.buffer is at.view.buffer)
+        at = written.at
+        if copied_operand(step, narrows=True):
+            continue
+        others = [written.operand(each) for each in step.reads if each is not source]
+        if any(wide.varies(each.offsets, WIDTH) for each in others):
+            break
+        count = len(narrow.coordinates[0])
+        coordinates = [each[:count] for each in written.coordinates]
+        rows = dataclasses.replace(written, coordinates=coordinates, like=at.flat[:count])
+        if factor := reader.row_factor(rows, source):
+            weights.factors.append(factor)
+            weights.steps.append(step)
+            return at
+        break
+    return result
+
+
+def _read_call(found: Attention) -> bool:
+    [step] = found.products
+    query, key, value, mask, dropout, is_causal = step.args
+    batch_shape, graph = step.writes[0].shape[:-2], found.graph
+
+    def at(view: View, probe: Probe, *last: Tensor) -> At:
+        batch = unravel(probe.coordinates[0], batch_shape)
+        if view is not mask and step.kwargs.get("enable_gqa"):
+            batch[-1] = batch[-1] // (batch_shape[-1] // view.shape[-3])
+        return At(view, ravel([*batch, *last], view.shape, last[0]))
+
+    def operand(view: View, axis: int, factor: float = 1) -> Operand:
+        probe = Probe(*found.sizes, view.shape[-1])
+        return Operand(
+            probe, at(view, probe, probe.coordinates[axis], probe.coordinates[WIDTH]), factor
+        )
+
+    scale = step.kwargs.get("scale")
+    found.queries = [operand(query, 1, query.shape[-1] ** -0.5 if scale is None else scale)]
+    found.keys, found.values = [operand(key, KEYS)], operand(value, KEYS)
+    found.result = operand(step.writes[0], 1)
+    probe = Probe(*found.sizes)
+    if is_causal:
+        row, column = (Position(_own_axis(probe, axis)) for axis in (1, KEYS))
+        found.scores.masks.append(call(aten.ge, row, column))
+    if mask is not None:
+        formula = formula_of(graph, probe, at(mask, probe, *probe.coordinates[1:]))
+        (found.scores.masks if mask.dtype == torch.bool else found.scores.biases).append(formula)
+    if dropout:
+        found.obstacle = "it has dropout"
+    return True
+
+
+def _own_axis(probe: Probe, axis: int) -> Layout:
+    layout = probe.fit(probe.coordinates[axis])
+    assert layout
+    return layout

@@ -1,0 +1,157 @@
+"""One element of a mask, a bias or a changed score, as a formula of its coordinates."""
+
+import enum
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.engine.graph.evaluating import evaluate
+from harness.engine.graph.layouts import Layout, Probe
+from harness.engine.graph.steps import Graph, View
+from harness.engine.graph.tracing import At, Source, Written, source_of
+from harness.engine.internals import tree_map_only
+
+aten = torch.ops.aten
+
+
+class Mismatch(Exception):
+    """The graph is not of the form that is looked for. The message says how."""
+
+
+class Variable(enum.Enum):
+    SCORE = "score"  # the product of a query and a key
+    LSE = "lse"  # the log-sum-exp of a row's final scores
+
+
+@dataclass(frozen=True)
+class Position:
+    layout: Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    func: Any  # an operator that picks its own overload
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+# A Source is an element of a tensor.
+Formula = Variable | Position | Source | Call | int | float | bool
+
+
+def call(func: Any, *args: Any, **kwargs: Any) -> Call:
+    return Call(func, args, kwargs)
+
+
+def all_of(conditions: Sequence[Formula]) -> Formula:
+    return functools.reduce(functools.partial(call, aten.bitwise_and), conditions)
+
+
+def parts_of(formula: Any) -> Iterator[Any]:
+    yield formula
+    for each in formula.args if isinstance(formula, Call) else ():
+        yield from parts_of(each)
+
+
+def layouts_in(formula: Formula) -> list[Layout]:
+    return [each.layout for each in parts_of(formula) if isinstance(each, Position | Source)]
+
+
+def is_constant(formula: Formula) -> bool:
+    return all(each.view.constant for each in parts_of(formula) if isinstance(each, Source))
+
+
+def formula_of(
+    graph: Graph, probe: Probe, at: At, known: Callable[[Written], Formula | None] = lambda _: None
+) -> Formula:
+    """`known` may stand in for any step."""
+    written = at.written
+    if written is not None:
+        found = known(written)
+        if found is None:
+            found = _spelled_out(probe, written, lambda a: formula_of(graph, probe, a, known))
+        if found is not None:
+            return found
+    source = source_of(graph, probe, at)
+    if source is None:
+        raise Mismatch("a mask or a bias is laid out irregularly")
+    return source
+
+
+def _spelled_out(probe: Probe, written: Written, inner: Callable[[At], Formula]) -> Formula | None:
+    step, dtype = written.step, written.result.dtype
+    if step.fill is not None:
+        return bool(step.fill) if dtype == torch.bool else step.fill
+    if step.name == "arange" and (layout := probe.fit(written.flat)):
+        start, by = step.args[0] if step.args[1:] else 0, step.argument(2, "step", 1)
+        counted: Formula = Position(layout) if by == 1 else call(aten.mul, Position(layout), by)
+        counted = call(aten.add, counted, start) if start else counted
+        return _cast(counted, dtype) if dtype.is_floating_point else counted
+    if step.name in ("tril", "triu"):
+        rows, cols = (probe.fit(each) for each in written.coordinates[-2:])
+        if rows and cols:
+            ahead = call(aten.sub, Position(cols), Position(rows))
+            keeps = aten.le if step.name == "tril" else aten.ge
+            kept = call(keeps, ahead, step.argument(1, "diagonal", 0))
+            source = inner(written.operand(step.args[0]))
+            if dtype == torch.bool:
+                return kept if source is True else call(aten.bitwise_and, kept, source)
+            return call(aten.where, kept, source, 0.0 if dtype.is_floating_point else 0)
+    name = _LOGICAL.get(step.name, step.name)
+    if not (step.elementwise or step.name in _LOGICAL) or not hasattr(aten, name):
+        return None
+    args = tree_map_only(View, lambda view: inner(written.operand(view)), step.args)
+    if name in ("clone", "_to_copy", "copy"):
+        source = step.args[1] if name == "copy" else step.args[0]
+        copied: Formula = args[1] if name == "copy" else args[0]
+        return copied if source.dtype == dtype else _cast(copied, dtype)
+    if name == "masked_fill":
+        return call(aten.where, args[1], args[2], args[0])
+    if all(isinstance(each, int | float) for each in args):
+        folded: float = getattr(aten, name)(torch.tensor(args[0]), *args[1:], **step.kwargs).item()
+        return folded
+    return Call(getattr(aten, name), tuple(args), step.kwargs)
+
+
+_LOGICAL = {
+    f"__{in_place}{name}": f"bitwise_{name}"
+    for in_place in ("", "i")
+    for name in ("and", "or", "xor")
+}
+
+
+def _cast(formula: Formula, dtype: torch.dtype) -> Formula:
+    if isinstance(formula, int | float):
+        cast: float = torch.tensor(formula).to(dtype).item()
+        return cast
+    return call(Tensor.to, formula, dtype)
+
+
+class Evaluator:
+    """Raises Unknown where a formula needs values that the graph does not have."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._tensors: dict[View, Tensor] = {}
+        self.device = torch.device("cpu") if graph.device.type == "meta" else graph.device
+
+    def __call__(self, formula: Any, coordinates: Sequence[Tensor], **variables: Tensor) -> Any:
+        if isinstance(formula, Variable):
+            return variables[formula.value]
+        if isinstance(formula, Position):
+            return formula.layout.at(coordinates)
+        if isinstance(formula, Source):
+            if formula.view not in self._tensors:
+                tensor = evaluate(self._graph, formula.view).to(self.device)
+                self._tensors[formula.view] = tensor.permute(tuple(formula.order)).flatten()
+            return self._tensors[formula.view][formula.layout.at(coordinates)]
+        if not isinstance(formula, Call):
+            return formula
+        args = [self(each, coordinates, **variables) for each in formula.args]
+        if not isinstance(args[0], Tensor):
+            args[0] = torch.tensor(args[0], device=self.device)
+        return formula.func(*args, **formula.kwargs)

@@ -1,0 +1,71 @@
+"""Matrix products and convolutions."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from harness.engine.graph.operators import PRODUCTS
+from harness.engine.graph.steps import Step, View
+from harness.engine.graph.tracing import At
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """Any product, as `batch` products of an m × k and a k × n matrix."""
+
+    step: Step
+    left: View
+    right: View
+    addend: View | None
+    batch: int
+    m: int
+    k: int
+    n: int
+
+    def left_at(self, g: Tensor, m: Tensor, k: Tensor) -> At:
+        return At(self.left, (g * self.m + m) * self.k + k)
+
+    def right_at(self, g: Tensor, k: Tensor, n: Tensor) -> At:
+        return At(self.right, (g * self.k + k) * self.n + n)
+
+    def result_at(self, g: Tensor, m: Tensor, n: Tensor) -> At:
+        return At(self.step.result, (g * self.m + m) * self.n + n)
+
+
+def factors_of(step: Step) -> Factors | None:
+    if step.name not in PRODUCTS or not step.matrix_flops or step.result.dtype.is_complex:
+        return None
+    left, right = (step.args[position] for position in PRODUCTS[step.name])
+    addend = step.args[0] if PRODUCTS[step.name][0] and step.kwargs.get("beta", 1) else None
+    m, n = math.prod(left.shape[-2:-1]), right.shape[-1] if right.shape[1:] else 1
+    return Factors(step, left, right, addend, math.prod(left.shape[:-2]), m, left.shape[-1], n)
+
+
+def is_wide(step: Step) -> bool:
+    """Whether it runs in a wider precision than the floor assumes."""
+    return step.runs_in != step.precision
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    factors: Factors
+
+    @property
+    def products(self) -> list[Step]:
+        return [self.factors.step]
+
+    @property
+    def kind(self) -> str:
+        return f"{self.factors.step.precision} product"
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    kind: ClassVar[str] = "convolution"
+    step: Step
+
+    @property
+    def products(self) -> list[Step]:
+        return [self.step]

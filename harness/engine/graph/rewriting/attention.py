@@ -1,0 +1,262 @@
+"""Writes attention as one call."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from harness.engine.graph.layouts import Digit, Layout, Probe, digits_of, regrouped
+from harness.engine.graph.patterns.attention import WIDTH, Attention
+from harness.engine.graph.patterns.expressions import (
+    Formula,
+    Mismatch,
+    Variable,
+    all_of,
+    aten,
+    call,
+    is_constant,
+    layouts_in,
+    parts_of,
+)
+from harness.engine.graph.patterns.visibility import Band
+from harness.engine.graph.patterns.weights import KEYS
+from harness.engine.graph.rewriting import backends
+from harness.engine.graph.rewriting.backends import Operands, Results
+from harness.engine.graph.rewriting.choices import Unserved
+from harness.engine.graph.rewriting.formulas import Formulas
+from harness.engine.graph.rewriting.program import Program
+from harness.engine.graph.rewriting.softmax import (
+    require_plain_weights,
+    row_factor,
+    running_dtype,
+    used_statistics,
+)
+from harness.engine.graph.rewriting.text import Located, literal
+from harness.engine.graph.tracing import At
+
+# Far enough down to swallow any score, and not so far that a kernel's own scaling overflows.
+_LOWEST_FILL = -1e30
+
+
+def write_attention(program: Program, attention: Attention, backend: str) -> None:
+    require_plain_weights(attention)
+    _Writer(program, attention, backend).write()
+
+
+def digits_for(sizes: Sequence[int], layouts: list[Layout]) -> list[Digit]:
+    """Those of the batch and of the rows."""
+    batch, rows = (digits_of(axis, sizes[axis], layouts) for axis in (0, 1))
+    if batch is None or rows is None:
+        raise Mismatch("its heads are laid out irregularly")
+    return batch + rows
+
+
+def moving(digits: list[Digit], layouts: list[Layout]) -> list[Digit]:
+    return [each for each in digits if any(map(each.stride_in, layouts))]
+
+
+def size_of(digits: Sequence[Digit]) -> int:
+    return math.prod(each.size for each in digits)
+
+
+def offsets_of(probe: Probe, at: At) -> Layout:
+    layout = probe.fit(at.offsets)
+    if layout is None:
+        raise Mismatch("its result is laid out irregularly")
+    return layout
+
+
+class _Writer:
+    def __init__(self, program: Program, attention: Attention, backend: str) -> None:
+        assert attention.values
+        assert attention.result
+        self._attention, self._backend, self._scores = attention, backend, attention.scores
+        self._block = block = program.block(attention.products[0])
+        band = attention.visibility.band
+        self._mask = all_of(self._scores.masks) if self._scores.masks else None
+        self._band = band if self._mask and is_constant(self._mask) else None
+        self._dtype = running_dtype(attention.products[0].precision)
+        self._queries, self._keys = (
+            [block.locate(each.probe, each.at, scaled=True) for each in operands]
+            for operands in (attention.queries, attention.keys)
+        )
+        self._values = block.locate(attention.values.probe, attention.values.at)
+        self._result = offsets_of(attention.result.probe, attention.result.at)
+        self._factor, probe = row_factor(attention), Probe(*attention.sizes)
+        self._statistics = [
+            (each, offsets_of(probe, At(each.view, each.layout.at(probe.coordinates))))
+            for each in used_statistics(attention)
+        ]
+        self._arrange()
+
+    def _arrange(self) -> None:
+        """Sorts the digits of the batch and the rows into batch, heads and queries."""
+        scores, query = self._scores, self._queries[0].layout
+        shared = [each.layout for each in (*self._keys, self._values)]
+        formulas = [self._mask, scores.changed, self._factor, *scores.biases]
+        formulas += [each.formula for each, _ in self._statistics]
+        layouts = [layout for each in formulas if each is not None for layout in layouts_in(each)]
+        layouts += [*shared, self._result, *(each.layout for each in self._queries)]
+        digits = digits_for(self._attention.sizes, layouts + [e for _, e in self._statistics])
+        with_keys = moving(digits, shared)
+        rows = [each for each in digits if each.axis == 1]
+        positions = moving(rows, layouts_in(self._mask)) if self._mask else []
+        if not positions and not self._band:
+            positions = sorted(rows, key=lambda each: each.size)[-1:]
+        group = [each for each in digits if each not in with_keys + positions]
+        self._count, self._length = size_of(positions), self._attention.sizes[KEYS]
+        self._rows = self._count * size_of(group)
+        self._trim()
+        heads = with_keys[-1:]
+        if (
+            heads
+            and group
+            and heads[0].stride_in(query) != group[0].size * group[0].stride_in(query)
+        ):
+            heads = []  # the two could be joined only by copying the queries
+        batch = [each for each in with_keys if each not in heads]
+        if backends.folds_groups(self._backend):
+            if self._is_causal:
+                heads, group = heads + group, []
+            else:
+                positions, group = group + positions, []
+        self._axes, self._key_axes = [batch, heads + group, positions], [batch, heads]
+
+    def _trim(self) -> None:
+        """Leaves out the keys that a band hides from every query."""
+        self._first, self._is_causal, band = 0, False, self._band
+        if band is None or self._scores.biases or self._scores.changed is not None:
+            return
+        first, end = max(0, band.low), min(self._length, self._count + band.high)
+        band = Band(band.low - first, band.high - first)
+        left_open = band.low <= 1 - self._count
+        if left_open and band.high >= end - first - 1:
+            self._mask = self._band = None
+        elif left_open and band.high == 0 and self._backend != "matmul":
+            self._is_causal, self._band = True, band
+        else:
+            return
+        self._first, self._length = first, end - first
+
+    def write(self) -> None:
+        if self._backend == "flex":
+            out, lse = self._flex()
+        elif self._scores.changed is not None:
+            raise Unserved("only flex_attention changes scores")
+        elif self._backend == "flash":
+            out, lse = self._flash()
+        else:
+            out, lse = self._masked()
+        block, view = self._block, self._attention.result.at.view  # type: ignore[union-attr]
+        if self._factor is not None:
+            block.is_plain = False
+            factor = Formulas(block, self._axes, lse=f"{lse}[..., None]").text(self._factor)
+            out = block.let("out", f"({out} * {factor}).to({self._dtype})")
+        block.gives(view, out, self._dtype, regrouped(self._result, self._axes, WIDTH))
+        for statistic, offsets in self._statistics:
+            own, name = block.program.block(self._attention.products[0]), lse
+            own.needs.append(block)
+            if statistic.formula is not Variable.LSE:
+                own.is_plain = False
+                text = Formulas(own, self._axes, lse=f"{lse}[..., None]").text(statistic.formula)
+                name = own.let("statistic", f"{text}[..., 0]")
+            dtype = torch.promote_types(self._dtype, torch.float32)
+            own.gives(statistic.view, name, dtype, regrouped(offsets, self._axes, WIDTH))
+
+    def _operands(self, heads_first: bool = True) -> Operands:
+        block, order = self._block, (0, 1, 2, 3) if heads_first else (0, 2, 1, 3)
+        trim = ""
+        if self._length < self._attention.sizes[KEYS]:
+            trim = f".narrow({order.index(2)}, {self._first}, {self._length})"
+
+        def key(stem: str, found: Located) -> str:
+            layout = regrouped(found.layout, self._key_axes, KEYS).only(*order)
+            return block.let(stem, found.along(layout).tensor(self._dtype) + trim)
+
+        terms = zip(self._attention.queries, self._queries, self._keys, strict=True)
+        scales = [term.factor * q.factor * k.factor for term, q, k in terms]
+        queries = []
+        for found, scale in zip(self._queries, scales, strict=True):
+            layout = regrouped(found.layout, self._axes, WIDTH).only(*order)
+            text = found.along(layout).tensor(self._dtype)
+            ratio = scale / abs(scales[0])
+            queries.append(block.let("q", text if ratio == 1 else f"{text} * {ratio!r}"))
+        widths = sum(e.layout.sizes[WIDTH] for e in self._keys), self._values.layout.sizes[WIDTH]
+        wants_lse = bool(self._statistics) or Variable.LSE in parts_of(self._factor)
+        keys, values = [key("k", each) for each in self._keys], key("v", self._values)
+        return Operands(queries, keys, values, widths, self._dtype, abs(scales[0]), wants_lse)
+
+    def _masked(self) -> Results:
+        if self._backend == "matmul" and self._rows > backends.MOST_DECODE_ROWS:
+            raise Unserved("two plain products pay only for decoding")
+        mask = None if self._is_causal else self._dense_mask()
+        return backends.masked(self._block, self._backend, self._operands(), mask, self._is_causal)
+
+    def _dense_mask(self) -> str | None:
+        # A number that is added to every score changes no weight.
+        biases = [each for each in self._scores.biases if not isinstance(each, int | float)]
+        masks = [
+            each
+            for each in (self._scores.masks if self._mask else ())
+            if not any(part is bias for part in getattr(each, "args", ()) for bias in biases)
+        ]
+        if not masks and not biases:
+            return None
+        total: Formula = biases[0] if biases else 0.0
+        for bias in biases[1:]:
+            total = call(aten.add, total, bias)
+        if masks:
+            # With a finite fill, a row that sees no key has an answer.
+            lowest = max(_LOWEST_FILL, torch.finfo(self._dtype).min)
+            fill = self._scores.fill
+            total = call(
+                aten.where, all_of(masks), total, fill if math.isinf(fill) else max(fill, lowest)
+            )
+        block = self._block.setup() if is_constant(total) else self._block
+        block.is_plain &= not masks and len(biases) == 1
+        text = Formulas(block, self._axes).text(total)
+        return block.let("mask", f"{text}.to({self._dtype}).expand(-1, -1, -1, {self._length})")
+
+    def _flash(self) -> Results:
+        if self._scores.biases or (self._mask and not self._band):
+            raise Unserved("FlashAttention takes no bias, and no mask but a band")
+        window = window_of(self._band, self._count, self._length)
+        lengths = f"None, None, {self._count}, {self._length}"
+        out, lse = backends.flash(self._block, self._operands(heads_first=False), window, lengths)
+        return self._block.let("out", f"{out}.transpose(1, 2)"), lse
+
+    def _flex(self) -> Results:
+        scores, block = self._scores, self._block
+        has_mask = self._mask is not None and not self._is_causal
+        is_only_way = scores.changed is not None
+        if not is_only_way and not (
+            block.program.device.type == "cuda" and (has_mask or scores.biases)
+        ):
+            raise Unserved("scaled_dot_product_attention does all that flex_attention would")
+        total: Formula = Variable.SCORE if scores.changed is None else scores.changed
+        for bias in scores.biases:
+            total = call(aten.add, total, bias)
+        score_mod = block_mask = None
+        if total is not Variable.SCORE:
+            text = Formulas(block, self._axes, by_element=True, score="score").text(total)
+            score_mod = block.let("score_mod", f"lambda score, b, h, i, j: {text}")
+        if self._mask is not None:
+            own = block.setup() if is_constant(self._mask) else block
+            formulas = Formulas(own, self._axes, by_element=True)
+            visible = own.let("visible", f"lambda b, h, i, j: {formulas.text(self._mask)}")
+            sizes = [
+                size_of(axis) if index in formulas.varying else None
+                for index, axis in zip("bh", self._axes, strict=False)
+            ]
+            arguments = literal([*sizes, self._count, self._length])[1:-1]
+            text = f"flex.create_block_mask({visible}, {arguments}, device)"
+            block_mask = own.let("block_mask", text)
+        return backends.flex(block, self._operands(), score_mod, block_mask)
+
+
+def window_of(band: Band | None, queries: int, keys: int) -> tuple[int | None, int | None]:
+    """How far a query sees to either side, if the last one stands at the last key."""
+    if band is None:
+        return None, None
+    left = None if band.low <= 1 - queries else keys - queries - band.low
+    return left, None if band.high >= keys - 1 else band.high - (keys - queries)

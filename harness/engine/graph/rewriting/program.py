@@ -1,0 +1,271 @@
+"""A graph as Python source, in which some steps' results come from other code.
+
+Only what the answer needs is written, so the steps that a pattern replaces fall away by themselves.
+"""
+
+import graphlib
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from harness.engine.graph.layouts import Layout, Probe
+from harness.engine.graph.patterns.expressions import Mismatch
+from harness.engine.graph.rewriting.text import (
+    Code,
+    Located,
+    called,
+    listed,
+    operator_of,
+    permuted,
+)
+from harness.engine.graph.steps import Buffer, Graph, Step, Value, View, views_in
+from harness.engine.graph.tracing import At, Source, by_stride, copied_operand, copies, source_of
+from harness.engine.internals import is_mutating, tree_leaves
+
+# A Probe has a point for each position along each of its axes.
+_LONGEST_PROBE = 2**22
+_IMPORTS = """\
+# The reference, rewritten. `prepare` is not timed, and `run` is. It takes the task's tensors.
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, flex_attention as flex, sdpa_kernel
+
+aten = torch.ops.aten
+"""
+
+State = tuple[Buffer, Step | None]  # a buffer, just after that step wrote it
+
+
+@dataclass(frozen=True)
+class _Substitute:
+    """A variable that holds a buffer's values, in an order and a dtype of its own."""
+
+    block: "Block"
+    name: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    positions: Layout  # from an offset in the buffer to a position in the variable
+
+
+@dataclass(eq=False)
+class Block:
+    """Some lines of the timed call, or of the set-up before it."""
+
+    program: "Program"
+    position: int
+    is_setup: bool = False
+    is_plain: bool = True  # it has nothing that a compiler could fuse
+    lines: list[str] = field(default_factory=list)
+    needs: list["Block | State"] = field(default_factory=list)
+
+    def let(self, stem: str, text: str) -> str:
+        name = self.program.name(stem)
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def setup(self) -> "Block":
+        """For what depends on no input's values."""
+        self.needs.append(block := Block(self.program, self.position, is_setup=True))
+        return block
+
+    def tensor(self, view: View) -> str:
+        if view.is_final and not self.is_setup and self.program.comes_from_substitute(view):
+            return self.converted(view, view.dtype)
+        return self.as_recorded(view)
+
+    def as_recorded(self, view: View) -> str:
+        self.needs.append((view.buffer, view.source))
+        return self.program.spelled(view.value, self.is_setup)
+
+    def converted(self, view: View, dtype: torch.dtype) -> str:
+        """From before any copy or widening that led to it."""
+        if not (view.shape and view.elements) or sum(view.shape) > _LONGEST_PROBE:
+            return f"{self.as_recorded(view)}.to({dtype})"
+        probe = Probe(*view.shape)
+        return self.locate(probe, At(view, probe.whole())).tensor(dtype)
+
+    def locate(self, probe: Probe, at: At, scaled: bool = False) -> Located:
+        """With `scaled`, also from before a multiplication by a number."""
+        graph = self.program.graph
+        for each, factor in copies(graph, at, scaled, narrows=True):
+            found = self.program.substitutes.get((each.view.buffer, each.view.source))
+            if found and not self.is_setup:
+                layout = probe.fit(found.positions.at([each.offsets]))
+                if layout and layout.nested_in(math.prod(found.shape)):
+                    self.needs.append(found.block)
+                    return Located(found.name, found.shape, found.dtype, layout, factor)
+        source = source_of(graph, probe, at, scaled)
+        if source is None:
+            raise Mismatch("a tensor is laid out irregularly")
+        return self.located(source)
+
+    def located(self, source: Source) -> Located:
+        view, order = source.view, source.order
+        shape = tuple(view.shape[dim] for dim in order)
+        text = permuted(self.as_recorded(view), order)
+        return Located(text, shape, view.dtype, source.layout, source.factor)
+
+    def gives(self, view: View, name: str, dtype: torch.dtype, offsets: Layout) -> None:
+        """The variable holds all of the view's buffer. Each of its dimensions is an axis."""
+        runs = [run for axis in offsets.axes for run in axis if run[0] > 1]
+        own = [math.prod(size for size, _ in runs[index + 1 :]) for index in range(len(runs))]
+        ordered = sorted(zip(runs, own, strict=True), key=lambda each: -each[0][1])
+        span = view.buffer.bytes // view.dtype.itemsize
+        for (size, stride), _ in ordered:
+            span = stride if size * stride == span else 0
+        if span != 1 or offsets.offset:
+            raise Mismatch("its result is only a part of a tensor")
+        positions = Layout(0, (tuple((size, stride) for (size, _), stride in ordered),))
+        substitute = _Substitute(self, name, tuple(offsets.sizes), dtype, positions)
+        self.program.substitutes[view.buffer, view.source] = substitute
+
+
+class Program:
+    def __init__(self, graph: Graph, device: torch.device) -> None:
+        self.graph, self.device = graph, device
+        self.substitutes: dict[State, _Substitute] = {}
+        self.held: dict[str, torch.Tensor] = {}  # the arguments of `prepare`
+        self.steps: set[Step] = set()  # those that are written as they were recorded
+        self.is_plain = True
+        self.source = ""
+        self._counts: Counter[str] = Counter()
+        self._names = {value: f"x{index}" for index, value in enumerate(graph.inputs)}
+        self._inputs = set(graph.inputs)
+        self._blocks: dict[tuple[object, bool], Block] = {}
+
+    def name(self, stem: str) -> str:
+        self._counts[stem] += 1
+        return stem if self._counts[stem] == 1 else f"{stem}{self._counts[stem]}"
+
+    def block(self, step: Step) -> Block:
+        return Block(self, step.index)
+
+    def comes_from_substitute(self, view: View | None) -> bool:
+        while view and view.source:
+            if (view.buffer, view.source) in self.substitutes:
+                return True
+            view = copied_operand(view.source, narrows=True)
+        return False
+
+    def spelled(self, value: Value, is_setup: bool) -> str:
+        """A variable, or a view of one."""
+        maker = self.graph.makers.get(value)
+        if maker and not maker.writes:
+            operator = operator_of(maker, in_place=False)
+            text = called(
+                operator, maker.args, maker.kwargs, lambda e: self.spelled(e.value, is_setup)
+            )
+            if isinstance(maker.result, View):
+                return text
+            return f"{text}[{[each.value for each in maker.result].index(value)}]"
+        if value not in self._names:
+            self._names[value] = self.name("t" if maker else "held")
+        if not maker and (is_setup or value not in self._inputs):
+            if self.graph.tensors[value].is_meta:
+                raise Mismatch("it was recorded without the values of a constant")
+            self.held[self._names[value]] = self.graph.tensors[value]
+        return self._names[value]
+
+    def finish(self) -> None:
+        """Writes the source of `prepare`, which takes the device and `held`."""
+        graph = self.graph
+        last = Block(self, len(graph.steps))
+        leaves = [
+            Code(last.tensor(e)) if isinstance(e, View) else e for e in tree_leaves(graph.answer)
+        ]
+        last.lines.append(f"return {called('', leaves, {})[1:-1]},")
+        last.needs += [(e, e.writer) for e in graph.bases if e.is_input and e.writer]
+        blocks = self._in_order(last)
+        self.is_plain = all(each.is_plain or each.is_setup for each in blocks)
+        inputs = [f"x{i}" for i in range(len(graph.inputs))]
+        lines = [_IMPORTS, "", f"def prepare({listed(['device', *self.held])}):"]
+        lines += [f"    {line}" for each in blocks if each.is_setup for line in each.lines]
+        lines += ["", f"    def run({', '.join(inputs)}):"]
+        lines += [f"        {line}" for each in blocks if not each.is_setup for line in each.lines]
+        self.source = "\n".join([*lines, "", "    return run", ""])
+
+    def function(self) -> Callable[..., tuple[Any, ...]]:
+        """Runs the set-up. Its result takes the task's tensors, and gives the answer's parts."""
+        names: dict[str, Any] = {}
+        exec(compile(self.source, "<rewritten>", "exec"), names)
+        run: Callable[..., Any] = names["prepare"](self.device, **self.held)
+        return run
+
+    def _in_order(self, last: Block) -> list[Block]:
+        """The recorded order, as far as each block comes after those that it needs."""
+        needed: dict[Block, list[Block]] = {}
+        pending = [last]
+        while pending:
+            if (block := pending.pop()) not in needed:
+                found = (self._block_for(each, block.is_setup) for each in block.needs)
+                needed[block] = list(filter(None, found))
+                pending += needed[block]
+        sorter, ordered = graphlib.TopologicalSorter(needed), list[Block]()
+        ready: list[tuple[int, int, Block]] = []
+        numbers = {block: -number for number, block in enumerate(needed)}
+        try:
+            sorter.prepare()
+        except graphlib.CycleError:
+            raise Mismatch("a pattern needs its own result") from None
+        while sorter.is_active():
+            for block in sorter.get_ready():
+                heapq.heappush(ready, (block.position, numbers[block], block))
+            ordered.append(heapq.heappop(ready)[2])
+            sorter.done(ordered[-1])
+        return ordered
+
+    def _block_for(self, need: Block | State, is_setup: bool) -> Block | None:
+        if isinstance(need, Block):
+            return need
+        buffer, step = need
+        if step is None:
+            return None
+        is_replaced = need in self.substitutes and not is_setup
+        key = need if is_replaced else step, is_setup
+        if key not in self._blocks:
+            block = self._blocks[key] = Block(self, step.index, is_setup, is_plain=False)
+            if is_replaced:
+                self._write_whole(block, buffer, step)
+            else:
+                self._write_step(block, step)
+        return self._blocks[key]
+
+    def _write_whole(self, block: Block, buffer: Buffer, step: Step) -> None:
+        """A substitute in the recorded layout, for steps that write to it."""
+        whole = self.graph.bases[buffer][0]
+        name, order = self.spelled(whole, False), by_stride(whole)
+        probe = Probe(*whole.shape or [1])
+        at = At(View(whole, step, False), probe.whole())
+        found = self.substitutes[buffer, step]
+        layout = probe.fit(found.positions.at([at.offsets]))
+        if layout is None:
+            raise Mismatch("its result is laid out irregularly")
+        block.needs.append(found.block)
+        text = Located(found.name, found.shape, found.dtype, layout).tensor(whole.dtype)
+        if buffer.is_input:
+            block.lines.append(f"{name}.copy_({text})")
+            return
+        text = f"{permuted(text, order)}.clone(memory_format=torch.contiguous_format)"
+        block.lines.append(f"{name} = {permuted(text, sorted(order, key=order.__getitem__))}")
+
+    def _write_step(self, block: Block, step: Step) -> None:
+        if not block.is_setup:
+            self.steps.add(step)
+        if step.fill is not None and not step.args:
+            value = step.result.value
+            options = {"dtype": value.dtype, "device": Code("device")}
+            made = called("torch.empty_strided", [value.shape, value.strides], options)
+            text = called(f"{made}.fill_", [step.fill], {})
+        else:
+            text = called(operator_of(step), step.args, step.kwargs, block.tensor)
+        if step.name not in ("attention", "recurrent") and is_mutating(step.func):
+            block.lines.append(text)
+            return
+        results = [step.result] if isinstance(step.result, View) else step.result
+        names = [self.spelled(e.value, block.is_setup) if views_in(e) else "_" for e in results]
+        block.lines.append(f"{listed(names)}{',' if results is step.result else ''} = {text}")

@@ -1,0 +1,248 @@
+"""Writes a loop over ragged or paged sequences as one call."""
+
+import math
+
+import torch
+
+from harness.engine.graph.layouts import Layout, Probe, regrouped
+from harness.engine.graph.patterns.attention import WIDTH
+from harness.engine.graph.patterns.expressions import Mismatch, Variable, all_of, is_constant
+from harness.engine.graph.patterns.loops import Sequences
+from harness.engine.graph.patterns.weights import KEYS, with_statistics
+from harness.engine.graph.rewriting import backends
+from harness.engine.graph.rewriting.attention import digits_for, moving, size_of, window_of
+from harness.engine.graph.rewriting.backends import Operands, Results
+from harness.engine.graph.rewriting.bounds import evenly
+from harness.engine.graph.rewriting.choices import Unserved
+from harness.engine.graph.rewriting.formulas import Formulas
+from harness.engine.graph.rewriting.paging import paging_of
+from harness.engine.graph.rewriting.program import Program
+from harness.engine.graph.rewriting.softmax import (
+    require_plain_weights,
+    row_factor,
+    running_dtype,
+    used_statistics,
+)
+from harness.engine.graph.rewriting.text import literal
+from harness.engine.graph.rewriting.tokens import Destination, destination
+from harness.engine.graph.tracing import At
+
+
+def write_sequences(program: Program, loop: Sequences, backend: str) -> None:
+    for part in loop.parts:
+        if part.obstacle:
+            raise Mismatch(part.obstacle)
+    _Writer(program, loop, backend).write()
+
+
+class _Writer:
+    """Its tensors have the dimensions tokens, heads and width."""
+
+    def __init__(self, program: Program, loop: Sequences, backend: str) -> None:
+        self._paging = paging = paging_of(loop.parts)
+        self._model = model = paging.model
+        assert model.values
+        self._backend, self._block = backend, program.block(loop.products[0])
+        self._block.is_plain = False
+        self._has_gaps = len(loop.parts) < paging.sequences
+        self._dtype = running_dtype(model.products[0].precision)
+        require_plain_weights(model)
+        band, scores = model.visibility.band, model.scores
+        if scores.biases or scores.changed is not None or row_factor(model) is not None:
+            raise Mismatch("no variable-length call takes a bias, a cap or a sink")
+        if scores.masks and not (band and is_constant(all_of(scores.masks))):
+            raise Mismatch("no variable-length call takes its mask")
+
+        self._queries = [
+            found.without(each.probe, [paging.query_dim])
+            for found, each in zip(paging.queries, model.queries, strict=True)
+        ]
+        operands = zip(paging.keys, [*model.keys, model.values], paging.key_dims, strict=True)
+        self._cached = [found.without(each.probe, dims) for found, each, dims in operands]
+        self._tokens = paging.queries[0].view.shape[paging.query_dim]
+        self._own_tokens = paging.queries[0].coordinates[paging.query_dim]
+        self._find_destinations()
+
+        shared = [source.layout for source, _ in self._cached]
+        own = [source.layout for source, _ in self._queries]
+        along = model.queries[0].probe.fit(self._own_tokens)
+        if along is None:
+            raise Mismatch("its queries are laid out irregularly")
+        layouts = [*shared, *own, along, *(within for _, within, _ in self._places)]
+        digits = digits_for(model.sizes, layouts)
+        positions, self._key_heads = moving(digits, [along]), moving(digits, shared)
+        self._heads = self._key_heads + [e for e in digits if e not in positions + self._key_heads]
+        self._window = window_of(band, size_of(positions), model.sizes[KEYS])
+        if paging.query_starts is None and self._window[1] is not None:
+            raise Mismatch("no variable-length call takes its mask")
+
+    def _find_destinations(self) -> None:
+        model, graph = self._model, self._model.graph
+        assert model.result
+        self._places: list[tuple[Destination, Layout, Layout]] = []
+        self._place(destination(graph, model.result.at, only_copies=True), model.result.probe)
+        probe, self._statistic = Probe(*model.sizes), None
+        for each in used_statistics(model):
+            at = At(each.view, each.layout.at(probe.coordinates))
+            if found := destination(graph, at, only_copies=False):
+                self._statistic = with_statistics(graph, probe, found.written, model.statistics)
+                self._place(found, probe)
+                break
+
+    def _place(self, found: Destination | None, probe: Probe) -> None:
+        if found is None:
+            raise Mismatch("its results are not put straight into one tensor")
+        whole, count = found.whole, len(Probe(*self._model.sizes).whole())
+        for dim, coordinates in enumerate(whole.coordinates):
+            is_alike = torch.equal(coordinates[:count], self._own_tokens[:count])
+            if is_alike and whole.view.shape[dim] == self._tokens:
+                source, tokens = whole.without(probe, [dim])
+                self._places.append((found, source.layout, tokens))
+                return
+        raise Mismatch("its results are not in the order of its queries")
+
+    def write(self) -> None:
+        paging, block = self._paging, self._block
+        if self._backend == "flex":
+            raise Unserved("a variable-length call does all that flex_attention would")
+        self._lengths = block.let("lengths", f"{paging.lengths.text(block)}.int()")
+        self._table = None
+        if paging.table:
+            pages = self._cached[0][1].sizes[0]
+            text = f"{paging.table.text(block)}.flatten().clamp(0, {pages - 1})"
+            self._table = block.let("pages", text)
+        if self._backend == "flash":
+            results = self._variable_length()
+        elif paging.query_starts is None:
+            results = self._padded()
+        elif block.program.device.type == "cpu":
+            results = self._block_diagonal()
+        else:
+            raise Unserved("only FlashAttention takes queries of different lengths")
+        self._give(*results)
+
+    def _operands(self, query_form: str = "", key_form: str = "") -> Operands:
+        """A form is source that follows each tensor."""
+        block, dtype = self._block, self._dtype
+        terms = zip(self._model.queries, self._queries, self._cached, strict=False)
+        scales = [term.factor * q.factor * k.factor for term, (q, _), (k, _) in terms]
+        queries, cached = [], []
+        for (source, tokens), scale in zip(self._queries, scales, strict=True):
+            within = regrouped(source.layout, [self._heads], WIDTH)
+            layout = Layout(within.offset, tokens.axes + within.axes)
+            text = block.located(source).along(layout).tensor(dtype)
+            ratio = scale / abs(scales[0])
+            text = text if ratio == 1 else f"({text} * {ratio!r})"
+            queries.append(block.let("q", text + query_form))
+        named: dict[str, str] = {}
+        for source, tokens in self._cached:
+            within = regrouped(source.layout, [self._key_heads], WIDTH)
+            text = (
+                block.located(source)
+                .along(Layout(within.offset, tokens.axes + within.axes))
+                .tensor()
+            )
+            text += f"[{self._table}]" if self._table else ""
+            text += ".flatten(0, 1)" if len(tokens.axes) > 1 else ""
+            text += f".to({dtype}){key_form}"
+            named[text] = named.get(text) or block.let("kv", text)
+            cached.append(named[text])
+        if self._cached[-1][0].factor != 1:
+            raise Mismatch("its values are scaled")
+        *widths, last = (source.layout.sizes[WIDTH] for source, _ in self._cached)
+        wants_lse = self._statistic is not None
+        return Operands(
+            queries, cached[:-1], cached[-1], (sum(widths), last), dtype, abs(scales[0]), wants_lse
+        )
+
+    def _starts(self) -> tuple[str, str]:
+        """Of each sequence's queries, and of its keys."""
+        paging, block = self._paging, self._block
+        queries = (paging.query_starts or evenly(paging.sequences, 1)).text(block)
+        keys = (paging.starts or evenly(paging.sequences, paging.stride)).text(block)
+        keys = f"({keys} * {paging.page})" if paging.starts and paging.page > 1 else keys
+        return block.let("q_starts", f"{queries}.int()"), block.let("k_starts", f"{keys}.int()")
+
+    def _variable_length(self) -> Results:
+        paging, given = self._paging, self._operands()
+        # Any bound will do for the longest, and the true one would have to go to the host.
+        most = self._tokens if paging.query_starts else 1, paging.stride or f"len({given.values})"
+        lengths = ", ".join(map(str, [*self._starts(), *most]))
+        out, lse = backends.flash(self._block, given, self._window, lengths, self._lengths)
+        return out, f"{lse}.T"
+
+    def _padded(self) -> Results:
+        """One query for each sequence. Its heads that share keys stand for positions."""
+        paging, block, lengths = self._paging, self._block, self._lengths
+        if paging.stride:
+            longest, form = (
+                str(paging.stride),
+                f".unflatten(0, (-1, {paging.stride}))[:{paging.sequences}]",
+            )
+        else:
+            longest = block.let("longest", f"-(-int({lengths}.max()) // 64) * 64")
+        slots = block.let("slots", f"torch.arange({longest}, device=device)")
+        if not paging.stride:
+            # Each slot past a sequence's end repeats its first token.
+            inside = f"torch.where({slots} < {lengths}[:, None], {slots}, 0)"
+            text = f"({self._starts()[1]}[:-1, None] + {inside})"
+            last = (
+                len(paging.table.values) * paging.page
+                if paging.table
+                else math.prod(self._cached[0][1].sizes)
+            ) - 1
+            form = f"[{block.let('tokens', f'{text}.clamp(max={last})')}]"
+        seen = f"({slots} < {lengths}[:, None])"
+        if self._window[0] is not None:
+            seen += f" & ({slots} >= {lengths}[:, None] - {self._window[0] + 1})"
+        text = f"torch.where({seen}, 0.0, -torch.inf).to({self._dtype})[:, None, None]"
+        given = self._operands(
+            f".unflatten(1, ({size_of(self._key_heads)}, -1))", f"{form}.transpose(1, 2)"
+        )
+        out, lse = backends.masked(block, self._backend, given, block.let("mask", text))
+        return f"{out}.flatten(1, 2)", f"{lse}.flatten(1, 2)"
+
+    def _block_diagonal(self) -> Results:
+        block, heads_first = self._block, ".transpose(0, 1)[None]"
+        given, (q_starts, k_starts) = self._operands(heads_first, heads_first), self._starts()
+        i = block.let("i_at", f"torch.arange({self._tokens}, device=device)")
+        own = block.let("sequence", f"torch.searchsorted({q_starts}, {i}, right=True) - 1")
+        length = block.let("length", f"{self._lengths}[{own}, None]")
+        j = block.let(
+            "j_at",
+            f"torch.arange({given.values}.shape[2], device=device) - {k_starts}[{own}, None]",
+        )
+        ahead = block.let("ahead", f"{j} - {length} - ({i} - {q_starts}[{own} + 1])[:, None]")
+        seen, (left, right) = f"({j} >= 0) & ({j} < {length})", self._window
+        seen += "" if left is None else f" & ({ahead} >= {-left})"
+        seen += "" if right is None else f" & ({ahead} <= {right})"
+        mask = block.let("mask", f"torch.where({seen}, 0.0, -torch.inf).to({self._dtype})")
+        out, lse = backends.masked(block, self._backend, given, mask)
+        return f"{out}[0].transpose(0, 1)", f"{lse}[0].T"
+
+    def _give(self, out: str, lse: str) -> None:
+        block, results = self._block, [(out, self._dtype)]
+        if self._statistic is not None:
+            formulas = Formulas(block, [[], self._heads, []], lse=f"{lse}[..., None, None]")
+            text = (
+                lse
+                if self._statistic is Variable.LSE
+                else f"{formulas.text(self._statistic)}[..., 0, 0]"
+            )
+            results.append(
+                (
+                    f"{text}.to({self._places[1][0].whole.view.dtype})",
+                    self._places[1][0].whole.view.dtype,
+                )
+            )
+        for (text, dtype), (place, within, tokens) in zip(results, self._places, strict=True):
+            offsets = regrouped(within, [self._heads], WIDTH)
+            if self._has_gaps:
+                lengths = self._lengths
+                if starts := self._paging.query_starts:
+                    counts = f"{starts.text(block)}.diff()"
+                    lengths += f".repeat_interleave({counts}, output_size={self._tokens})"
+                shape = literal([-1, *[1] * len(offsets.axes)])
+                text = f"torch.where({lengths}.view({shape}) > 0, {text}, {literal(place.fill)})"
+            layout = Layout(offsets.offset, tokens.axes + offsets.axes)
+            block.gives(place.whole.view, block.let("packed", text), dtype, layout)

@@ -1,0 +1,74 @@
+"""What has to hold of attention's weights before a kernel can stand for them."""
+
+import functools
+
+import torch
+
+from harness.engine.graph.evaluating import Unknown
+from harness.engine.graph.patterns.attention import Attention
+from harness.engine.graph.patterns.expressions import (
+    Formula,
+    Mismatch,
+    all_of,
+    aten,
+    call,
+    is_constant,
+    parts_of,
+)
+from harness.engine.graph.patterns.visibility import Rows
+from harness.engine.graph.patterns.weights import Statistic
+from harness.engine.graph.steps import steps_behind
+from harness.engine.graph.tracing import Source
+from harness.engine.tensors import torch_dtype
+
+
+def require_plain_weights(attention: Attention) -> None:
+    if attention.obstacle:
+        raise Mismatch(attention.obstacle)
+    scores, first = attention.scores, attention.products[0]
+    formulas = [*attention.row_factors, *scores.masks, *scores.biases, scores.changed]
+    read = [
+        each.view for formula in formulas for each in parts_of(formula) if isinstance(each, Source)
+    ]
+    if first in steps_behind(e for e in read if e.source and e.source.index >= first.index):
+        raise Mismatch("its weights depend on its scores in more ways than a softmax does")
+    if not attention.zeroed:
+        return
+    _ = attention.visibility
+    # Zeroing a weight that was hidden already changes nothing.
+    for zeroed in attention.zeroed:
+        both = all_of([zeroed, *attention.scores.masks])
+        rows = Rows(attention.graph, attention.sizes, both)
+        try:
+            if not rows.of(both, rows.sample()).any():
+                continue
+        except Unknown:
+            pass
+        raise Mismatch("it is masked after the softmax")
+
+
+def row_factor(attention: Attention) -> Formula | None:
+    """What each row of a plain softmax is multiplied by, unless that cancels out."""
+    if not attention.row_factors:
+        return None
+    factor = functools.reduce(functools.partial(call, aten.mul), attention.row_factors)
+    if not is_constant(factor):
+        return factor
+    rows = Rows(attention.graph, attention.sizes, factor)
+    found = [rows.of(factor, rows.sample(), lse=torch.tensor(each)) for each in (-2.0, 0.3, 9.0)]
+    return None if all((each - 1).abs().max() < 1e-5 for each in found) else factor
+
+
+def used_statistics(attention: Attention) -> list[Statistic]:
+    """Those that more than the softmax itself reads."""
+    graph, own = attention.graph, set(attention.softmax_steps)
+    return [
+        each
+        for each in attention.statistics
+        if graph.returns(each.view) or set(graph.readers_of(each.view)) - own
+    ]
+
+
+def running_dtype(precision: str) -> torch.dtype:
+    """Eight-bit values are held exactly by bf16."""
+    return torch_dtype({"tf32": "fp32", "fp8": "bf16", "int8": "bf16"}.get(precision, precision))

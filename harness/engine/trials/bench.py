@@ -1,0 +1,225 @@
+"""Checks and times implementations of one task. Whatever goes wrong with one harms no other."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+import traceback
+from collections.abc import Iterator
+
+from harness.core.events import CodeGenerated
+from harness.core.measurement import Timing
+from harness.core.request import TimerSettings
+from harness.core.spec import Spec
+from harness.engine.checking.correctness import Oracle
+from harness.engine.checking.inputs import SeededInputs
+from harness.engine.graph.counting import operator_bytes
+from harness.engine.graph.patterns.products import is_wide
+from harness.engine.graph.recording import record
+from harness.engine.kernels.compiling import CompileWatch, without_recompiles
+from harness.engine.kernels.cuda_graphs import GRAPHED
+from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
+from harness.engine.kernels.incumbents import implementations_of
+from harness.engine.kernels.recorded import Left, Recorded, too_wide
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs
+from harness.engine.timing.devices import Device
+from harness.engine.timing.sampling import sample
+from harness.engine.timing.timers import Call, Timer, create_timer
+from harness.engine.trials.log import TrialLog
+from harness.system.errors import explain
+
+
+class DeviceFault(BaseException):
+    """The device's context is lost, and nothing more can run in this process."""
+
+
+class Bench:
+    def __init__(self, log: TrialLog, task: Task, spec: Spec, device: Device) -> None:
+        self._log, self._task, self._spec, self._device = log, task, spec, device
+        self.device = device.torch_device
+        self.correct: dict[str, Implementation] = {}
+        log.step("making the inputs")
+        self._inputs = SeededInputs(task, spec, device.torch_device)
+        self._inputs.fresh()
+        log.step("running the reference")
+        self._oracle = self._oracle_of(task, self._inputs)
+        for warning in self._oracle.warnings:
+            log.warn(warning)
+        self._forward = task.backward.forward if task.backward else task
+        has_tf32 = "tf32" in device.info().precisions
+        self.recorded = Recorded(self._forward.reference, self.forward_inputs, has_tf32)
+
+    def forward_inputs(self) -> Inputs:
+        inputs, backward = self._inputs.fresh(), self._task.backward
+        return backward.forward_inputs(inputs) if backward else inputs
+
+    def _oracle_of(self, task: Task, inputs: SeededInputs) -> Oracle:
+        tf32 = "tf32" in self._spec.work.matrix_flops
+        return Oracle(task, inputs, self._spec.dtype, self._spec.request.check, tf32)
+
+    def _problem(self) -> Problem:
+        """Incumbents are forward passes, even where their gradients are to be timed."""
+        task, oracle, asked = self._forward, self._oracle, self._spec.request.task
+        built_in = asked.path is None and asked.expr is None
+        if self._task.backward and not (built_in or task.library):
+            oracle = self._forward_oracle
+        return Problem(
+            task,
+            self.forward_inputs(),
+            self._device.torch_device,
+            self._spec.dtype,
+            self.recorded,
+            oracle.forms,
+            lambda answer: not oracle.check(answer).complaint,
+            self.correct.__contains__,
+            built_in,
+        )
+
+    @functools.cached_property
+    def _forward_oracle(self) -> Oracle:
+        inputs = SeededInputs(self._forward, self._spec, self._device.torch_device)
+        return self._oracle_of(self._forward, inputs)
+
+    def implementations(self, incumbent: str) -> Iterator[Implementation]:
+        pending = implementations_of(incumbent, self._problem())
+        while True:
+            found = None
+            with self.isolated("preparing", incumbent):
+                found = next(pending, None)
+            if found is None:
+                return
+            yield found
+
+    def _bound(self, implementation: Implementation) -> Call:
+        inputs, backward = self._inputs.fresh(), self._task.backward
+        if backward:
+            return backward.after(implementation.call, inputs)
+        return functools.partial(implementation.call, *inputs)
+
+    def check(self, implementation: Implementation) -> None:
+        name = implementation.name
+        if implementation.source:
+            self._log.send(CodeGenerated(name, implementation.source))
+        doing = "compiling" if implementation.compiled else "checking"
+        with self.isolated(doing, name, implementation.is_attempt):
+            with implementation.context():
+                if implementation.compiled:
+                    self._compile(implementation)
+                answer = self._bound(implementation)()
+            self._device.synchronize()
+            finding = self._oracle.check(answer)
+            del answer
+            if finding.complaint and implementation.is_attempt:
+                raise NotApplicable(finding.complaint)
+            status = "wrong" if finding.complaint else "checked"
+            found = {"reason": finding.complaint, "error": finding.error}
+            self._log.report(name, status=status, call=implementation.found, **found)
+            if not finding.complaint:
+                self.correct[name] = implementation
+                self._watch_operators(implementation)
+
+    def _compile(self, implementation: Implementation) -> None:
+        name, watch = implementation.name, CompileWatch(self._log.warn)
+        self._inputs.fresh()
+        started = time.monotonic()
+        try:
+            with watch.watching():
+                self._bound(implementation)()
+                self._device.synchronize()
+        finally:
+            self._log.report(name, graph_breaks=watch.graph_breaks)
+        # The count would leave out what runs eagerly, or take in the forward pass.
+        moved = None if watch.graph_breaks or self._task.backward else watch.moved_bytes
+        self._log.report(name, compile_s=time.monotonic() - started, moved_bytes=moved)
+        file = f"{name}.compiled" if implementation.source else name
+        self._log.send(CodeGenerated(file, "\n\n".join(watch.code)))
+
+    def _watch_operators(self, implementation: Implementation) -> None:
+        """In a call of its own, since some operators take another path when they are watched."""
+        if implementation.compiled or implementation.name == GRAPHED:
+            return
+        with contextlib.suppress(Exception), implementation.context():
+            call, inputs = self._bound(implementation), self._inputs.fresh()
+            graph = record(call, inputs, self.recorded.has_tf32, whole_calls=False)
+            self._log.report(implementation.name, moved_bytes=operator_bytes(graph) or None)
+            if implementation.left and not implementation.source:
+                left = Left(precisions=too_wide(graph, filter(is_wide, graph.steps)))
+                self.correct[implementation.name] = dataclasses.replace(implementation, left=left)
+
+    def skip(self, name: str, reason: str) -> None:
+        self._log.report(name, status="skipped", reason=reason)
+
+    def first_look_us(self, name: str) -> float | None:
+        """A short reading, if it is right."""
+        brief = dataclasses.replace(self._spec.request.timer, min_samples=1, max_s=0.01)
+        timings = self._sample([name] if name in self.correct else [], brief)
+        return timings[name].time_us if timings else None
+
+    def time(self, names: list[str]) -> dict[str, Timing]:
+        timings = self._sample(
+            [each for each in names if each in self.correct], self._spec.request.timer
+        )
+        for name, timing in timings.items():
+            self._log.report(name, status="ok", timing=timing)
+        return timings
+
+    def time_alone_us(self, call: Call) -> float:
+        settings = self._spec.request.timer
+        call()
+        return sample({"": call}, self._timer, self._device, settings, matrix_work=True)[""].time_us
+
+    @functools.cached_property
+    def _timer(self) -> Timer:
+        self._log.step("starting the timer")
+        settings = self._spec.request.timer
+        timer = create_timer(settings.name, self._device, settings)
+        self._log.timer(settings.name, timer.name, self._device.torch_device.type == "cuda")
+        return timer
+
+    def _sample(self, names: list[str], settings: TimerSettings) -> dict[str, Timing]:
+        calls = {}
+        for name in names:
+            with self._timing(name):
+                calls[name] = self._bound(self.correct[name])
+        if not calls:
+            return {}
+        timings = sample(
+            calls,
+            self._timer,
+            self._device,
+            settings,
+            matrix_work=bool(self._spec.work.matrix_flops),
+            guard=self._timing,
+        )
+        for name in set(names) - set(timings):
+            del self.correct[name]  # it failed while it was timed
+        return timings
+
+    @contextlib.contextmanager
+    def _timing(self, name: str) -> Iterator[None]:
+        implementation = self.correct[name]
+        with self.isolated("timing", name), contextlib.ExitStack() as stack:
+            stack.enter_context(implementation.context())
+            if implementation.compiled:
+                stack.enter_context(without_recompiles(self._log.warn))
+            yield
+
+    @contextlib.contextmanager
+    def isolated(self, doing: str, name: str, is_attempt: bool = False) -> Iterator[None]:
+        """Whatever goes wrong inside is this implementation's outcome, and harms no other."""
+        self._log.step(doing, name)
+        try:
+            yield
+            self._device.synchronize()
+        except NotApplicable as why:
+            self.skip(name, str(why))
+        except (Exception, SystemExit) as error:
+            status = "skipped" if is_attempt else "failed"
+            self._log.report(name, status=status, reason=explain(error))
+            traceback.clear_frames(error.__traceback__)  # they hold the call's tensors
+            try:
+                self._device.synchronize()
+            except RuntimeError as fault:
+                raise DeviceFault from fault
+            self._device.release_memory()

@@ -1,0 +1,60 @@
+"""What `incumbent=quick` leaves out: all that follows a T4, and whatever is sure to lose."""
+
+import math
+
+from harness.core.ceilings import US_PER_S, Ceilings
+from harness.core.tiers import TIER_FROM
+from harness.engine.graph.patterns.loops import Experts, Sequences
+from harness.engine.kernels.implementation import Implementation
+from harness.engine.trials.bench import Bench
+
+# A first look at a time is rough, so it must be well inside the tier.
+_CLEARLY_T4 = 0.95 * TIER_FROM["T3"]
+
+
+class Shortcuts:
+    def __init__(self, bench: Bench, floor_us: float, ceilings: Ceilings) -> None:
+        self._bench, self._floor_us, self._ceilings = bench, floor_us, ceilings
+        self._best_us = math.inf
+
+    @property
+    def is_t4(self) -> bool:
+        return self._best_us < _CLEARLY_T4 * self._floor_us
+
+    def look_at(self, name: str) -> None:
+        self._best_us = min(self._best_us, self._bench.first_look_us(name) or math.inf)
+
+    def why_not(self, implementation: Implementation) -> str | None:
+        """Only a compile takes long enough to be worth leaving out."""
+        if not implementation.compiled or math.isinf(self._best_us):
+            return None
+        if self.is_t4:
+            return "the tier was T4 already"
+        if implementation.source:
+            return None
+        if self._is_loop_rewritten():
+            return "it would compile each turn of a loop that `rewritten` does in one call"
+        precisions, own_us = self._own_floor()
+        if implementation.left is None and own_us > self._best_us:
+            return (
+                f"its {precisions} products have a floor of {own_us:,.0f} µs, and the best time "
+                f"was {self._best_us:,.0f} µs already"
+            )
+        return None
+
+    def _is_loop_rewritten(self) -> bool:
+        """Such a loop waits for the GPU in each turn, however it is compiled."""
+        done = [each.left for each in self._bench.correct.values() if each.source and each.left]
+        if not any(not left.patterns for left in done):
+            return False
+        graph, patterns = self._bench.recorded.graph, self._bench.recorded.patterns
+        waits = graph.host_reads or any(step.sized_by_data for step in graph.steps)
+        return bool(waits) and any(isinstance(each, Sequences | Experts) for each in patterns)
+
+    def _own_floor(self) -> tuple[str, float]:
+        """Of the reference's products, in the precisions that they are written in."""
+        peaks, steps = self._ceilings.flops_per_s, self._bench.recorded.graph.steps
+        # A library's attention skips what its mask hides.
+        known = [each for each in steps if each.runs_in in peaks and each.name != "attention"]
+        seconds = sum(each.matrix_flops / peaks[each.runs_in] for each in known)
+        return " and ".join(sorted({each.runs_in for each in known})), seconds * US_PER_S

@@ -1,0 +1,67 @@
+"""Rewrites a reference in every way that this device has, and runs each without compiling it."""
+
+import dataclasses
+import warnings
+
+import torch
+
+from harness.engine.graph.rewriting import rewrite
+from harness.engine.graph.rewriting.choices import field_for, first_choice, options_of
+from harness.engine.kernels.recorded import Recorded
+from harness.engine.tensors import tensors_in
+
+DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def inputs_from(make, seed):
+    torch.manual_seed(seed)
+    with DEVICE:
+        return tuple(make())
+
+
+def rewrites(reference, make):
+    """Each is checked on other values than it was recorded with, so none can be built into it."""
+    with torch.no_grad(), DEVICE, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # flex_attention's, about not being compiled
+        recorded = Recorded(reference, lambda: inputs_from(make, 0), DEVICE.type == "cuda")
+        with torch.device("cpu"):
+            assert not recorded.graph.obstacle
+            found = list(_distinct(recorded))
+        expected = tensors_in(reference(*inputs_from(make, 1)))
+        for each in found:
+            call = recorded.called_with_inputs(each.program.function())
+            try:
+                _require_close(tensors_in(call(*inputs_from(make, 1))), expected)
+            except Exception as error:
+                error.add_note(each.program.source)
+                raise
+    return [each.kind for each in recorded.patterns], found
+
+
+def _distinct(recorded):
+    first, sources = first_choice(DEVICE), set()
+    choices = [first]
+    for field in set(map(field_for, recorded.patterns)) - {None}:
+        choices += [dataclasses.replace(first, **{field: e}) for e in options_of(field, DEVICE)]
+    for choice in choices:
+        found = rewrite(recorded.graph, recorded.patterns, choice, DEVICE)
+        if found.program.source not in sources:
+            sources.add(found.program.source)
+            yield found
+
+
+def _require_close(got, expected):
+    assert [(e.shape, e.dtype) for e in got] == [(e.shape, e.dtype) for e in expected]
+    for ours, theirs in zip(got, expected, strict=True):
+        finite = theirs.isfinite()
+        assert torch.equal(ours[~finite], theirs[~finite])
+        ours, theirs = ours[finite].double(), theirs[finite].double()
+        assert (ours - theirs).norm() <= 0.015 * theirs.norm()
+
+
+def is_whole(found):
+    """Every pattern has a call, and no product runs as it was written."""
+    return all(
+        not each.left and not any(step.matrix_flops for step in each.program.steps)
+        for each in found
+    )
