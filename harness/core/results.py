@@ -9,6 +9,7 @@ from harness.core.statistics import median_noise
 
 CANDIDATE = "candidate"
 BAD_STATUSES = ("wrong", "failed", "timeout")
+SURE_TO_LOSE = "sure to lose"  # begins the reason of an implementation that was skipped as such
 
 
 @dataclass(frozen=True)

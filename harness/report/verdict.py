@@ -2,6 +2,7 @@
 
 from harness.core.ceilings import GIGA, TERA, US_PER_S
 from harness.core.implementations import LoggedImplementation, implementations_in
+from harness.core.results import SURE_TO_LOSE
 from harness.core.run import Run
 from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
 from harness.core.verdict import CAVEAT_MEANINGS
@@ -144,6 +145,9 @@ def _verdict(run: Run) -> Facts:
         facts.append(("Tried", f"incumbent={tried} alone. Another standard tool may be faster."))
     if call := run.tags.get("library.call"):
         facts.append(("Library", f"{call}, which matches the reference"))
+    for each in implementations_in(run) if tried == "quick" else ():
+        if each.status == "skipped" and each.reason.startswith(SURE_TO_LOSE):
+            facts.append(("Skipped", f"{each.name} was {each.reason}."))
     if patterns := run.tags.get("rewritten.patterns"):
         facts.append(("Patterns", patterns.replace(",", ", ")))
     return facts

@@ -4,6 +4,7 @@ import random
 import pytest
 
 from harness.analysis.compare.intervals import ratio_of
+from harness.core.measurement import Outcome, Timing
 from harness.core.results import results_of
 from tests.kit import measurement_of, timed
 
@@ -43,3 +44,10 @@ def test_the_interval_covers_the_truth(trials, noise):
     found = [ratio(times(1000), times(1100)) for _ in range(400)]
     # 95% less two standard errors of a share of 400.
     assert sum(each.low < 1.1 < each.high for each in found) / 400 > 0.928
+
+
+def test_samples_that_scatter_within_a_process_widen_the_interval():
+    then = measurement_of([timed("eager", 1000)])
+    now = measurement_of([Outcome("eager", "ok", timing=Timing(tuple(range(830, 1231, 40))))])
+    found = ratio_of(results_of(then)[0], results_of(now)[0], then, now)
+    assert (found.value, found.change(0.02)) == (1.03, "unclear")

@@ -73,3 +73,18 @@ def test_a_report_has_the_mean_the_tiers_the_kernels_and_what_broke():
     assert found.geometric_means == pytest.approx({"eager": 1, "compile": 4, "all": 2})
     text = comparison_markdown(found)
     assert all(each in text for each in ("T4 → T2", "torch: 1 → 2", "fused_0 → split\\|1"))
+
+
+def test_an_incumbent_that_was_wrong_and_now_has_a_time_is_fixed():
+    stored = {"a": [Outcome("eager", "wrong")], "b": [timed("eager", 150)]}
+    pairing = pair_runs([run("a")], [run("b")], ("a", "b"), False)
+    found = compare(pairing, lambda each: measurement_of(stored[each.run_id]), 0.02)
+    assert [row.change for row in found.rows] == ["fixed"]
+
+
+def test_a_disturbed_run_draws_a_warning():
+    disturbed = run("b")
+    disturbed.tags["caveats"] = "throttled"
+    pairing = pair_runs([run("a")], [disturbed], ("a", "b"), False)
+    found = compare(pairing, lambda _: measurement_of([timed("eager", 150)]), 0.02)
+    assert "Run b has the caveat throttled." in comparison_markdown(found)

@@ -35,9 +35,12 @@ def by_task(done):
 
 
 def test_a_folder_is_sized_on_an_h200(bare, folder):
+    path = write_grader("no-maker") / "tests/verify_env.py"
+    path.write_text(path.read_text().replace("canonical_work", "model").replace("_mk", "build"))
     done = bare("audit", "--json", "--link-gbps=400")
     runs = by_task(done)
-    assert (done.status, runs.pop("mega")["tags"]["status"]) == (0, "not_applicable")
+    assert runs.pop("mega")["tags"]["work"] == "counted"
+    assert (done.status, runs.pop("no-maker")["tags"]["status"]) == (0, "not_applicable")
     assert {name: run["metrics"]["floor_us"] for name, run in runs.items()} == pytest.approx(
         {"big-gemm": 2**40 / 989e6, "dist-reduce": 2**30 / 400e3}
         | {"norm": 2**29 / 4.8e6, "tiny": 2**27 / 4.8e6}
@@ -161,3 +164,18 @@ def test_headroom_on_another_layout_and_roofline():
     read = float(re.search(r"read bandwidth: (\d+)", printed)[1])
     floor_us = float(re.search(r"bound: memory  floor: (\S+)", printed)[1])
     assert 1e6 / floor_us == pytest.approx(read, abs=0.51, rel=0.001)
+
+
+def test_a_size_is_suggested_for_a_reference_that_loops_over_it(cli, task_file):
+    more = """
+SHAPE = {"batch": 2}
+del work
+def make_inputs(batch, *, dtype, device):
+    return torch.randn(batch, 1000)
+def reference(x):
+    return torch.stack([row * 2 for row in x])
+"""
+    task_file(more, "loops/looping.py")
+    [line] = cli("audit", "loops", "--hardware", "h100_sxm", "--json").lines
+    # 200 µs at 3.35 TB/s are 670 MB, and each row moves 8 kB.
+    assert line["metrics"]["grow.size"] == pytest.approx(83750, abs=1)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import pytest
@@ -7,6 +8,7 @@ from harness.core.logged import metrics_of, tags_of
 from harness.core.measurement import DeviceState, Measurement, Outcome, Timing
 from harness.core.statistics import median_noise
 from harness.core.verdict import verdict_of
+from harness.core.work import Work
 from tests.kit import measurement_of, spec_of, timed
 
 
@@ -63,3 +65,41 @@ def test_the_interval_of_a_median_runs_between_order_statistics():
 def test_a_measurement_survives_json():
     measurement = measurement_of([timed("eager", 1.5, states=(DeviceState(1980),))])
     assert decode(Measurement, json.loads(to_json(measurement))) == measurement
+
+
+def test_a_clock_that_fell_in_fewer_than_half_of_the_readings_moved_no_median():
+    low, usual = DeviceState(throttling=("power_cap",)), DeviceState()
+    assert verdict([timed("eager", 150, states=(low, usual, usual))]).caveats == ()
+    assert verdict([timed("eager", 150, states=(low, usual))]).caveats == ("throttled",)
+
+
+@pytest.mark.parametrize(
+    ("work", "us", "caveats"),
+    [
+        (Work(bytes=9e6), 50, ("launch_bound",)),
+        (Work(bytes=1.1e7), 50, ()),
+        (Work(bytes=1e8), 10, ("wrong_floor", "below_floor")),
+        (Work(bytes=1e8, serial_products=512), 5000, ("serial_chain",)),
+        (Work(bytes=1e8, serial_products=64), 5000, ()),
+    ],
+)
+def test_caveats_of_the_floor(work, us, caveats):
+    assert verdict_of(spec_of(work), measurement_of([timed("eager", us)])).caveats == caveats
+
+
+def test_a_doubt_about_the_ceilings_reaches_the_verdict():
+    measurement = measurement_of([timed("eager", 150)])
+    doubted = dataclasses.replace(measurement.ceilings, caveats=("shared_gpu",))
+    found = verdict_of(spec_of(), dataclasses.replace(measurement, ceilings=doubted))
+    assert found.caveats == ("shared_gpu",)
+
+
+def test_noise_is_logged_in_percent():
+    found = verdict([Outcome("eager", "ok", timing=Timing(tuple(range(101, 201))))])
+    assert metrics_of(spec_of(), found)["eager.noise_pct"] == pytest.approx(100 * 9.5 / 150.5)
+
+
+@pytest.mark.parametrize(("moved", "logged"), [(9.5e7, 9.5e7), (8e7, None)])
+def test_traffic_that_was_mostly_unseen_is_not_logged(moved, logged):
+    found = verdict([dataclasses.replace(timed("eager", 150), moved_bytes=moved)])
+    assert metrics_of(spec_of(), found).get("eager.bytes") == logged

@@ -151,6 +151,12 @@ class Graph:
     def outputs(self) -> list[View]:
         return views_in(self.answer)
 
+    @property
+    def waits_for_data(self) -> bool:
+        """Whether the host needs values from the device to go on."""
+        sized = [view for step in self.steps if step.sized_by_data for view in step.reads]
+        return not all(view.constant for view in (*self.host_reads, *sized))
+
     def readers_of(self, view: View) -> list[Step]:
         """The steps that read what this view's buffer holds at this moment."""
         return [

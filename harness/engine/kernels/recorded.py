@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from harness.engine.graph.patterns import Pattern, find_patterns
-from harness.engine.graph.patterns.products import Convolution, Product, is_wide
+from harness.engine.graph.patterns import Pattern, find_patterns, puts_in_doubt
+from harness.engine.graph.patterns.products import is_wide
 from harness.engine.graph.recording import record
 from harness.engine.graph.steps import Graph, Step
 from harness.engine.internals import tree_structure, tree_unflatten
@@ -76,12 +76,7 @@ class Recorded:
     @functools.cached_property
     def left(self) -> Left:
         """By the reference as it is written."""
-        has_search = self.graph.device.type != "cpu"
-        kinds = [
-            each.kind
-            for each in self.patterns
-            if not isinstance(each, Product) and (has_search or not isinstance(each, Convolution))
-        ]
+        kinds = [each.kind for each in self.patterns if puts_in_doubt(each, self.graph)]
         return Left(
             dict.fromkeys(kinds, ""), too_wide(self.graph, filter(is_wide, self.graph.steps))
         )

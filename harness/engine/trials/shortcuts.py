@@ -3,6 +3,7 @@
 import math
 
 from harness.core.ceilings import US_PER_S, Ceilings
+from harness.core.results import SURE_TO_LOSE
 from harness.core.tiers import TIER_FROM
 from harness.engine.graph.patterns.loops import Experts, Sequences
 from harness.engine.kernels.implementation import Implementation
@@ -33,12 +34,12 @@ class Shortcuts:
         if implementation.source:
             return None
         if self._is_loop_rewritten():
-            return "it would compile each turn of a loop that `rewritten` does in one call"
+            return f"{SURE_TO_LOSE}: it waits for the GPU in a loop that is now one call"
         precisions, own_us = self._own_floor()
         if implementation.left is None and own_us > self._best_us:
             return (
-                f"its {precisions} products have a floor of {own_us:,.0f} µs, and the best time "
-                f"was {self._best_us:,.0f} µs already"
+                f"{SURE_TO_LOSE}: its {precisions} products have a floor of {own_us:,.0f} µs, "
+                f"and the best time was {self._best_us:,.0f} µs already"
             )
         return None
 
@@ -48,8 +49,9 @@ class Shortcuts:
         if not any(not left.patterns for left in done):
             return False
         graph, patterns = self._bench.recorded.graph, self._bench.recorded.patterns
-        waits = graph.host_reads or any(step.sized_by_data for step in graph.steps)
-        return bool(waits) and any(isinstance(each, Sequences | Experts) for each in patterns)
+        return graph.waits_for_data and any(
+            isinstance(each, Sequences | Experts) for each in patterns
+        )
 
     def _own_floor(self) -> tuple[str, float]:
         """Of the reference's products, in the precisions that they are written in."""

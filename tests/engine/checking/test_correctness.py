@@ -14,11 +14,11 @@ from harness.engine.tasks.loading import tasks_of
 from tests.kit import spec_of
 
 
-def oracle_for(name, shape, dtype="bf16", tolerance=None, **changes):
+def oracle_for(name, shape, dtype="bf16", tolerance=None, tf32=False, **changes):
     task = dataclasses.replace(tasks_of(builtin_sources(name), TaskRequest(), Path())[0], **changes)
     spec = dataclasses.replace(spec_of(), shape=shape, dtype=dtype)
     inputs = SeededInputs(task, spec, torch.device("cpu"))
-    oracle = Oracle(task, inputs, dtype, tolerance or Tolerance(), tf32=False)
+    oracle = Oracle(task, inputs, dtype, tolerance or Tolerance(), tf32)
     return oracle, task, inputs.fresh()
 
 
@@ -98,3 +98,21 @@ def test_answers_of_any_form_are_checked(reference):
     oracle, _, (x,) = oracle_for("softmax", shape, "fp32", reference=reference, slices=None)
     assert oracle.check(reference(x)).complaint is None
     assert oracle.check(reference(x + 1)).complaint
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_the_error_of_tf32_passes_only_where_the_floor_assumes_it(tf32):
+    oracle, _, (a, b) = oracle_for("gemm", {"m": 64, "n": 64, "k": 256}, "fp32", tf32=tf32)
+    # fp16 has TF32's ten bits.
+    rounded = a.half().float() @ b.half().float().T
+    assert (oracle.check(rounded).complaint is None) == tf32
+
+
+def test_a_reference_that_rounds_badly_itself_passes():
+    def reference(x):
+        return (x + 16) - 16
+
+    oracle, _, [x] = oracle_for("softmax", {"rows": 64, "cols": 64}, reference=reference)
+    finding = oracle.check(reference(x))
+    assert finding.error > 2 * torch.finfo(torch.bfloat16).eps
+    assert finding.complaint is None

@@ -1,12 +1,11 @@
 """Rewrites a reference in every way that this device has, and runs each without compiling it."""
 
-import dataclasses
 import warnings
 
 import torch
 
 from harness.engine.graph.rewriting import rewrite
-from harness.engine.graph.rewriting.choices import field_for, first_choice, options_of
+from harness.engine.graph.rewriting.choices import families_in, first_choice, options_of
 from harness.engine.kernels.recorded import Recorded
 from harness.engine.tensors import tensors_in
 
@@ -41,8 +40,8 @@ def rewrites(reference, make):
 def _distinct(recorded):
     first, sources = first_choice(DEVICE), set()
     choices = [first]
-    for field in set(map(field_for, recorded.patterns)) - {None}:
-        choices += [dataclasses.replace(first, **{field: e}) for e in options_of(field, DEVICE)]
+    for family in families_in(recorded.patterns):
+        choices += [first.taking(family, option) for option in options_of(family, DEVICE)]
     for choice in choices:
         found = rewrite(recorded.graph, recorded.patterns, choice, DEVICE)
         if found.program.source not in sources:

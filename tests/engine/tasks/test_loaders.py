@@ -129,12 +129,32 @@ def slow(nested, weight, eps, cols, *, gain):
     assert quick(*words).refused("also takes eps", "task.args")
 
 
-def test_a_grader_without_work_needs_a_floor(quick):
+def test_a_grader_without_work_is_counted_unless_its_floor_is_given(trial):
     path = write_grader("mega") / "tests/verify_env.py"
     path.write_text(path.read_text().replace("canonical_work", "latency_model"))
-    assert quick(*file("mega")).refused("task.floor_us")
-    metrics = quick(*file("mega", "task.floor_us=50")).run["metrics"]
-    assert metrics["headroom"] == pytest.approx(metrics["time_us"] / 50)
+    run = trial(*file("mega"))
+    assert (run.tags["work"], run.metrics["bytes"]) == ("counted", 2 * 2 * 32 * 4096)
+    run = trial(*file("mega", "task.floor_us=50"))
+    assert run.headroom == pytest.approx(run.time_us / 50)
+
+
+def test_a_graders_inner_tuple_goes_to_the_reference(trial):
+    more = """
+def _mk(rows, cols, seed):
+    return torch.zeros(1), torch.zeros(1), (*torch.ones(3, rows, cols), 2.0)
+def _ref(a, b, c, scale):
+    assert scale == 2.0
+    return (a + b + c) * scale
+"""
+    assert trial(*file(write_grader("nested", more=more))).time_us
+
+
+@pytest.mark.parametrize(
+    "taking", ["torch.autograd.grad(x.square().sum(), x)", "x.square().sum().backward() or x.grad"]
+)
+def test_a_reference_may_take_a_gradient(trial, taking):
+    more = f"def _ref(x):\n    x = x.detach().float().requires_grad_()\n    return {taking}\n"
+    assert trial(*file(write_grader("gradient", more=more))).time_us
 
 
 def test_a_distributed_grader_is_projected_on_its_link(quick):

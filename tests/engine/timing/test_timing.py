@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+import torch
 
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
@@ -85,3 +86,14 @@ def test_bare_timers_follow_their_recipes(name, calls, samples):
     )
     assert (len(made), len(timings["a"].samples_us)) == (calls, samples)
     assert timings["a"].time_us == min(timings["a"].samples_us)
+
+
+@pytest.mark.parametrize(("matrix_work", "rests_s"), [(True, [0.1, 0.06, 0.06]), (False, [])])
+def test_a_gpu_rests_after_matrix_work(monkeypatch, matrix_work, rests_s):
+    slept, device = [], Cpu()
+    device.torch_device = torch.device("cuda")
+    monkeypatch.setattr(device, "elapsed_us", lambda call: call())
+    monkeypatch.setattr("time.sleep", slept.append)
+    settings = TimerSettings(min_samples=3)
+    sample({"a": lambda: 3000.0}, Scripted(), device, settings, matrix_work=matrix_work)
+    assert slept[:3] == pytest.approx(rests_s)

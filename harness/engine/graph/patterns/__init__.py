@@ -28,3 +28,12 @@ def find_patterns(graph: Graph) -> list[Pattern]:
         elif step.name == "convolution":
             found.append(Convolution(step))
     return sorted(found, key=lambda pattern: pattern.products[-1].index)
+
+
+def puts_in_doubt(pattern: Pattern, graph: Graph) -> bool:
+    """Whether running it as it is written can be several times slower than torch's best call."""
+    if isinstance(pattern, Convolution):
+        return graph.device.type != "cpu"
+    if isinstance(pattern, Experts):
+        return graph.waits_for_data
+    return not isinstance(pattern, Product)  # for which the precision alone decides

@@ -18,6 +18,7 @@ from harness.engine.graph.patterns.expressions import (
     aten,
     call,
     formula_of,
+    reason_of,
 )
 from harness.engine.graph.patterns.products import Factors, factors_of
 from harness.engine.graph.patterns.scores import Scores, Term, read_scores
@@ -97,8 +98,8 @@ def _read(found: list[Attention], read: Callable[[Attention], bool]) -> None:
             raise Mismatch(f"it is in more than {MOST_READ:,} parts")
         if not read(found[-1]):
             found.pop()
-    except Mismatch as why:
-        found[-1].obstacle = str(why)
+    except Exception as error:
+        found[-1].obstacle = reason_of(error)
 
 
 def _read_written_out(second: Factors, is_left: bool, found: Attention) -> bool:

@@ -70,7 +70,8 @@ def find_experts(live: list[Step], taken: set[Step]) -> list[Experts]:
         continues = before in chains and before.name == step.name
         chains[step] = [*chains.pop(before), step] if continues else [step]
     groups = [(steps, [written_by(step) for step in steps]) for steps in chains.values()]
-    groups += [([step], list(step.args[0])) for step in live if step.name == "cat"]
+    joins = [step for step in live if step.name == "cat" and step.argument(1, "dim", 0) == 0]
+    groups += [([step], list(step.args[0])) for step in joins]
     found = []
     for writes, results in groups:
         if len(results) > 1 and all(isinstance(each, View) for each in results):
@@ -106,4 +107,9 @@ def _own_products(results: list[View], writes: set[Step]) -> list[list[Step]]:
     sizes = {tuple((f.batch, f.k, f.n) for f in map(factors_of, s) if f) for s in working}
     if len(working) < 2 or len(sizes) > 1 or any(batch > 1 for batch, _, _ in sizes.pop()):
         return []
-    return own
+    firsts = [f for f in (factors_of(steps[0]) for steps in working) if f]
+    are_apart = all(
+        len({each.value for each in views}) == len(views)
+        for views in ([f.left for f in firsts], [f.right for f in firsts])
+    )
+    return own if are_apart else []

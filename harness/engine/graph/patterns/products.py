@@ -6,9 +6,12 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from harness.engine.graph.layouts import Probe
 from harness.engine.graph.operators import PRODUCTS
 from harness.engine.graph.steps import Step, View
 from harness.engine.graph.tracing import At
+
+EIGHT_BIT = ("fp8", "int8")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,10 @@ class Factors:
 
     def right_at(self, g: Tensor, k: Tensor, n: Tensor) -> At:
         return At(self.right, (g * self.k + k) * self.n + n)
+
+    def operands(self) -> list[tuple[Probe, At]]:
+        left, right = Probe(self.batch, self.m, self.k), Probe(self.batch, self.k, self.n)
+        return [(left, self.left_at(*left.coordinates)), (right, self.right_at(*right.coordinates))]
 
     def result_at(self, g: Tensor, m: Tensor, n: Tensor) -> At:
         return At(self.step.result, (g * self.m + m) * self.n + n)

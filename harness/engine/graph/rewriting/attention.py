@@ -1,15 +1,13 @@
 """Writes attention as one call."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 
-from harness.engine.graph.layouts import Digit, Layout, Probe, digits_of, regrouped
+from harness.engine.graph.layouts import Probe, regrouped
 from harness.engine.graph.patterns.attention import WIDTH, Attention
 from harness.engine.graph.patterns.expressions import (
     Formula,
-    Mismatch,
     Variable,
     all_of,
     aten,
@@ -21,6 +19,14 @@ from harness.engine.graph.patterns.expressions import (
 from harness.engine.graph.patterns.visibility import Band
 from harness.engine.graph.patterns.weights import KEYS
 from harness.engine.graph.rewriting import backends
+from harness.engine.graph.rewriting.axes import (
+    digits_for,
+    moving,
+    offsets_of,
+    running_dtype,
+    size_of,
+    window_of,
+)
 from harness.engine.graph.rewriting.backends import Operands, Results
 from harness.engine.graph.rewriting.choices import Unserved
 from harness.engine.graph.rewriting.formulas import Formulas
@@ -28,7 +34,6 @@ from harness.engine.graph.rewriting.program import Program
 from harness.engine.graph.rewriting.softmax import (
     require_plain_weights,
     row_factor,
-    running_dtype,
     used_statistics,
 )
 from harness.engine.graph.rewriting.text import Located, literal
@@ -41,29 +46,6 @@ _LOWEST_FILL = -1e30
 def write_attention(program: Program, attention: Attention, backend: str) -> None:
     require_plain_weights(attention)
     _Writer(program, attention, backend).write()
-
-
-def digits_for(sizes: Sequence[int], layouts: list[Layout]) -> list[Digit]:
-    """Those of the batch and of the rows."""
-    batch, rows = (digits_of(axis, sizes[axis], layouts) for axis in (0, 1))
-    if batch is None or rows is None:
-        raise Mismatch("its heads are laid out irregularly")
-    return batch + rows
-
-
-def moving(digits: list[Digit], layouts: list[Layout]) -> list[Digit]:
-    return [each for each in digits if any(map(each.stride_in, layouts))]
-
-
-def size_of(digits: Sequence[Digit]) -> int:
-    return math.prod(each.size for each in digits)
-
-
-def offsets_of(probe: Probe, at: At) -> Layout:
-    layout = probe.fit(at.offsets)
-    if layout is None:
-        raise Mismatch("its result is laid out irregularly")
-    return layout
 
 
 class _Writer:
@@ -252,11 +234,3 @@ class _Writer:
             text = f"flex.create_block_mask({visible}, {arguments}, device)"
             block_mask = own.let("block_mask", text)
         return backends.flex(block, self._operands(), score_mod, block_mask)
-
-
-def window_of(band: Band | None, queries: int, keys: int) -> tuple[int | None, int | None]:
-    """How far a query sees to either side, if the last one stands at the last key."""
-    if band is None:
-        return None, None
-    left = None if band.low <= 1 - queries else keys - queries - band.low
-    return left, None if band.high >= keys - 1 else band.high - (keys - queries)

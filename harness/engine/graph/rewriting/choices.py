@@ -8,12 +8,13 @@ from harness.engine.graph.patterns import Pattern
 from harness.engine.graph.patterns.attention import Attention
 from harness.engine.graph.patterns.expressions import Mismatch
 from harness.engine.graph.patterns.loops import Sequences
-from harness.engine.graph.patterns.products import Convolution, Product, is_wide
+from harness.engine.graph.patterns.products import EIGHT_BIT, Product, is_wide
 
-# For each field of a Choice, on a GPU and on a CPU. The likeliest to win comes first.
+# For each family of patterns, on a GPU and on a CPU. The likeliest to win comes first.
 _OPTIONS = {
     "attention": (("cudnn", "flash", "flex", "efficient", "matmul"), ("sdpa", "flex")),
-    "scaling": (("scaled_mm", "fast_accum", "tensorwise"), ("tensorwise",)),
+    "quantised": (("scaled_mm", "fast_accum", "tensorwise", "int_mm"), ("tensorwise", "int_mm")),
+    "experts": (("grouped_mm",), ("grouped_mm",)),
     "convolution": (("search", "channels_last"), ("channels_last",)),
 }
 
@@ -24,24 +25,30 @@ class Unserved(Mismatch):
 
 @dataclass(frozen=True)
 class Choice:
-    attention: str | None  # None leaves it as it is written, apart from its products
-    scaling: str  # of an fp8 product
-    convolution: str
+    # For each family. One that has none is left as it is written, apart from widened products.
+    options: dict[str, str]
     careful: bool = False  # results stay in fp32, and nothing is assumed about routing
 
+    def taking(self, family: str, option: str) -> "Choice":
+        return Choice(self.options | {family: option}, self.careful)
 
-def options_of(field: str, device: torch.device) -> tuple[str, ...]:
-    on_gpu, on_cpu = _OPTIONS[field]
+
+def options_of(family: str, device: torch.device) -> tuple[str, ...]:
+    on_gpu, on_cpu = _OPTIONS[family]
     return on_gpu if device.type == "cuda" else on_cpu
 
 
 def first_choice(device: torch.device) -> Choice:
-    return Choice(*(options_of(field, device)[0] for field in _OPTIONS))  # type: ignore[arg-type]
+    return Choice({family: options_of(family, device)[0] for family in _OPTIONS})
 
 
-def field_for(pattern: Pattern) -> str | None:
-    if isinstance(pattern, Attention | Sequences):
-        return "attention"
-    if isinstance(pattern, Product) and pattern.kind == "fp8 product":
-        return "scaling" if is_wide(pattern.factors.step) else None
-    return "convolution" if isinstance(pattern, Convolution) else None
+def family_of(pattern: Pattern) -> str | None:
+    """None for a product that has only one way to be written."""
+    if isinstance(pattern, Product):
+        step = pattern.factors.step
+        return "quantised" if is_wide(step) and step.precision in EIGHT_BIT else None
+    return "attention" if isinstance(pattern, Attention | Sequences) else pattern.kind
+
+
+def families_in(patterns: list[Pattern]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(family_of, patterns))))

@@ -3,10 +3,9 @@
 import torch
 
 from harness.engine.graph.layouts import Probe
-from harness.engine.graph.rewriting.attention import offsets_of
+from harness.engine.graph.rewriting.axes import offsets_of, running_dtype
 from harness.engine.graph.rewriting.choices import Unserved
 from harness.engine.graph.rewriting.program import Program
-from harness.engine.graph.rewriting.softmax import running_dtype
 from harness.engine.graph.rewriting.text import Code, called
 from harness.engine.graph.steps import Step
 from harness.engine.graph.tracing import At

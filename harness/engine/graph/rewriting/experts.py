@@ -6,8 +6,7 @@ from harness.engine.graph.layouts import Layout, Probe
 from harness.engine.graph.patterns.expressions import Mismatch
 from harness.engine.graph.patterns.loops import Experts
 from harness.engine.graph.patterns.products import factors_of
-from harness.engine.graph.rewriting.attention import offsets_of
-from harness.engine.graph.rewriting.choices import Choice
+from harness.engine.graph.rewriting.axes import offsets_of
 from harness.engine.graph.rewriting.groups import Body, Kind, origin
 from harness.engine.graph.rewriting.program import Block, Program
 from harness.engine.graph.rewriting.text import listed
@@ -15,7 +14,7 @@ from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At
 
 
-def write_experts(program: Program, loop: Experts, choice: Choice) -> None:
+def write_experts(program: Program, loop: Experts, careful: bool) -> None:
     firsts = [factors_of(steps[0]) if steps else None for steps in loop.own]
     rows = [each.m if each else 0 for each in firsts]
     # With a single row, many a view does nothing and is not recorded.
@@ -24,7 +23,7 @@ def write_experts(program: Program, loop: Experts, choice: Choice) -> None:
         raise Mismatch("hardly any of its experts has more than one row")
     block, last = program.block(loop.products[0]), loop.writes[-1]
     block.is_plain = False
-    body = Body(block, [rows[turn] for turn in turns], rows, choice.careful)
+    body = Body(block, [rows[turn] for turn in turns], rows, careful)
     body.read([each.right for each in firsts if each and each.m > 1])
     results = [loop.results[turn] for turn in turns]
     adds = last.name.endswith("_add") or last.argument(3, "accumulate") is True

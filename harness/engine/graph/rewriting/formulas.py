@@ -93,11 +93,10 @@ class Formulas:
         layout = regrouped(source.layout, self._axes, 2)
         used = [axis for axis in range(len(INDICES)) if layout.varies(axis)]
         self.varying |= {INDICES[axis] for axis in used}
-        located = self._block.located(source)
+        located = self._block.located(source).along(layout)
         if not self._by_element:
-            axes = tuple(runs if axis in used else () for axis, runs in enumerate(layout.axes))
-            return located.along(Layout(layout.offset, axes)).tensor()
-        text = located.along(layout.only(*used)).tensor()
+            return located.unbroadcast().tensor()
+        text = located.only(*used).tensor()
         if text not in self._named:
             self._named[text] = self._block.let("table", text)
         return self._named[text] + (f"[{listed([INDICES[a] for a in used])}]" if used else "")

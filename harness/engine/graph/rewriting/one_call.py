@@ -12,7 +12,7 @@ from harness.engine.graph.patterns.products import Factors, Product
 from harness.engine.graph.patterns.weights import KEYS
 from harness.engine.graph.rewriting.attention import write_attention
 from harness.engine.graph.rewriting.guesses import attention_name
-from harness.engine.graph.rewriting.products import operands_of, write_narrow
+from harness.engine.graph.rewriting.products import write_narrow
 from harness.engine.graph.rewriting.program import Program
 from harness.engine.graph.rewriting.softmax import row_factor, used_statistics
 from harness.engine.graph.steps import Graph
@@ -54,7 +54,7 @@ def _in_input(graph: Graph, probe: Probe, at: At, axis: int) -> tuple[int, int]:
 
 
 def _product_name(graph: Graph, factors: Factors) -> str:
-    left, right = (_in_input(graph, *each, 2) for each in operands_of(factors))
+    left, right = (_in_input(graph, *each, 2) for each in factors.operands())
     if len(graph.inputs) == 3:
         return f"linear(x, weight{'.mT' if right[1] == -1 else ''}, bias)"
     names = ("b", "a") if left[0] > right[0] else ("a", "b" if left[0] < right[0] else "a")

@@ -10,7 +10,13 @@ from harness.engine.graph.patterns.expressions import Mismatch, Variable, all_of
 from harness.engine.graph.patterns.loops import Sequences
 from harness.engine.graph.patterns.weights import KEYS, with_statistics
 from harness.engine.graph.rewriting import backends
-from harness.engine.graph.rewriting.attention import digits_for, moving, size_of, window_of
+from harness.engine.graph.rewriting.axes import (
+    digits_for,
+    moving,
+    running_dtype,
+    size_of,
+    window_of,
+)
 from harness.engine.graph.rewriting.backends import Operands, Results
 from harness.engine.graph.rewriting.bounds import evenly
 from harness.engine.graph.rewriting.choices import Unserved
@@ -20,7 +26,6 @@ from harness.engine.graph.rewriting.program import Program
 from harness.engine.graph.rewriting.softmax import (
     require_plain_weights,
     row_factor,
-    running_dtype,
     used_statistics,
 )
 from harness.engine.graph.rewriting.text import literal

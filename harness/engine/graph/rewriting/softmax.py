@@ -19,7 +19,6 @@ from harness.engine.graph.patterns.visibility import Rows
 from harness.engine.graph.patterns.weights import Statistic
 from harness.engine.graph.steps import steps_behind
 from harness.engine.graph.tracing import Source
-from harness.engine.tensors import torch_dtype
 
 
 def require_plain_weights(attention: Attention) -> None:
@@ -67,8 +66,3 @@ def used_statistics(attention: Attention) -> list[Statistic]:
         for each in attention.statistics
         if graph.returns(each.view) or set(graph.readers_of(each.view)) - own
     ]
-
-
-def running_dtype(precision: str) -> torch.dtype:
-    """Eight-bit values are held exactly by bf16."""
-    return torch_dtype({"tf32": "fp32", "fp8": "bf16", "int8": "bf16"}.get(precision, precision))

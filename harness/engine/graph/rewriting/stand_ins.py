@@ -14,7 +14,7 @@ from harness.engine.graph.patterns.attention import Attention
 from harness.engine.graph.patterns.expressions import Mismatch
 from harness.engine.graph.patterns.loops import Experts, Sequences
 from harness.engine.graph.patterns.products import Factors, Product, factors_of
-from harness.engine.graph.rewriting.softmax import running_dtype
+from harness.engine.graph.rewriting.axes import running_dtype
 from harness.engine.graph.tracing import source_of
 from harness.engine.internals import int_mm, scaled_mm
 

@@ -83,6 +83,14 @@ class Located:
     def along(self, layout: Layout) -> "Located":
         return replace(self, layout=layout)
 
+    def only(self, *axes: int) -> "Located":
+        return self.along(self.layout.only(*axes))
+
+    def unbroadcast(self) -> "Located":
+        """With a size of 1 along each axis that it does not depend on."""
+        axes = (runs if self.layout.varies(at) else () for at, runs in enumerate(self.layout.axes))
+        return self.along(Layout(self.layout.offset, tuple(axes)))
+
     def tensor(self, dtype: torch.dtype | None = None) -> str:
         """With a dimension for each axis, and without the factor. It is a view where it can be."""
         layout = Layout(self.layout.offset, tuple(map(_merged, self.layout.axes)))

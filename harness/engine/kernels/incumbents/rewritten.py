@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Iterator
 
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.rewriting import Rewritten, rewrite
-from harness.engine.graph.rewriting.choices import Choice, field_for, first_choice, options_of
+from harness.engine.graph.patterns.expressions import reason_of
+from harness.engine.graph.rewriting import NARROW, Rewritten, rewrite
+from harness.engine.graph.rewriting.choices import Choice, families_in, first_choice, options_of
 from harness.engine.kernels.compiling import compiled
 from harness.engine.kernels.cudnn_search import searching
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
@@ -13,20 +13,19 @@ from harness.engine.kernels.recorded import Left, too_wide
 
 
 def implementations(problem: Problem) -> Iterator[Implementation]:
-    """Tries each option of one field of the Choice, and takes a right one on to the next field."""
+    """Tries each option of one family of patterns, and takes a right one on to the next family."""
     recorded, tried = problem.recorded, _Attempts(problem)
     if not recorded.patterns:
         raise NotApplicable(recorded.graph.obstacle or "it has no pattern to rewrite")
     settled = first_choice(problem.device)
-    for field in dict.fromkeys(filter(None, map(field_for, recorded.patterns))):
-        right = []
-        for option in options_of(field, problem.device):
-            choice = dataclasses.replace(settled, **{field: option})  # type: ignore[arg-type]
-            yield from tried.attempt(option, choice)
-            right += [choice] if problem.is_right(f"rewritten.{option}") else []
-        settled = right[0] if right else settled
+    for family in families_in(recorded.patterns):
+        options = options_of(family, problem.device)
+        for option in options:
+            yield from tried.attempt(option, settled.taking(family, option))
+        if right := [each for each in options if problem.is_right(f"rewritten.{each}")]:
+            settled = settled.taking(family, right[0])
     if not any(map(problem.is_right, tried.names)):
-        yield from tried.attempt("products", dataclasses.replace(settled, attention=None))
+        yield from tried.attempt(NARROW, Choice({}))
     if not tried.names:
         raise NotApplicable(tried.why or "its products run in its inputs' precision already")
 
@@ -45,15 +44,16 @@ class _Attempts:
         for each in (choice, dataclasses.replace(choice, careful=True)):
             try:
                 found = rewrite(recorded.graph, recorded.patterns, each, problem.device)
-            except Mismatch as why:
-                self.why = self.why or str(why)
+                self.why = self.why or next(iter(found.left.values()), "")
+                is_new = option in found.options and found.program.source not in self._sources
+                implementation = self._implementation(name, found) if is_new else None
+            except Exception as error:
+                self.why = self.why or reason_of(error)
                 return
-            self.why = self.why or next(iter(found.left.values()), "")
-            is_served = option in found.options or (option == "products" and found.options)
-            if is_served and found.program.source not in self._sources:
+            if implementation:
                 self._sources.add(found.program.source)
                 self.names.append(name)
-                yield self._implementation(name, found)
+                yield implementation
             if problem.is_right(name):
                 return
 
