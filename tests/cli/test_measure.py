@@ -30,10 +30,10 @@ def test_a_run_reaches_mlflow_under_the_documented_names(bare):
     assert list(Path().iterdir()) == [Path(".harness")]
 
 
-def test_the_terminal_gives_the_tier_its_meaning_and_the_id(cli):
+def test_the_terminal_gives_the_tier_its_caveats_and_the_id(cli):
     done = cli(*QUICK, *TINY)
     run_id = cli("runs", "--json").run["run_id"]
-    assert all(text in done.out for text in ("T1, headroom", "Fuse it", "eager alone", run_id))
+    assert all(text in done.out for text in ("T1, headroom", "launch_bound", "eager alone", run_id))
     assert done.out in cli("show", run_id[:6]).out
     assert run_id[:8] in cli("runs").out
 
