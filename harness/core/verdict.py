@@ -86,12 +86,13 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     timed = [each for each in results if each.time_us]
     best = min(timed, key=lambda each: each.time_us or math.inf, default=None)
 
+    as_written = [each for each in results if each.incumbent != "rewritten"]
     found = [
         {
             "estimated_work": spec.work.estimated,
             "launch_bound": floor.us < LAUNCH_US,
             "serial_chain": is_serial(spec.work, floor),
-            "graph_break": any(each.graph_breaks for r in results for each in r.outcomes),
+            "graph_break": any(each.graph_breaks for r in as_written for each in r.outcomes),
             **dict.fromkeys(measurement.ceilings.caveats, True),
         }
     ]

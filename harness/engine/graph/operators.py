@@ -24,7 +24,7 @@ _PER_ELEMENT = {
     **dict.fromkeys(["_softmax", "_safe_softmax"], 5),  # maximum, subtract, exp, sum, divide
     **dict.fromkeys(["_log_softmax", "logsumexp", "silu", "_fused_rms_norm"], 4),
     **dict.fromkeys(["sigmoid", "var", "var_mean", "std", "std_mean", "softplus", "mse_loss"], 3),
-    **dict.fromkeys(["linalg_vector_norm", "addcmul", "addcdiv"], 2),
+    **dict.fromkeys(["linalg_vector_norm", "norm", "addcmul", "addcdiv"], 2),
     **dict.fromkeys(["gelu", "mish"], 5),
     # Mean, subtract, square, sum, scale, weight, bias.
     **dict.fromkeys(["native_layer_norm", "native_group_norm", "native_batch_norm"], 7),

@@ -19,10 +19,11 @@ def reference(q, k, v, document):
     return F.scaled_dot_product_attention(q, k, v, attn_mask=allowed.unsqueeze(1))
 
 
-@torch.compile
+_block_mask, _flex = torch.compile(create_block_mask), torch.compile(flex_attention)
+
+
 def standard(q, k, v, document):
     def allowed(b, h, i, j):
         return (document[b, i] == document[b, j]) & (i >= j)
 
-    mask = create_block_mask(allowed, len(q), None, q.shape[2], q.shape[2])
-    return flex_attention(q, k, v, block_mask=mask)
+    return _flex(q, k, v, block_mask=_block_mask(allowed, len(q), None, q.shape[2], q.shape[2]))

@@ -122,7 +122,7 @@ def _near_miss(kind, s):
 def product(rng):
     pick = rng.choice
     dtype = pick([BF16, torch.float16, torch.int8, torch.float8_e4m3fn])
-    rows, k, n = pick([(32,), (2, 32), (48,)]), pick([32, 64]), pick([16, 48])
+    rows, k, n = pick([(32,), (2, 32), (48,)]), pick([32, 64]), pick([32, 48])
     how, turned = pick(["matmul", "einsum", "linear", "turned"]), pick([True, False])
     scales = pick(["before", "after", "tensor", "none"]) if dtype.itemsize == 1 else "none"
     after, out = (

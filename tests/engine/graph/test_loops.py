@@ -7,7 +7,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness.engine.graph.patterns.expressions import Mismatch
 from tests.engine.graph.rewriting import is_whole, rewrites
 
 HEADS, KV_HEADS, WIDTH, PAGE, SEQUENCES = 4, 2, 32, 4, 5
@@ -117,9 +116,14 @@ def latent():
     def make():
         queries, caches = (
             (r(SEQUENCES, HEADS, n) for n in (32, 16)),
-            (r(50, 1, n) for n in (32, 16)),
+            (r(300, 1, n) for n in (32, 16)),
         )
-        return *queries, *caches, starts_of(shuffled(3, 9, 2, 11, 7)), torch.randperm(50)[:32].int()
+        return (
+            *queries,
+            *caches,
+            starts_of(shuffled(3, 90, 2, 130, 7)),
+            torch.randperm(300)[:232].int(),
+        )
 
     def reference(q, q_rope, cache, rope, starts, tokens):
         out, lse = torch.zeros_like(q), q.new_zeros(q.shape[:2], dtype=torch.float32)
@@ -152,9 +156,9 @@ def test_a_loop_over_sequences_becomes_one_call_for_any_lengths(loop):
     assert is_whole(found)
 
 
-def test_lengths_that_cannot_be_found_in_the_inputs_are_not_built_into_a_rewrite():
+def test_lengths_that_only_python_works_out_are_read_again_in_the_timed_call():
     _, make = padded_cache()
-    with pytest.raises(Mismatch, match="each sequence's length"):
+    with pytest.raises(AssertionError, match="written for other values"):
         rewrites(_halved, make)
 
 
@@ -214,6 +218,22 @@ def by_sorting(x, w, bias, chosen, weights):
     return (torch.cat(parts)[order.argsort()].view(TOKENS, 2, -1) * weights[..., None]).sum(1)
 
 
+def by_slots(x, w, bias, chosen, weights):
+    out = torch.zeros_like(x, dtype=torch.float32)
+    for slot, e in itertools.product(range(2), range(EXPERTS)):
+        mask = chosen[:, slot] == e
+        out[mask] += weights[mask, slot, None] * F.linear(x[mask].float(), w[e].float())
+    return out
+
+
+def of_those_that_occur(x, w, bias, chosen, weights):
+    out = torch.zeros_like(x)
+    for e in chosen.unique():
+        token, slot = (chosen == e).nonzero(as_tuple=True)
+        out.index_add_(0, token, (x[token] @ w[e].t() * weights[token, slot, None]).to(x.dtype))
+    return out
+
+
 def of_some_experts(x, w, bias, chosen, weights):
     out = torch.zeros_like(x)
     for e in range(EXPERTS):
@@ -223,11 +243,21 @@ def of_some_experts(x, w, bias, chosen, weights):
 
 
 @pytest.mark.parametrize(
-    "reference", [by_mask, by_two_masks, by_one_hot, by_dense_weights, by_sorting, of_some_experts]
+    "reference",
+    [
+        by_mask,
+        by_two_masks,
+        by_one_hot,
+        by_dense_weights,
+        by_sorting,
+        by_slots,
+        of_those_that_occur,
+        of_some_experts,
+    ],
 )
 def test_a_loop_over_experts_becomes_grouped_products_for_any_routing(reference):
     kinds, found = rewrites(reference, routed)
-    assert kinds == ["experts"]
+    assert set(kinds) == {"experts"}
     assert is_whole(found)
 
 

@@ -23,7 +23,7 @@ def reference(q, k, v):
 """
 WITH_LSE = ATTENTION.format("(s.softmax(-1) @ v.float()).to(q.dtype), s.logsumexp(-1)")
 SQUARED = ATTENTION.format("(s.softmax(-1) ** 2 @ v.float()).to(q.dtype)")
-BRANCHING = ATTENTION.format("(s.softmax(-1) @ v.float()).to(q.dtype) if q.max() > 0 else q")
+BRANCHING = ATTENTION.format("s.softmax(-1) @ v.float() * sum(e.item() for e in q[0, 0, 0])")
 
 
 @pytest.mark.slow

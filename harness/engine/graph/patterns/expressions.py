@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from harness.engine.graph.evaluating import evaluate
-from harness.engine.graph.layouts import Layout, Probe
+from harness.engine.graph.layouts import Layout, Probe, ravel
 from harness.engine.graph.steps import Graph, View
 from harness.engine.graph.tracing import At, Source, Written, source_of
 from harness.engine.internals import tree_map_only
@@ -47,8 +47,14 @@ class Call:
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
-# A Source is an element of a tensor.
-Formula = Variable | Position | Source | Call | int | float | bool
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    view: View
+    args: tuple[Any, ...]  # an index for each of its dimensions
+
+
+# A Source is an element of a tensor, at a position that follows from the coordinates alone.
+Formula = Variable | Position | Source | Lookup | Call | int | float | bool
 
 
 def call(func: Any, *args: Any, **kwargs: Any) -> Call:
@@ -61,7 +67,7 @@ def all_of(conditions: Sequence[Formula]) -> Formula:
 
 def parts_of(formula: Any) -> Iterator[Any]:
     yield formula
-    for each in formula.args if isinstance(formula, Call) else ():
+    for each in formula.args if isinstance(formula, Call | Lookup) else ():
         yield from parts_of(each)
 
 
@@ -69,8 +75,12 @@ def layouts_in(formula: Formula) -> list[Layout]:
     return [each.layout for each in parts_of(formula) if isinstance(each, Position | Source)]
 
 
+def tensors_of(formula: Formula | None) -> list[View]:
+    return [each.view for each in parts_of(formula) if isinstance(each, Source | Lookup)]
+
+
 def is_constant(formula: Formula) -> bool:
-    return all(each.view.constant for each in parts_of(formula) if isinstance(each, Source))
+    return all(view.constant for view in tensors_of(formula))
 
 
 def formula_of(
@@ -109,6 +119,8 @@ def _spelled_out(probe: Probe, written: Written, inner: Callable[[At], Formula])
             if dtype == torch.bool:
                 return kept if source is True else call(aten.bitwise_and, kept, source)
             return call(aten.where, kept, source, 0.0 if dtype.is_floating_point else 0)
+    if step.name in ("index", "embedding"):
+        return _looked_up(probe, written, inner)
     name = _LOGICAL.get(step.name, step.name)
     if not (step.elementwise or step.name in _LOGICAL) or not hasattr(aten, name):
         return None
@@ -123,6 +135,25 @@ def _spelled_out(probe: Probe, written: Written, inner: Callable[[At], Formula])
         folded: float = getattr(aten, name)(torch.tensor(args[0]), *args[1:], **step.kwargs).item()
         return folded
     return Call(getattr(aten, name), tuple(args), step.kwargs)
+
+
+def _looked_up(probe: Probe, written: Written, inner: Callable[[At], Formula]) -> Formula | None:
+    """Such as a bias for each distance, which need not be laid out for each pair."""
+    step, table = written.step, written.step.args[0]
+    indices = step.args[1] if step.name == "index" else [step.args[1]]
+    first = next(at for at, each in enumerate(indices) if each)
+    if step.sized_by_data or None in indices[first:]:
+        return None
+    end = len(written.coordinates) - (len(table.shape) - len(indices))
+    kept = [probe.fit(e) for e in (*written.coordinates[:first], *written.coordinates[end:])]
+    if None in kept:
+        return None
+    args: list[Formula] = [Position(each) for each in kept if each]
+    args[first:first] = [
+        inner(At(each, ravel(written.coordinates[first:end], each.shape, written.like)))
+        for each in indices[first:]
+    ]
+    return Lookup(table, tuple(args))
 
 
 _LOGICAL = {
@@ -153,13 +184,18 @@ class Evaluator:
         if isinstance(formula, Position):
             return formula.layout.at(coordinates)
         if isinstance(formula, Source):
-            if formula.view not in self._tensors:
-                tensor = evaluate(self._graph, formula.view).to(self.device)
-                self._tensors[formula.view] = tensor.permute(tuple(formula.order)).flatten()
-            return self._tensors[formula.view][formula.layout.at(coordinates)]
-        if not isinstance(formula, Call):
+            flat = self._tensor(formula.view).permute(tuple(formula.order)).flatten()
+            return flat[formula.layout.at(coordinates)]
+        if not isinstance(formula, Call | Lookup):
             return formula
         args = [self(each, coordinates, **variables) for each in formula.args]
+        if isinstance(formula, Lookup):
+            return self._tensor(formula.view)[tuple(args)]
         if not isinstance(args[0], Tensor):
             args[0] = torch.tensor(args[0], device=self.device)
         return formula.func(*args, **formula.kwargs)
+
+    def _tensor(self, view: View) -> Tensor:
+        if view not in self._tensors:
+            self._tensors[view] = evaluate(self._graph, view).to(self.device)
+        return self._tensors[view]

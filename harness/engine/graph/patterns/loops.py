@@ -74,12 +74,44 @@ def find_experts(live: list[Step], taken: set[Step]) -> list[Experts]:
     groups += [([step], list(step.args[0])) for step in joins]
     found = []
     for writes, results in groups:
-        if len(results) > 1 and all(isinstance(each, View) for each in results):
-            loop = Experts(writes, results, _own_products(results, set(writes)))
-            if loop.own and not taken & set(loop.products):
+        if len(results) < 2 or not all(isinstance(each, View) for each in results):
+            continue
+        own = _own_products(results, set(writes))
+        for turns in _passes(own) if len(writes) > 1 else [slice(None)]:
+            loop = Experts(writes[turns], results[turns], own[turns])
+            if _are_experts(loop.own) and not taken & set(loop.products):
                 found.append(loop)
                 taken = taken | set(loop.products)
     return found
+
+
+def _passes(own: list[list[Step]]) -> list[slice]:
+    """An outer loop, as over each token's slots, goes through the weights again."""
+    starts, seen = [0], set[object]()
+    for turn, steps in enumerate(own):
+        if factors := steps and factors_of(steps[0]):
+            if _place_of(factors.right) in seen:
+                starts, seen = [*starts, turn], set()
+            seen.add(_place_of(factors.right))
+    return [slice(*ends) for ends in itertools.pairwise([*starts, len(own)])]
+
+
+def _place_of(view: View) -> object:
+    while (
+        view.bytes == view.buffer.bytes and view.source and (earlier := copied_operand(view.source))
+    ):
+        view = earlier
+    return view.buffer, view.value.offset
+
+
+def _are_experts(own: list[list[Step]]) -> bool:
+    """Each has other rows and other weights, and the weights have one size."""
+    working = [[f for f in map(factors_of, steps) if f] for steps in own if steps]
+    sizes = {tuple((f.batch, f.k, f.n) for f in each) for each in working}
+    if len(working) < 2 or len(sizes) > 1 or any(batch > 1 for batch, _, _ in sizes.pop()):
+        return False
+    operands = [(_place_of(each[0].left), _place_of(each[0].right)) for each in working]
+    return all(len(set(places)) == len(working) for places in zip(*operands, strict=True))
 
 
 def written_by(step: Step) -> View:
@@ -88,7 +120,7 @@ def written_by(step: Step) -> View:
 
 
 def _own_products(results: list[View], writes: set[Step]) -> list[list[Step]]:
-    """The products behind just one result each. Empty unless the groups are alike, and apart."""
+    """The products that lie behind just one result each."""
     owners: dict[Step, int | None] = {}
     for owner, result in enumerate(results):
         pending = [result.source]
@@ -102,14 +134,4 @@ def _own_products(results: list[View], writes: set[Step]) -> list[list[Step]]:
     for step in sorted(owners, key=lambda step: step.index):
         if (index := owners[step]) is not None and factors_of(step):
             own[index].append(step)
-    working = [steps for steps in own if steps]
-    # Rows differ from group to group. The size of the weights does not.
-    sizes = {tuple((f.batch, f.k, f.n) for f in map(factors_of, s) if f) for s in working}
-    if len(working) < 2 or len(sizes) > 1 or any(batch > 1 for batch, _, _ in sizes.pop()):
-        return []
-    firsts = [f for f in (factors_of(steps[0]) for steps in working) if f]
-    are_apart = all(
-        len({each.value for each in views}) == len(views)
-        for views in ([f.left for f in firsts], [f.right for f in firsts])
-    )
-    return own if are_apart else []
+    return own

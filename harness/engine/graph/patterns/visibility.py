@@ -15,7 +15,7 @@ from harness.engine.graph.patterns.expressions import (
     aten,
     call,
     layouts_in,
-    parts_of,
+    tensors_of,
 )
 from harness.engine.graph.patterns.scores import HIDDEN, Scores
 from harness.engine.graph.steps import Graph
@@ -85,8 +85,7 @@ def settle_masks(graph: Graph, sizes: Sizes, scores: Scores) -> Visibility:
     """A bias that hides scores joins the masks, and is dropped if that is all that it does."""
     is_unknown = False
     for bias in list(scores.biases):
-        sources = [each.view for each in parts_of(bias) if isinstance(each, Source)]
-        has_numbers = any(each.dtype.is_floating_point and not each.constant for each in sources)
+        has_numbers = any(e.dtype.is_floating_point and not e.constant for e in tensors_of(bias))
         try:
             rows = Rows(graph, sizes, bias)
             values = rows.of(bias, rows.sample())

@@ -28,6 +28,8 @@ from harness.engine.graph.steps import Graph, Step
 NARROW = "products"  # the option of a widened product, which has no other
 # A loop that becomes no more calls than this loses little to a single one.
 _FEW_CALLS = 4
+# More calls than this would take minutes to compile, and more reads are those of a loop.
+_MOST_CALLS, _MOST_READS = 32, 8
 
 
 class Rewritten:
@@ -54,7 +56,7 @@ class Rewritten:
             return
         except Exception as error:
             why = reason_of(error)
-        if isinstance(pattern, Sequences) and not self.program.graph.host_reads:
+        if isinstance(pattern, Sequences) and len(pattern.parts) <= _MOST_CALLS:
             for part in pattern.parts:
                 self.write(part)
             if len(pattern.parts) <= _FEW_CALLS:
@@ -116,6 +118,7 @@ def rewrite(
         found = Rewritten(Program(graph, device), choice)
         for pattern in patterns:
             (found.write_products if pattern in as_products else found.write)(pattern)
+        _read_on_the_host(found)
         found.program.finish()
         return found
 
@@ -124,17 +127,23 @@ def rewrite(
     steps = found.program.steps
     if needed := [e for e in found.done if isinstance(e, Attention) and e.products[0] in steps]:
         found = written(list(needed))
-    _require_no_values_built_in(found)
     return found
 
 
-def _require_no_values_built_in(found: Rewritten) -> None:
-    """What Python did with an input's values is in the steps as a fact, and would not be timed."""
-    because = "".join(f"{why}, and " for why in list(found.left.values())[:1])
+def _read_on_the_host(found: Rewritten) -> None:
+    """What Python made of an input's values is in the steps as a fact, and must still be timed.
+
+    A loop that is now one call takes its bounds on the device. Any other value is read again.
+    """
+    graph = found.program.graph
     has_loop = any(isinstance(each, Sequences | Experts) for each in found.done)
-    for view in found.program.graph.host_reads:
-        if not view.constant and (view.dtype.is_floating_point or not has_loop):
-            raise Mismatch(f"{because}the reference reads its inputs' values in Python")
-    for step in found.program.steps:
-        if step.sized_by_data and not all(each.constant for each in step.reads):
-            raise Mismatch(f"{because}the size of its {step.name} depends on its inputs' values")
+    reads = [
+        view
+        for view in graph.host_reads
+        if not view.constant and (view.dtype.is_floating_point or not has_loop)
+    ]
+    if len(reads) > _MOST_READS or Experts.kind in found.left:
+        why = "the reference reads its inputs' values in Python, over and over"
+        raise Mismatch(next(iter(found.left.values()), why))
+    for view in reads:
+        found.program.require_same(view)

@@ -194,7 +194,7 @@ class _Writer:
             total = call(
                 aten.where, all_of(masks), total, fill if math.isinf(fill) else max(fill, lowest)
             )
-        block = self._block.setup() if is_constant(total) else self._block
+        block = self._block.for_mask(is_constant(total))
         block.is_plain &= not masks and len(biases) == 1
         text = Formulas(block, self._axes).text(total)
         return block.let("mask", f"{text}.to({self._dtype}).expand(-1, -1, -1, {self._length})")
@@ -223,7 +223,7 @@ class _Writer:
             text = Formulas(block, self._axes, by_element=True, score="score").text(total)
             score_mod = block.let("score_mod", f"lambda score, b, h, i, j: {text}")
         if self._mask is not None:
-            own = block.setup() if is_constant(self._mask) else block
+            own = block.for_mask(is_constant(self._mask))
             formulas = Formulas(own, self._axes, by_element=True)
             visible = own.let("visible", f"lambda b, h, i, j: {formulas.text(self._mask)}")
             sizes = [
@@ -232,5 +232,9 @@ class _Writer:
             ]
             arguments = literal([*sizes, self._count, self._length])[1:-1]
             text = f"flex.create_block_mask({visible}, {arguments}, device)"
+            if own is block:
+                # Within one graph, Inductor gives a block mask strides that the kernel misreads.
+                apart = block.setup().let("apart", "torch.compiler.disable(lambda mask: mask)")
+                text = f"{apart}({text})"
             block_mask = own.let("block_mask", text)
         return backends.flex(block, self._operands(), score_mod, block_mask)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from harness.engine.graph.layouts import Digit, Layout, regrouped
-from harness.engine.graph.patterns.expressions import Call, Position, Variable
+from harness.engine.graph.patterns.expressions import Call, Lookup, Position, Variable
 from harness.engine.graph.rewriting.program import Block
 from harness.engine.graph.rewriting.text import Code, called, listed, literal
 from harness.engine.graph.tracing import Source
@@ -50,6 +50,9 @@ class Formulas:
             return self._position(regrouped(formula.layout, self._axes, 2))
         if isinstance(formula, Source):
             return self._element(formula)
+        if isinstance(formula, Lookup):
+            table = self._block.let("table", self._block.tensor(formula.view))
+            return f"{table}[{listed([self.text(each) for each in formula.args])}]"
         return self._call(formula) if isinstance(formula, Call) else literal(formula)
 
     def _call(self, formula: Call) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from harness.engine.graph.evaluating import evaluate
 from harness.engine.graph.layouts import Layout, Probe
 from harness.engine.graph.patterns.expressions import Mismatch
 from harness.engine.graph.rewriting.text import (
@@ -20,6 +21,7 @@ from harness.engine.graph.rewriting.text import (
     Located,
     called,
     listed,
+    literal,
     operator_of,
     permuted,
 )
@@ -29,6 +31,8 @@ from harness.engine.internals import is_mutating, tree_leaves
 
 # A Probe has a point for each position along each of its axes.
 _LONGEST_PROBE = 2**22
+_MOST_COMPARED = 4096
+_OTHER_VALUES = "this was written for other values"
 _IMPORTS = """\
 # The reference, rewritten. `prepare` is not timed, and `run` is. It takes the task's tensors.
 import torch
@@ -72,6 +76,11 @@ class Block:
         """For what depends on no input's values."""
         self.needs.append(block := Block(self.program, self.position, is_setup=True))
         return block
+
+    def for_mask(self, is_constant: bool) -> "Block":
+        """A mask that seems constant may have been built from values that Python had read."""
+        has_read = not all(view.constant for view in self.program.graph.host_reads)
+        return self.setup() if is_constant and not has_read else self
 
     def tensor(self, view: View) -> str:
         if view.is_final and not self.is_setup and self.program.comes_from_substitute(view):
@@ -136,6 +145,7 @@ class Program:
         self._counts: Counter[str] = Counter()
         self._names = {value: f"x{index}" for index, value in enumerate(graph.inputs)}
         self._inputs = set(graph.inputs)
+        self._checks: list[Block] = []
         self._blocks: dict[tuple[object, bool], Block] = {}
 
     def name(self, stem: str) -> str:
@@ -144,6 +154,17 @@ class Program:
 
     def block(self, step: Step) -> Block:
         return Block(self, step.index)
+
+    def require_same(self, view: View) -> None:
+        """The timed call takes these values to the host, and refuses others."""
+        if view.elements > _MOST_COMPARED:
+            raise Mismatch("the reference works on its inputs' values in Python")
+        block = Block(self, view.source.index if view.source else 0)
+        values = literal(evaluate(self.graph, view).tolist())
+        text = "torch.compiler.disable(lambda tensor: tensor.tolist())"
+        read = block.setup().let("on_the_host", text)
+        block.lines.append(f"assert {read}({block.tensor(view)}) == {values}, {_OTHER_VALUES!r}")
+        self._checks.append(block)
 
     def comes_from_substitute(self, view: View | None) -> bool:
         while view and view.source:
@@ -180,6 +201,7 @@ class Program:
         ]
         last.lines.append(f"return {called('', leaves, {})[1:-1]},")
         last.needs += [(e, e.writer) for e in graph.bases if e.is_input and e.writer]
+        last.needs += self._checks
         blocks = self._in_order(last)
         self.is_plain = all(each.is_plain or each.is_setup for each in blocks)
         inputs = [f"x{i}" for i in range(len(graph.inputs))]

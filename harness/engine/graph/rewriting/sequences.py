@@ -1,5 +1,6 @@
 """Writes a loop over ragged or paged sequences as one call."""
 
+import dataclasses
 import math
 
 import torch
@@ -31,6 +32,9 @@ from harness.engine.graph.rewriting.softmax import (
 from harness.engine.graph.rewriting.text import literal
 from harness.engine.graph.rewriting.tokens import Destination, destination
 from harness.engine.graph.tracing import At
+
+_FINITE_FILL = -3e4  # fp16 holds it
+_SHORT_CHUNK, _LONG_CHUNK = 64, 256  # tokens
 
 
 def write_sequences(program: Program, loop: Sequences, backend: str) -> None:
@@ -119,15 +123,15 @@ class _Writer:
         if self._backend == "flash":
             results = self._variable_length()
         elif paging.query_starts is None:
-            results = self._padded()
+            results = self._padded() if paging.stride else self._in_chunks()
         elif block.program.device.type == "cpu":
             results = self._block_diagonal()
         else:
             raise Unserved("only FlashAttention takes queries of different lengths")
         self._give(*results)
 
-    def _operands(self, query_form: str = "", key_form: str = "") -> Operands:
-        """A form is source that follows each tensor."""
+    def _operands(self, query_form: str = "", key_form: str = "", picks: str = "") -> Operands:
+        """A form is source that follows each tensor. `picks` index the cache's pages and slots."""
         block, dtype = self._block, self._dtype
         terms = zip(self._model.queries, self._queries, self._cached, strict=False)
         scales = [term.factor * q.factor * k.factor for term, (q, _), (k, _) in terms]
@@ -147,8 +151,8 @@ class _Writer:
                 .along(Layout(within.offset, tokens.axes + within.axes))
                 .tensor()
             )
-            text += f"[{self._table}]" if self._table else ""
-            text += ".flatten(0, 1)" if len(tokens.axes) > 1 else ""
+            text += f"[{picks or self._table}]" if picks or self._table else ""
+            text += ".flatten(0, 1)" if len(tokens.axes) > 1 and not picks else ""
             text += f".to({dtype}){key_form}"
             named[text] = named.get(text) or block.let("kv", text)
             cached.append(named[text])
@@ -176,36 +180,54 @@ class _Writer:
         out, lse = backends.flash(self._block, given, self._window, lengths, self._lengths)
         return out, f"{lse}.T"
 
-    def _padded(self) -> Results:
-        """One query for each sequence. Its heads that share keys stand for positions."""
-        paging, block, lengths = self._paging, self._block, self._lengths
-        if paging.stride:
-            longest, form = (
-                str(paging.stride),
-                f".unflatten(0, (-1, {paging.stride}))[:{paging.sequences}]",
-            )
-        else:
-            longest = block.let("longest", f"-(-int({lengths}.max()) // 64) * 64")
-        slots = block.let("slots", f"torch.arange({longest}, device=device)")
-        if not paging.stride:
-            # Each slot past a sequence's end repeats its first token.
-            inside = f"torch.where({slots} < {lengths}[:, None], {slots}, 0)"
-            text = f"({self._starts()[1]}[:-1, None] + {inside})"
-            last = (
-                len(paging.table.values) * paging.page
-                if paging.table
-                else math.prod(self._cached[0][1].sizes)
-            ) - 1
-            form = f"[{block.let('tokens', f'{text}.clamp(max={last})')}]"
-        seen = f"({slots} < {lengths}[:, None])"
+    def _decoding(self, slots: str, lengths: str, picks: str = "", own: str = "") -> Results:
+        """One query for each row of slots. Its heads that share keys stand for positions."""
+        seen = f"({slots} < {lengths})"
         if self._window[0] is not None:
-            seen += f" & ({slots} >= {lengths}[:, None] - {self._window[0] + 1})"
-        text = f"torch.where({seen}, 0.0, -torch.inf).to({self._dtype})[:, None, None]"
+            seen += f" & ({slots} >= {lengths} - {self._window[0] + 1})"
+        # With a finite fill, a row that sees nothing has a finite answer and no weight.
+        mask = f"torch.where({seen}, 0.0, {_FINITE_FILL}).to({self._dtype})[:, None, None]"
+        stride, count = self._paging.stride, self._paging.sequences
         given = self._operands(
-            f".unflatten(1, ({size_of(self._key_heads)}, -1))", f"{form}.transpose(1, 2)"
+            f"{own}.unflatten(1, ({size_of(self._key_heads)}, -1))",
+            ("" if picks else f".unflatten(0, (-1, {stride}))[:{count}]") + ".transpose(1, 2)",
+            picks,
         )
-        out, lse = backends.masked(block, self._backend, given, block.let("mask", text))
+        given = dataclasses.replace(given, wants_lse=given.wants_lse or bool(picks))
+        out, lse = backends.masked(self._block, self._backend, given, self._block.let("mask", mask))
         return f"{out}.flatten(1, 2)", f"{lse}.flatten(1, 2)"
+
+    def _padded(self) -> Results:
+        slots = self._block.let("slots", f"torch.arange({self._paging.stride}, device=device)")
+        return self._decoding(slots, f"{self._lengths}[:, None]")
+
+    def _in_chunks(self) -> Results:
+        """Padding to the longest sequence would take its length to the host, and waste the rest."""
+        paging, let, count = self._paging, self._block.let, self._paging.sequences
+        pool = math.prod(self._cached[0][1].sizes)
+        total = paging.table.values.numel() * paging.page if paging.table else pool
+        size = _LONG_CHUNK if total >= 4 * _LONG_CHUNK * count else _SHORT_CHUNK
+        chunks = let("chunks", f"({self._lengths} + {size - 1}) // {size}")
+        ends = let("ends", f"{chunks}.cumsum(0)")
+        every = let("chunk", f"torch.arange({total // size + count}, device=device)")
+        own = let(
+            "sequence", f"torch.searchsorted({ends}, {every}, right=True).clamp(max={count - 1})"
+        )
+        first = f"({every} - ({ends} - {chunks})[{own}])[:, None] * {size}"
+        slots = let("slots", f"{first} + torch.arange({size}, device=device)")
+        lengths = let("length", f"{self._lengths}[{own}, None]")
+        tokens = f"torch.where({slots} < {lengths}, {self._starts()[1]}[{own}, None] + {slots}, 0)"
+        tokens = let("tokens", tokens)
+        picks = f"{tokens} // {paging.page}" if paging.page > 1 else tokens
+        picks = f"{self._table}[{picks}]" if self._table else picks
+        picks += f", {tokens} % {paging.page}" if paging.page > 1 else ""
+        out, lse = self._decoding(slots, lengths, picks, f"[{own}]")
+
+        is_own = f"({own} == torch.arange({count}, device=device)[:, None])[..., None]"
+        whole = let("lse", f"torch.where({is_own}, {lse}, -torch.inf).logsumexp(1)")
+        weighted = let("weighted", f"{out} * ({lse} - {whole}[{own}]).exp()[..., None]")
+        zeros = f"{weighted}.new_zeros({count}, *{weighted}.shape[1:])"
+        return f"{zeros}.index_add(0, {own}, {weighted}).to({self._dtype})", whole
 
     def _block_diagonal(self) -> Results:
         block, heads_first = self._block, ".transpose(0, 1)[None]"

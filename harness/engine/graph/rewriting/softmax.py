@@ -13,12 +13,11 @@ from harness.engine.graph.patterns.expressions import (
     aten,
     call,
     is_constant,
-    parts_of,
+    tensors_of,
 )
 from harness.engine.graph.patterns.visibility import Rows
 from harness.engine.graph.patterns.weights import Statistic
 from harness.engine.graph.steps import steps_behind
-from harness.engine.graph.tracing import Source
 
 
 def require_plain_weights(attention: Attention) -> None:
@@ -26,9 +25,7 @@ def require_plain_weights(attention: Attention) -> None:
         raise Mismatch(attention.obstacle)
     scores, first = attention.scores, attention.products[0]
     formulas = [*attention.row_factors, *scores.masks, *scores.biases, scores.changed]
-    read = [
-        each.view for formula in formulas for each in parts_of(formula) if isinstance(each, Source)
-    ]
+    read = [view for formula in formulas for view in tensors_of(formula)]
     if first in steps_behind(e for e in read if e.source and e.source.index >= first.index):
         raise Mismatch("its weights depend on its scores in more ways than a softmax does")
     if not attention.zeroed:

@@ -1,0 +1,66 @@
+"""Measures the figures of `rewritten` in docs/benchmarks.md, and prints them as Markdown.
+
+.venv/bin/python scripts/rewriting.py specs
+.venv/bin/python scripts/rewriting.py serving FLASHINFER_TRACE/definitions
+.venv/bin/python scripts/rewriting.py searched KERNELBENCH_PROBLEM.py ...
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmark import ROOT, Line, harness, table
+from benchmarks.serving import write_tasks
+
+from harness.report.figures import times
+
+INCUMBENTS = "incumbent=[eager,rewritten]"
+SEARCHING = "\ntorch.backends.cudnn.benchmark = True\nModelNew = Model\n"
+
+
+def beside(path: Path, candidate: str) -> list[str]:
+    [run] = harness("task=file", f"task.path={path}", INCUMBENTS, f"candidate.path={candidate}")
+    metrics = run["metrics"]
+    by_hand = [f"{metrics['candidate.time_us']:,.0f}", f"{metrics['candidate.speedup']:.2f}"]
+    return [*figures(run), *by_hand]
+
+
+def figures(run: Line) -> list[str]:
+    metrics, tags = run["metrics"], run["tags"]
+    us = [f"{metrics[key]:,.0f}" for key in ("floor_us", "eager.time_us", "time_us")]
+    best = tags.get("rewritten.backend") if tags["best"] == "rewritten" else tags["best"]
+    bound = "at most " if "untried" in tags else ""
+    return [run["params"]["task"], *us, best, f"{bound}{times(metrics['headroom'])}", tags["tier"]]
+
+
+HEADERS = "task|floor µs|eager µs|best µs|by|headroom|tier"
+
+
+def specs() -> None:
+    paths = sorted((ROOT / "scripts/benchmarks/specs").glob("*.py"))
+    table(f"{HEADERS}|by hand µs|ratio", [beside(path, f"{path}:standard") for path in paths])
+
+
+def serving(definitions: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = write_tasks(Path(definitions), Path(folder))
+        runs = [harness("task=file", f"task.path={path}", INCUMBENTS)[0] for path in paths]
+    table(HEADERS, [figures(run) for run in runs])
+
+
+def searched(*problems: str) -> None:
+    """Beside the problem itself, in a process that has cudnn.benchmark on from the start."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for path in map(Path, problems):
+            candidate = Path(folder, path.name)
+            candidate.write_text(path.read_text() + SEARCHING)
+            rows.append(beside(path, str(candidate)))
+    table(f"{HEADERS}|searched µs|ratio", rows)
+
+
+if __name__ == "__main__":
+    sections = {each.__name__: each for each in (specs, serving, searched)}
+    if len(sys.argv) < 2 or sys.argv[1] not in sections:
+        sys.exit(__doc__)
+    sections[sys.argv[1]](*sys.argv[2:])
