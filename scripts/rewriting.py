@@ -18,19 +18,23 @@ INCUMBENTS = "incumbent=[eager,rewritten]"
 SEARCHING = "\ntorch.backends.cudnn.benchmark = True\nModelNew = Model\n"
 
 
-def beside(path: Path, candidate: str) -> list[str]:
-    [run] = harness("task=file", f"task.path={path}", INCUMBENTS, f"candidate.path={candidate}")
+def beside(path: Path, name: str, override: str) -> list[str]:
+    [run] = harness("task=file", f"task.path={path}", INCUMBENTS, override)
     metrics = run["metrics"]
-    by_hand = [f"{metrics['candidate.time_us']:,.0f}", f"{metrics['candidate.speedup']:.2f}"]
-    return [*figures(run), *by_hand]
+    other_us = metrics[f"{name}.time_us"]
+    return [*figures(run), f"{other_us:,.0f}", f"{torch_us(run) / other_us:.2f}"]
+
+
+def torch_us(run: Line) -> float:
+    return run["metrics"][f"{run['tags']['torch_best']}.time_us"]
 
 
 def figures(run: Line) -> list[str]:
     metrics, tags = run["metrics"], run["tags"]
-    us = [f"{metrics[key]:,.0f}" for key in ("floor_us", "eager.time_us", "time_us")]
-    best = tags.get("rewritten.backend") if tags["best"] == "rewritten" else tags["best"]
-    bound = "at most " if "untried" in tags else ""
-    return [run["params"]["task"], *us, best, f"{bound}{times(metrics['headroom'])}", tags["tier"]]
+    us = [f"{each:,.0f}" for each in (metrics["floor_us"], metrics["eager.time_us"], torch_us(run))]
+    best = tags.get(f"{tags['torch_best']}.backend", tags["torch_best"])
+    headroom = ("at most " if "untried" in tags else "") + times(metrics["torch_headroom"])
+    return [run["params"]["task"], *us, best, headroom, tags["torch_tier"]]
 
 
 HEADERS = "task|floor µs|eager µs|best µs|by|headroom|tier"
@@ -38,7 +42,8 @@ HEADERS = "task|floor µs|eager µs|best µs|by|headroom|tier"
 
 def specs() -> None:
     paths = sorted((ROOT / "scripts/benchmarks/specs").glob("*.py"))
-    table(f"{HEADERS}|by hand µs|ratio", [beside(path, f"{path}:standard") for path in paths])
+    rows = [beside(path, "hand", f"incumbent.extra.hand={path}:standard") for path in paths]
+    table(f"{HEADERS}|by hand µs|ratio", rows)
 
 
 def serving(definitions: str) -> None:
@@ -55,7 +60,7 @@ def searched(*problems: str) -> None:
         for path in map(Path, problems):
             candidate = Path(folder, path.name)
             candidate.write_text(path.read_text() + SEARCHING)
-            rows.append(beside(path, str(candidate)))
+            rows.append(beside(path, "candidate", f"candidate.path={candidate}"))
     table(f"{HEADERS}|searched µs|ratio", rows)
 
 

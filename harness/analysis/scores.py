@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.core.implementations import incumbents_asked
 from harness.core.meaning import Role
 from harness.core.run import Run
 from harness.core.settings import field_of_param
@@ -34,7 +35,7 @@ def scores_of(runs: Sequence[Run]) -> list[Score]:
     """One for each candidate, with its settings, that met an incumbent at more than one shape."""
     groups = defaultdict(list)
     for run in runs:
-        if "candidate" in run.params and run.params.get("incumbent") != "none":
+        if "candidate" in run.params and incumbents_asked(run):
             settings = frozenset(item for item in run.params.items() if _sets_apart(item[0]))
             groups[settings].append(run)
     return [Score(group) for group in groups.values() if len(group) > 1]

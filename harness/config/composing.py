@@ -23,7 +23,7 @@ from harness.config.text import quoted
 from harness.core.codec import decode, flatten
 from harness.core.dtypes import parse_dtype
 from harness.core.meaning import Form, Meaning
-from harness.core.request import Request, split_function
+from harness.core.request import Request, require_extra_name, split_function, split_module
 from harness.core.settings import fields
 from harness.system.errors import BadInput
 from harness.system.files import absolute, task_name
@@ -85,8 +85,7 @@ def request_of(config: Config) -> Request:
         section, _, name = each.key.rpartition(".")
         values = config[section] if section else config
         values[name] = _settled(each.key, values[name], each.meaning)
-    if not config["incumbent"]["names"] and config["incumbent"]["name"] != "none":
-        raise BadInput("incumbent.names is empty.")
+    config["incumbent"] = _incumbent(config["incumbent"])
     task, env = config["task"], config["env"]
     task["dtype"] = task["dtype"] and parse_dtype(task["dtype"])
     env["python"] = env["python"] and _interpreter(env["python"])
@@ -103,7 +102,7 @@ def _settled(key: str, value: Any, meaning: Meaning) -> Any:
     if not meaning.exact or value is None:
         return value
     if isinstance(value, dict):
-        given = {name: each for name, each in value.items() if each is not None}
+        given = {name: each for name, each in flatten(value).items() if each is not None}
         return {name: _exact(f"{key}.{name}", each) for name, each in given.items()}
     return _exact(key, value)
 
@@ -114,14 +113,33 @@ def _exact(key: str, value: Any) -> str:
     return str(value)
 
 
+def _incumbent(incumbent: Config) -> Config:
+    """The user's own are always timed, so naming them among the rest adds nothing."""
+    extra = {}
+    for name, reference in incumbent["extra"].items():
+        require_extra_name(name, choices_in(BUILT_IN)["incumbent"])
+        if not split_module(reference):
+            path, named = _kernel_file(f"incumbent.extra.{name}", reference)
+            reference = f"{path}{named}"
+        extra[name] = reference
+    if not (incumbent["names"] or extra or incumbent["name"] == "none"):
+        raise BadInput("incumbent.names is empty.")
+    return incumbent | {"names": [n for n in incumbent["names"] if n not in extra], "extra": extra}
+
+
+def _kernel_file(key: str, text: str) -> tuple[Path, str]:
+    """Its path, and ":NAME" if it has that."""
+    file, function = split_function(text)
+    if not file:
+        raise BadInput(f"{key} is empty.")
+    require_small(absolute(file))
+    return absolute(file), f":{function}" if function else ""
+
+
 def _candidate(candidate: Config) -> Config:
     if candidate["path"] is None:
         return candidate
-    file, function = split_function(candidate["path"])
-    if not file:
-        raise BadInput("candidate.path is empty.")
-    path, named = absolute(file), f":{function}" if function else ""
-    require_small(path)
+    path, named = _kernel_file("candidate.path", candidate["path"])
     return candidate | {"path": f"{path}{named}", "name": candidate["name"] or path.stem + named}
 
 

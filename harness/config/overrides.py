@@ -5,6 +5,7 @@ import glob
 import itertools
 import re
 import typing
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from harness.config.schema import GROUPS, type_of
 from harness.config.text import inside, quoted, split_commas, unquoted
 from harness.core.datasheets import match_hardware
 from harness.core.meaning import Form
-from harness.core.request import split_function
+from harness.core.request import require_extra_name, split_function
 from harness.core.settings import fields, meaning_of
 from harness.system.errors import BadInput, unknown
 from harness.system.limits import MOST_POINTS, require_few_points
@@ -46,12 +47,13 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
         key = "candidate.path"
     kind = type_of(key)
     if key in GROUPS:
-        settings = _group(key, text.strip(), choices[key])
+        settings = _group(key, text.strip(), choices[key], choices.get(f"{key}.extra", []))
     elif kind is None:
         shapes = [f"task.{key}"] if key.startswith("shape.") else []
         raise unknown("key", key, [*GROUPS, *(each.key for each in fields()), *shapes])
     elif kind in (str, str | None):
-        settings = _texts(key, text, multirun, optional=kind is not str)
+        optional = kind is not str or key.startswith("incumbent.extra.")
+        settings = _texts(key, text, multirun, optional)
     elif kind == tuple[str, ...]:
         settings = [_list(key, each) for each in split_commas(text)]
     elif kind == dict[str, str]:
@@ -66,15 +68,27 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
     return settings
 
 
+def extra_names(arguments: Sequence[str]) -> list[str]:
+    """Of the user's own incumbents that these arguments define."""
+    typed = [each for each in arguments if re.match(r"\+*incumbent\.extra\b.*=", each)]
+    settings = [setting for each in typed for setting in settings_of(each, {"task": []}, True)]
+    keys = [each.partition("=")[0] for setting in settings for each in setting.overrides]
+    names = [key.removeprefix("++incumbent.extra.") for key in keys]
+    for name in names:
+        require_extra_name(name, taken=())
+    return names
+
+
 def _alternatives(text: str) -> list[str]:
     return inside(text, "choice(", ")") or split_commas(text)
 
 
-def _group(group: str, text: str, names: list[str]) -> list[Setting]:
+def _group(group: str, text: str, names: list[str], extra: list[str]) -> list[Setting]:
     settings = []
     for each in _alternatives(text):
-        if (items := inside(each, "[", "]")) is not None and group == "incumbent":
-            settings.append(_incumbents([_choice(group, item, names) for item in items]))
+        items = [each] if each in extra and each not in names else inside(each, "[", "]")
+        if items is not None and group == "incumbent":
+            settings.append(_incumbents([_choice(group, item, names + extra) for item in items]))
             continue
         if (patterns := inside(each, "glob(", ")")) is not None:
             chosen = _globbed(patterns, names)

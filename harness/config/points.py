@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.config.composing import Composer, open_composer, request_of
 from harness.config.folders import BUILT_IN, choices_in
-from harness.config.overrides import Choices, Setting, settings_of
+from harness.config.overrides import Choices, Setting, extra_names, settings_of
 from harness.config.schema import GROUPS
 from harness.core.codec import encode
 from harness.core.point import Point
@@ -40,13 +40,15 @@ def overridden(
     if not arguments:
         return request, set()
     with open_composer(config_dir) as composer:
-        [settings] = _combinations(composer.choices, arguments, multirun=False)
+        choices = composer.choices | {"incumbent.extra": list(request.incumbent.extra)}
+        [settings] = _combinations(choices, arguments, multirun=False)
         keys = {setting.key for setting in settings}
         fixed = {key for key in keys if meaning_of(key).fixed_in_replay} | keys & {"task", "sweep"}
         if fixed:
             raise BadInput(f"a replay keeps its {min(fixed)}. To change that, start a new run.")
         composed = composer.compose(settings)
     config = encode(request)
+    composed["incumbent"]["extra"] = request.incumbent.extra | composed["incumbent"]["extra"]
     named = {"candidate.name"} if "candidate.path" in keys else set()
     for key in sorted(keys | named, key=lambda key: key not in GROUPS):
         _copy_key(key.replace("incumbent.names", "incumbent").split("."), composed, config)
@@ -69,6 +71,8 @@ def _copy_key(path: list[str], source: dict[str, object], target: dict[str, obje
 def _combinations(
     choices: Choices, arguments: Sequence[str], multirun: bool
 ) -> list[tuple[Setting, ...]]:
+    extra = [*choices.get("incumbent.extra", []), *extra_names(arguments)]
+    choices = choices | {"incumbent.extra": extra}
     axes: dict[str, list[Setting]] = {}
     for index, argument in enumerate(arguments):
         settings = settings_of(argument, choices, multirun)

@@ -42,3 +42,11 @@ def implementations_in(run: Run) -> list[LoggedImplementation]:
         if not any(other.startswith(f"{name}.") for other in names)
     ]
     return sorted(found, key=lambda each: (each.time_us or float("inf"), each.name))
+
+
+def incumbents_asked(run: Run) -> list[str]:
+    """The choice that was made, such as "all", and the names of the user's own."""
+    prefix = "incumbent.extra."
+    own = [key.removeprefix(prefix) for key in run.params if key.startswith(prefix)]
+    every = dict.fromkeys([*run.params.get("incumbent", "all").split(","), *own])
+    return [name for name in every if name != "none"]

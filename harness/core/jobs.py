@@ -1,6 +1,6 @@
 """What a worker can be asked to do. It answers with the records in `events`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.core.ceilings import Ceilings
 from harness.core.request import Request, TaskRequest
@@ -58,6 +58,7 @@ class Describe(Job):
     on_cpu: bool
     has_tf32: bool
     timed: bool
+    extra: dict[str, Sources] = field(default_factory=dict)  # stored, like `sources`
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ class TimeIncumbents(Job):
     spec: Spec
     ceilings: Ceilings
     settled: tuple[str, ...]  # what an earlier worker found bad, or died of
+
+
+@dataclass(frozen=True)
+class TimeExtra(Job):
+    """Check and time one of the user's own incumbents."""
+
+    spec: Spec
+    name: str
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,8 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
     metrics = roofline_metrics(spec.work, verdict.floor, verdict.time_us)
     if verdict.time_us:
         metrics["recoverable_us"] = max(0.0, verdict.time_us - verdict.floor.us)
+    if verdict.torch_headroom:
+        metrics["torch_headroom"] = verdict.torch_headroom
     if verdict.likely_us:
         metrics["likely_us"] = verdict.likely_us
     # Params are text, so only a metric can be an axis.
@@ -110,6 +112,8 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
     tags = {
         "status": verdict.status,
         "tier": verdict.tier,
+        "torch_tier": tier_of(verdict.torch_headroom) if verdict.torch_headroom else None,
+        "torch_best": verdict.torch_best.incumbent if verdict.torch_best else None,
         "likely_tier": tier_of(verdict.likely_us / verdict.floor.us) if verdict.likely_us else None,
         "untried": ",".join(measurement.patterns.untried),
         "rewritten.patterns": ",".join(measurement.patterns.found),
@@ -136,10 +140,12 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
     for name, result in _named_results(verdict).items():
         tags |= {f"{name}.status": result.status, f"{name}.reason": result.reason}
         tags[f"{name}.why"] = why(result, spec.work, verdict.floor, measurement.ceilings)
+        tags[f"{name}.version"] = result.outcomes[0].version
         if result is verdict.best:
             tags["why"] = tags[f"{name}.why"]
         if result.time_us and name == result.incumbent:
             tags |= {f"{name}.backend": result.backend, f"{name}.call": result.outcomes[0].call}
+    tags |= {f"{name}.sha256": sources.sha256 for name, sources in spec.extra.items()}
     return {key: value for key, value in tags.items() if value}
 
 

@@ -65,6 +65,7 @@ class Outcome:
     call: str | None = None  # the library call that was found for a task without one
     caveats: tuple[str, ...] = ()
     moved_bytes: int | None = None  # by its operators, or by the kernels that they were fused into
+    version: str | None = None  # of the installed package that it comes from
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -93,12 +94,39 @@ class Hardware:
         return self.memory_gbps is not None
 
 
+# Logged names begin with these, as they do with an incumbent's.
+_RESERVED = ("baseline", "candidate", "gate", "harness", "mlflow", "shape", "source", "sweep")
+
+
 @dataclass(frozen=True)
 class Incumbents:
     name: str = _choice("", logged_as="incumbent")
     names: tuple[str, ...] = _harmless((), logged=Logged.NEVER)  # each has its own tags
     # Stop once the tier is T4, which no other incumbent can change.
     until_t4: bool = _harmless(False, logged=Logged.NEVER)
+    # The user's own, by name: /absolute/FILE, /absolute/FILE:FUNCTION or package.module:function.
+    extra: dict[str, str] = setting(dict, role=Role.INCIDENTAL, form=Form.PATH, exact=True)
+
+    def __post_init__(self) -> None:
+        for name in self.extra:
+            require_extra_name(name, self.names)
+
+
+def require_extra_name(name: str, taken: Iterable[str]) -> None:
+    if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
+        raise BadInput(
+            f"{name!r} in incumbent.extra is not a name. Begin with a letter, and use up to 64 "
+            "letters, digits and underscores."
+        )
+    if name.lower() in (*_RESERVED, *taken):
+        raise BadInput(f"the harness uses the name {name}. Give incumbent.extra.{name} another.")
+
+
+def split_module(reference: str) -> tuple[str, str] | None:
+    """The two parts of package.module:function. None for a file's."""
+    found = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+(?:\.\w+)*)", reference)
+    is_file = not found or re.search(r"\.(py|cu|cpp|cc|so)$", found[1], re.IGNORECASE)
+    return (found[1], found[2]) if found and not is_file else None
 
 
 @dataclass(frozen=True)
@@ -262,7 +290,7 @@ class Request:
         if not self.candidate.name and (self.gate.kinds or self.candidate.args):
             what = "a gate" if self.gate.kinds else "candidate.args"
             raise BadInput(f"{what} needs a candidate. Add candidate.path=FILE.")
-        if self.gate.incumbent and not self.incumbent.names:
+        if self.gate.incumbent and not (self.incumbent.names or self.incumbent.extra):
             raise BadInput("gate=incumbent has no reference time with incumbent=none.")
 
 

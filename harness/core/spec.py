@@ -24,7 +24,7 @@ def require_known_format(version: int) -> None:
 
 @dataclass(frozen=True)
 class Sources:
-    """A task's or a candidate's code: its file, and what it imports from beside itself."""
+    """A task's or a kernel's code: its file, and what it imports from beside itself."""
 
     entry: str
     texts: dict[str, str]  # by path relative to `folder`
@@ -66,6 +66,8 @@ class Spec:
     candidate: Sources | None = None
     gate_time: GateTime | None = None
     format_version: int = FORMAT_VERSION
+    # Of the user's own incumbents, by name. An installed package's code is not stored.
+    extra: dict[str, Sources] = field(default_factory=dict)
 
     @property
     def spans_devices(self) -> bool:

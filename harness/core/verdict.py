@@ -55,6 +55,7 @@ class Verdict:
     gate: str | None = None  # pass or fail
     gate_us: float | None = None
     likely_us: float | None = None  # where the best time is only an upper bound
+    torch_best: Result | None = None  # the best of the incumbents that are torch's
 
     @property
     def every_result(self) -> list[Result]:
@@ -67,6 +68,11 @@ class Verdict:
     @property
     def tier(self) -> str | None:
         return tier_of(self.time_us / self.floor.us) if self.time_us else None
+
+    @property
+    def torch_headroom(self) -> float | None:
+        time_us = self.torch_best.time_us if self.torch_best else None
+        return time_us / self.floor.us if time_us else None
 
     @property
     def error(self) -> str | None:
@@ -83,8 +89,8 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     floor = floor_of(spec.work, measurement.ceilings)
     by_name = {each.name: each for each in results_of(measurement)}
     candidate, results = by_name.pop(CANDIDATE, None), list(by_name.values())
-    timed = [each for each in results if each.time_us]
-    best = min(timed, key=lambda each: each.time_us or math.inf, default=None)
+    best = _fastest(results)
+    torch_best = _fastest([r for r in results if r.incumbent not in spec.request.incumbent.extra])
 
     as_written = [each for each in results if each.incumbent != "rewritten"]
     found = [
@@ -106,7 +112,12 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     status = "projected" if not measurement.trials else "failed" if results and not best else "ok"
     gate = _gate(spec, measurement, candidate, best)
     likely_us = measurement.patterns.likely_us if best else None
-    return Verdict(status, floor, results, best, caveats, candidate, *gate, likely_us)
+    return Verdict(status, floor, results, best, caveats, candidate, *gate, likely_us, torch_best)
+
+
+def _fastest(results: list[Result]) -> Result | None:
+    timed = [each for each in results if each.time_us]
+    return min(timed, key=lambda each: each.time_us or math.inf, default=None)
 
 
 def is_serial(work: Work, floor: Floor) -> bool:

@@ -89,6 +89,8 @@ def _spec_files(spec: Spec) -> dict[str, str]:
     sources = {f"sources/{name}": text for name, text in spec.sources.texts.items()}
     if spec.candidate:
         sources |= {f"candidate/{name}": text for name, text in spec.candidate.texts.items()}
+    for name, own in spec.extra.items():
+        sources |= {f"incumbents/{name}/{file}": text for file, text in own.texts.items()}
     return {"spec.json": to_json(spec), **sources}
 
 

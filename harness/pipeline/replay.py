@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.config.overrides import extra_names
 from harness.config.points import overridden
 from harness.core.measurement import Measurement
 from harness.core.point import Point
@@ -53,6 +54,9 @@ def replay_point(records: Records, run: Run, replay: Replay, observer: Observer)
     tags = {"replay_of": run.journal_id}
     if typed & {"candidate", "candidate.path"}:
         spec = dataclasses.replace(spec, candidate=None)
+    kept = spec.extra.keys() & request.incumbent.extra.keys() - set(extra_names(replay.overrides))
+    kept = {n for n in kept if request.incumbent.extra[n] == spec.request.incumbent.extra[n]}
+    spec = dataclasses.replace(spec, extra={name: spec.extra[name] for name in kept})
     return Point(request=request, stored=spec, tags=tags)
 
 

@@ -22,9 +22,12 @@ def require_harmless(run_id: str, spec: Spec) -> None:
     shown = {key: as_text(value) for key, value in changed.items() if not meaning_of(key).harmless}
     if name not in catalogue_names() or sources != builtin_sources(name):
         shown |= {f"source {file}": text for file, text in sources.texts.items()}
-    if candidate := spec.candidate:
-        shown |= {f"candidate {file}": text for file, text in candidate.texts.items()}
-        if candidate.binary is not None:
-            shown[f"candidate {candidate.entry}"] = "a compiled library, which cannot be shown"
+    kernels = {f"incumbent {name}": each for name, each in spec.extra.items()}
+    if spec.candidate:
+        kernels["candidate"] = spec.candidate
+    for owner, kernel in kernels.items():
+        shown |= {f"{owner} {file}": text for file, text in kernel.texts.items()}
+        if kernel.binary is not None:
+            shown[f"{owner} {kernel.entry}"] = "a compiled library, which cannot be shown"
     if shown:
         raise Untrusted(run_id, shown)

@@ -97,8 +97,8 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
         facts.append(("Unclear", "The noise could hide a change. repeats=5 narrows the interval."))
     if means := comparison.geometric_means:
         facts.append(("Geometric mean", ", ".join(f"{k} {v:.3f}" for k, v in means.items())))
-    tiered = [(name, p.old.tier, p.new.tier) for name, p in named if p.old.tier and p.new.tier]
-    moved = [("Tier", f"{name}: {old} → {new}") for name, old, new in tiered if old != new]
+    tiered = [(name, pair) for name, pair in named if pair.old.tier and pair.new.tier]
+    moved = [("Tier", _move(name, p)) for name, p in tiered if p.old.tier != p.new.tier]
     if tiered:
         facts += moved or [("Tier", "unchanged")]
     facts += [("Differs", text) for text in _differences(pairs) or ["nothing that was logged"]]
@@ -112,6 +112,11 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
             ids = _listed([f"{run.run_id[:SHORT_ID]} ({run.name})" for run in runs])
             facts.append(("Unpaired", f"{counted(len(runs), f'{side} run')}: {ids}"))
     return [*facts, *_shared(pairs)]
+
+
+def _move(name: str, pair: Pair) -> str:
+    cause = ", with another set of incumbents" if pair.other_winner else ""
+    return f"{name}: {pair.old.tier} → {pair.new.tier}{cause}"
 
 
 def _differences(pairs: list[Pair]) -> list[str]:

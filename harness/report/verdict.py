@@ -1,7 +1,7 @@
 """One run in the terminal: a short table, the verdict, and what it means."""
 
 from harness.core.ceilings import GIGA, TERA, US_PER_S
-from harness.core.implementations import LoggedImplementation, implementations_in
+from harness.core.implementations import LoggedImplementation, implementations_in, incumbents_asked
 from harness.core.results import SURE_TO_LOSE
 from harness.core.run import Run
 from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
@@ -130,6 +130,9 @@ def _verdict(run: Run) -> Facts:
     if not run.tier:
         return [("Failed", styled(run.tags["error"], "red"))] if "error" in run.tags else []
     facts: Facts = [("Tier", _headline(run))]
+    if (torch_best := run.tags.get("torch_best", run.tags["best"])) != run.tags["best"]:
+        after_torch = f"{run.tags['torch_tier']}, headroom {times(run.metrics['torch_headroom'])}"
+        facts.append(("Torch alone", f"{after_torch}, by {torch_best}."))
     if untried := run.tags.get("untried"):
         facts.append(("Untried", f"torch's best call for its {untried.replace(',', ' and ')}."))
     if (likely_us := run.metrics.get("likely_us")) and run.floor_us:
@@ -142,7 +145,8 @@ def _verdict(run: Run) -> Facts:
     if (tried := run.params["incumbent"]) == "quick" and run.tier == "T4":
         facts.append(("Tried", "incumbent=quick stops at T4, so the headroom may be lower still."))
     elif tried not in ("all", "quick") and run.tier != "T4":
-        facts.append(("Tried", f"incumbent={tried} alone. Another standard tool may be faster."))
+        every = ",".join(incumbents_asked(run))
+        facts.append(("Tried", f"incumbent={every} alone. Another standard tool may be faster."))
     if call := run.tags.get("library.call"):
         facts.append(("Library", f"{call}, which matches the reference"))
     for each in implementations_in(run) if tried == "quick" else ():

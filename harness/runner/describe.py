@@ -38,6 +38,7 @@ def describe(
         on_cpu=device.kind == "cpu" and not projected,
         has_tf32="tf32" in offered,
         timed=not projected,
+        extra=stored.extra if stored else {},
     )
     report = environment.run(job, observer, request.timeout_s)
     if report.every(DeviceNeeded):

@@ -8,7 +8,7 @@ from harness.core.ceilings import Ceilings
 from harness.core.datasheets import describes
 from harness.core.device import CORE_VARIABLE, DeviceInfo, Platform
 from harness.core.request import Env, Hardware, Request
-from harness.core.spec import Spec
+from harness.core.spec import Sources
 from harness.runner.ceilings import measured_ceilings
 from harness.runner.environments import Environment, Environments
 from harness.system.errors import BadInput
@@ -36,11 +36,11 @@ class DevicePool:
     def environment_for(self, env: Env, observer: Observer) -> Environment:
         return self.warm.get(env, cache_folder(), observer)
 
-    def candidate_environment(
-        self, spec: Spec, device: DeviceInfo, observer: Observer
+    def kernel_environment(
+        self, env: Env, kernel: Sources | None, device: DeviceInfo, observer: Observer
     ) -> Environment:
         """On a CPU, Triton must be told before it is imported that it is to interpret."""
-        env, texts = spec.request.env, spec.candidate.texts.values() if spec.candidate else []
+        texts = kernel.texts.values() if kernel else []
         if device.kind == "cpu" and any("triton" in text for text in texts):
             env = dataclasses.replace(env, vars={"TRITON_INTERPRET": "1"} | env.vars)
         return self.environment_for(env, observer)

@@ -15,7 +15,7 @@ from harness.core.events import (
     TimerChosen,
     Warned,
 )
-from harness.core.jobs import JudgeCandidate, TimeIncumbents
+from harness.core.jobs import JudgeCandidate, TimeExtra, TimeIncumbents
 from harness.core.measurement import Outcome, Patterns, Trial
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
@@ -74,35 +74,45 @@ def _mark(outcomes: dict[str, Outcome], name: str, failure: Ending) -> None:
         outcomes[name] = dataclasses.replace(known, status=failure.status, reason=reason)
 
 
-def candidate_caches(caches: dict[str, str]) -> dict[str, str]:
-    """A candidate can write to its compile caches, so they are not those of the incumbents."""
+def kernel_caches(caches: dict[str, str]) -> dict[str, str]:
+    """A user's kernel can write to its compile caches, so they are not those of the incumbents."""
     own = {name: f"{folder}-candidates" for name, folder in caches.items()}
     return own | {"TORCH_EXTENSIONS_DIR": f"{caches['TRITON_CACHE_DIR']}-extensions"}
 
 
-def candidate_trial(
-    environment: Environment, spec: Spec, kind: str, caches: dict[str, str], observer: Observer
+def kernel_trial(
+    environment: Environment,
+    spec: Spec,
+    name: str,
+    kind: str,
+    caches: dict[str, str],
+    observer: Observer,
 ) -> tuple[Trial, dict[str, str]]:
-    """The trial, and by file name what was printed."""
-    assert spec.candidate
-    builds = Path(caches["TORCH_EXTENSIONS_DIR"], spec.candidate.sha256[:32])
+    """That of the candidate or of an extra incumbent, and by file name what was printed."""
+    sources = spec.candidate if name == CANDIDATE else spec.extra.get(name)
+    builds = Path(caches["TORCH_EXTENSIONS_DIR"], sources.sha256[:32] if sources else "installed")
     variables = caches | {"TORCH_EXTENSIONS_DIR": str(builds)}
     # Torch looks for ninja on the path, and an environment need not have been activated.
     programs = [str(Path(python).parent) for python in (environment.python, sys.executable)]
     path = spec.request.env.vars.get("PATH", os.environ.get("PATH", os.defpath))
     variables["PATH"] = os.pathsep.join([path, *programs])
-    job = JudgeCandidate(spec, device=kind)
+    job = (
+        JudgeCandidate(spec, device=kind)
+        if name == CANDIDATE
+        else TimeExtra(spec, name, device=kind)
+    )
     with file_lock(builds.with_suffix(".lock")):
         # A build that was killed leaves torch's own lock, on which the next would wait for ever.
         for stale in builds.glob("*/lock"):
             stale.unlink()
         report = environment.run(job, observer, spec.request.timeout_s, variables)
     if failure := report.failure:
-        outcome = Outcome(CANDIDATE, failure.status, f"{failure.reason} (while {failure.doing})")
+        outcome = Outcome(name, failure.status, f"{failure.reason} (while {failure.doing})")
     else:
-        outcome = report.one(OutcomeChanged).outcome
+        outcome = report.every(OutcomeChanged)[-1].outcome
     log = report.output + "".join(event.traceback for event in report.every(CandidateFailed))
-    return _trial_of([outcome], report), {"candidate.log": log} if log else {}
+    file = "candidate.log" if name == CANDIDATE else f"incumbents/{name}.log"
+    return _trial_of([outcome], report), {file: log} if log else {}
 
 
 def _trial_of(outcomes: Iterable[Outcome], report: Report) -> Trial:

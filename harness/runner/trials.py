@@ -1,14 +1,16 @@
 """From a Spec to its Measurement: the ceilings, and then each trial, under the device's lock."""
 
 import functools
+from collections.abc import Callable
 
 from harness.core.ceilings import from_datasheet
-from harness.core.measurement import Measurement
+from harness.core.measurement import Measurement, Trial
+from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.runner.damaged_caches import despite_damage
 from harness.runner.device_lock import holding_device
 from harness.runner.pools import DevicePool, device_kind, is_projected
-from harness.runner.supervision import candidate_caches, candidate_trial, incumbents_trial
+from harness.runner.supervision import incumbents_trial, kernel_caches, kernel_trial
 from harness.system.observer import Observer
 from harness.system.secrets import without_secrets
 
@@ -33,28 +35,31 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
     if not request.incumbent.until_t4 and set(request.incumbent.names) - {"eager", "library"}:
         environment.expect_compiles()
     trials, files = [], dict[str, str]()
-    kind = platform.device.kind
-    with holding_device(platform.device, observer) as used:
-        used.append(environment)
-        for _ in range(request.repeats if request.incumbent.names else 0):
+    device = platform.device
+
+    def repeat(attempt: Callable[..., tuple[Trial, dict[str, str]]], is_own: bool) -> None:
+        for _ in range(request.repeats):
             with environment.compile_caches(request, platform) as caches:
-                attempt = functools.partial(incumbents_trial, environment, spec, kind, ceilings)
-                trial, made = despite_damage(attempt, caches, observer)
+                folders = kernel_caches(caches) if is_own else caches
+                trial, made = despite_damage(attempt, folders, observer)
             trials.append(trial)
-            files = made | files
+            files.update(made | files)
             if not any(outcome.timing for outcome in trial.outcomes):
                 break
-        # Only now, so that nothing a candidate does can reach the incumbents.
-        for _ in range(request.repeats if spec.candidate else 0):
-            with environment.compile_caches(request, platform) as caches:
-                environment.settle()
-                # This may start importing torch.
-                used.append(pool.candidate_environment(spec, platform.device, observer))
-                attempt = functools.partial(candidate_trial, used[-1], spec, kind)
-                trial, made = despite_damage(attempt, candidate_caches(caches), observer)
-            trials.append(trial)
-            files = made | files
-            if not trial.outcomes[0].timing:
-                break
+
+    # Users' kernels come last, each in its own process, so that they can reach nothing else.
+    kernels = {name: spec.extra.get(name) for name in request.incumbent.extra}
+    if spec.candidate:
+        kernels[CANDIDATE] = spec.candidate
+    with holding_device(device, observer) as used:
+        used.append(environment)
+        if request.incumbent.names:
+            attempt = functools.partial(incumbents_trial, environment, spec, device.kind, ceilings)
+            repeat(attempt, is_own=False)
+        for name, sources in kernels.items():
+            environment.settle()
+            # This may start importing torch.
+            used.append(pool.kernel_environment(request.env, sources, device, observer))
+            repeat(functools.partial(kernel_trial, used[-1], spec, name, device.kind), is_own=True)
     measurement = Measurement(platform, ceilings, tuple(trials), environment.compiler_variables)
     return measurement, {name: without_secrets(text) for name, text in files.items()}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from harness.analysis.compare.intervals import Ratio, ratio_of
 from harness.analysis.compare.pairing import UNSET, Pairing, differing_params, other_instruments
 from harness.core.measurement import Measurement
-from harness.core.results import BAD_STATUSES, Result, by_incumbent, results_of
+from harness.core.results import BAD_STATUSES, CANDIDATE, Result, by_incumbent, results_of
 from harness.core.run import Run
 from harness.system.errors import BadInput
 
@@ -41,6 +41,8 @@ class Pair:
     rows: list[Row]
     differences: dict[str, tuple[str, str]]
     warnings: list[str]
+    # The best time of one run is that of an incumbent that the other did not try.
+    other_winner: bool = False
 
     def as_run(self) -> Run:
         """The new run, with the comparison among its metrics and tags."""
@@ -121,7 +123,28 @@ def _pair(
     differences = differing_params(old, new) | _other_provenance(old, new)
     if then and now:
         differences |= _other_differences(old, new, then, now)
-    return Pair(old, new, rows, differences, _warnings(old, new))
+    lone = _tried_alone(before, after), _tried_alone(after, before)
+    warnings = _warnings(old, new) + _incumbent_warnings(old, new, *lone)
+    other_winner = old.tags.get("best") in lone[0] or new.tags.get("best") in lone[1]
+    return Pair(old, new, rows, differences, warnings, other_winner)
+
+
+def _tried_alone(one: dict[str, Result], other: dict[str, Result]) -> list[str]:
+    """The incumbents that have a time in one run, and that the other left out."""
+    tried = {name for name, each in other.items() if each.status != "skipped"}
+    timed = [name for name, each in one.items() if each.time_us and name != CANDIDATE]
+    return [name for name in timed if other and name not in tried]
+
+
+def _incumbent_warnings(old: Run, new: Run, gone: list[str], added: list[str]) -> list[str]:
+    warnings, lone = [], {"old": ", ".join(gone), "new": ", ".join(added)}
+    sides = [f"only the {side} run timed {names}" for side, names in lone.items() if names]
+    if which := ", and ".join(sides):
+        warnings.append(f"The incumbents differ: {which}. That is no change in speed.")
+    for key in _other_provenance(old, new):
+        if key not in _PROVENANCE:
+            warnings.append(f"The code of {key.partition('.')[0]} differs between these runs.")
+    return warnings
 
 
 def _went_wrong(result: Result | None, run: Run) -> bool:
@@ -152,7 +175,9 @@ def _other_differences(
 
 
 def _other_provenance(old: Run, new: Run) -> dict[str, tuple[str, str]]:
-    values = {key: (old.tags.get(key, ""), new.tags.get(key, "")) for key in _PROVENANCE}
+    of_incumbents = [key for key in new.tags if key.endswith((".version", ".sha256"))]
+    keys = [*_PROVENANCE, *of_incumbents]
+    values = {key: (old.tags.get(key, ""), new.tags.get(key, "")) for key in keys}
     values["harness.version"] = _version_of(old), _version_of(new)
     if "task.sha256" in old.params:  # which says the same
         del values["source.sha256"]

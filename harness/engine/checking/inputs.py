@@ -27,5 +27,9 @@ class SeededInputs:
         torch.manual_seed(self._spec.request.seed)
         return self._inputs
 
+    def discard(self) -> None:
+        """For after a call whose writes torch cannot count."""
+        self._inputs = None
+
     def _current_versions(self) -> list[int]:
         return [write_count(tensor) for tensor in tensors_in(self._inputs)]

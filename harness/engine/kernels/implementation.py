@@ -43,3 +43,5 @@ class Implementation:
     left: Left | None = None  # None: it runs the reference's own operators
     # It is one of the harness's own attempts. If it fails or is wrong, it is skipped.
     is_attempt: bool = False
+    # Its first call may build kernels, and torch's operators do not show what they read or write.
+    is_opaque: bool = False

@@ -15,15 +15,27 @@ from harness.system.files import read_text, write_atomically
 
 def user_sources(path: Path) -> Sources:
     """The file, and whatever it imports from its own folder, directly or not."""
+    return Sources(path.name, _with_imports([path], path.parent), str(path.parent))
+
+
+def module_sources(module: str, root: Path) -> Sources | None:
+    """The same for package.module, if it lies in `root`."""
+    files, own = list(_files_of(module, root)), root.joinpath(*module.split("."))
+    if not files or own not in (files[-1].with_suffix(""), files[-1].parent):
+        return None
+    return Sources(files[-1].relative_to(root).as_posix(), _with_imports(files, root), str(root))
+
+
+def _with_imports(files: list[Path], root: Path) -> dict[str, str]:
     texts: dict[str, str] = {}
-    pending = [path]
+    pending = list(files)
     while pending:
         file = pending.pop()
-        name = file.relative_to(path.parent).as_posix()
+        name = file.relative_to(root).as_posix()
         if name not in texts:
             texts[name] = read_text(file)
-            pending += _imported_files(texts[name], file, path.parent)
-    return Sources(path.name, texts, str(path.parent))
+            pending += _imported_files(texts[name], file, root)
+    return texts
 
 
 def _imported_files(text: str, file: Path, root: Path) -> Iterator[Path]:
@@ -40,11 +52,15 @@ def _imported_files(text: str, file: Path, root: Path) -> Iterator[Path]:
         else:
             continue
         for module in modules:
-            folder = base
-            for part in filter(None, module.split(".")):
-                folder = folder / part
-                files = (folder.with_name(f"{part}.py"), folder / "__init__.py")
-                yield from (each for each in files if each.is_file())
+            yield from _files_of(module, base)
+
+
+def _files_of(module: str, folder: Path) -> Iterator[Path]:
+    """Those that importing it runs, outermost first."""
+    for part in filter(None, module.split(".")):
+        folder = folder / part
+        files = (folder.with_name(f"{part}.py"), folder / "__init__.py")
+        yield from (each for each in files if each.is_file())
 
 
 def shown_path(sources: Sources) -> str:

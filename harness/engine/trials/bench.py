@@ -58,7 +58,7 @@ class Bench:
         tf32 = "tf32" in self._spec.work.matrix_flops
         return Oracle(task, inputs, self._spec.dtype, self._spec.request.check, tf32)
 
-    def _problem(self) -> Problem:
+    def problem(self) -> Problem:
         """Incumbents are forward passes, even where their gradients are to be timed."""
         task, oracle, asked = self._forward, self._oracle, self._spec.request.task
         built_in = asked.path is None and asked.expr is None
@@ -82,7 +82,7 @@ class Bench:
         return self._oracle_of(self._forward, inputs)
 
     def implementations(self, incumbent: str) -> Iterator[Implementation]:
-        pending = implementations_of(incumbent, self._problem())
+        pending = implementations_of(incumbent, self.problem())
         while True:
             found = None
             with self.isolated("preparing", incumbent):
@@ -101,11 +101,13 @@ class Bench:
         name = implementation.name
         if implementation.source:
             self._log.send(CodeGenerated(name, implementation.source))
-        doing = "compiling" if implementation.compiled else "checking"
+        doing = "compiling" if implementation.compiled or implementation.is_opaque else "checking"
         with self.isolated(doing, name, implementation.is_attempt):
             with implementation.context():
                 if implementation.compiled:
                     self._compile(implementation)
+                elif implementation.is_opaque:
+                    self._build(implementation)
                 answer = self._bound(implementation)()
             self._device.synchronize()
             finding = self._oracle.check(answer)
@@ -135,9 +137,16 @@ class Bench:
         file = f"{name}.compiled" if implementation.source else name
         self._log.send(CodeGenerated(file, "\n\n".join(watch.code)))
 
+    def _build(self, implementation: Implementation) -> None:
+        call, started = self._bound(implementation), time.monotonic()
+        call()
+        self._device.synchronize()
+        self._log.report(implementation.name, compile_s=time.monotonic() - started)
+        self._inputs.discard()
+
     def _watch_operators(self, implementation: Implementation) -> None:
         """In a call of its own, since some operators take another path when they are watched."""
-        if implementation.compiled or implementation.name == GRAPHED:
+        if implementation.compiled or implementation.is_opaque or implementation.name == GRAPHED:
             return
         with contextlib.suppress(Exception), implementation.context():
             call, inputs = self._bound(implementation), self._inputs.fresh()

@@ -1,7 +1,8 @@
 """One trial: builds and checks every incumbent, then times those that are right."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from harness.core.ceilings import Ceilings
 from harness.core.events import Sink
@@ -12,6 +13,8 @@ from harness.core.verdict import LAUNCH_US
 from harness.engine.internals import keeping_saved_tensors
 from harness.engine.kernels.compiling import compiled, if_present
 from harness.engine.kernels.cuda_graphs import GRAPHED, graphed
+from harness.engine.kernels.extra import extra_implementation, installed_version
+from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.task import Task
 from harness.engine.timing.devices import Device
 from harness.engine.trials.bench import Bench
@@ -34,12 +37,8 @@ def time_incumbents(
 ) -> Trial:
     """`settled` names what an earlier trial already found bad, or died of."""
     log, asked = TrialLog(send), spec.request.incumbent
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(applied(spec.request, device.torch_device))
-        if task.backward:
-            loss = "a compiled gradient may fail on its second call"
-            stack.enter_context(if_present(keeping_saved_tensors, loss, log.warn))
-        bench, floor_us = Bench(log, task, spec, device), floor_of(spec.work, ceilings).us
+    with _bench(log, task, spec, device) as bench:
+        floor_us = floor_of(spec.work, ceilings).us
         shortcuts = Shortcuts(bench, floor_us, ceilings) if asked.until_t4 else None
         rewrites = "rewritten" in asked.names
         for incumbent in (name for name in asked.names if name not in settled):
@@ -55,6 +54,40 @@ def time_incumbents(
         if timings and (rewrites or spec.work.matrix_flops):
             report_patterns(bench, log, rewrites, floor_us, timings)
     return log.trial
+
+
+def time_extra(
+    task: Task, spec: Spec, name: str, device: Device, cache: Path, send: Sink, footprint: Footprint
+) -> Trial:
+    """One of the user's own. `footprint` is from before the task was loaded."""
+    log = TrialLog(send)
+    with _bench(log, task, spec, device) as bench:
+        problem, found = bench.problem(), None
+        footprint.erase()  # the task and the kernel may each have their own `helpers`
+        if name not in spec.extra:
+            version = installed_version(spec.request.incumbent.extra[name])
+            log.report(name, version=version)
+            if not version:
+                log.warn(
+                    f"{name} has no version and is not stored, so a replay may run other code."
+                )
+        with bench.isolated("loading", name):
+            found = extra_implementation(name, spec, problem, cache)
+        del problem  # it holds the inputs, which are about to be made again
+        if found:
+            bench.check(found)
+        bench.time([name])
+    return log.trial
+
+
+@contextlib.contextmanager
+def _bench(log: TrialLog, task: Task, spec: Spec, device: Device) -> Iterator[Bench]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(applied(spec.request, device.torch_device))
+        if task.backward:
+            loss = "a compiled gradient may fail on its second call"
+            stack.enter_context(if_present(keeping_saved_tensors, loss, log.warn))
+        yield Bench(log, task, spec, device)
 
 
 def _check_each(

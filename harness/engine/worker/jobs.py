@@ -13,18 +13,20 @@ from harness.core.events import Sink, Step
 from harness.core.request import Request, TaskRequest, TimerSettings
 from harness.engine.internals import require_inductor_options
 from harness.engine.kernels.candidates import candidate_sources
+from harness.engine.kernels.extra import extra_sources
 from harness.engine.kernels.incumbents import incumbent_names
 from harness.engine.tasks.auditing import size_each
 from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
 from harness.engine.tasks.describing import describe_task
 from harness.engine.tasks.finding import tasks_in
+from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import load_task, sources_of, tasks_of
 from harness.engine.tasks.sizing import NeedsData, Rules
 from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.timers import create_timer, timer_names
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
-from harness.engine.trials.incumbents import time_incumbents
+from harness.engine.trials.incumbents import time_extra, time_incumbents
 from harness.engine.worker.channel import Channel
 from harness.system.errors import unknown
 
@@ -57,6 +59,11 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             device = _device_of(job)
             task = load_task(job.spec, cache, device.torch_device)
             time_incumbents(task, job.spec, device, job.ceilings, send, job.settled)
+        case jobs.TimeExtra():
+            send(Step("loading the task"))
+            device, footprint = _device_of(job), Footprint()
+            task = load_task(job.spec, cache, device.torch_device)
+            time_extra(task, job.spec, job.name, device, cache, send, footprint)
         case jobs.JudgeCandidate():
             assert job.device
             # The fork closes its copy of the channel, so a candidate cannot write to the runner.
@@ -103,6 +110,11 @@ def _describe(job: jobs.Describe, cache: Path, send: Sink) -> events.Event:
     _check_choices(request)
     sources = job.sources or sources_of(request.task)
     candidate = job.candidate or candidate_sources(request)
+    extra = {
+        name: found
+        for name, reference in request.incumbent.extra.items()
+        if (found := job.extra.get(name) or extra_sources(name, reference))
+    }
     send(Step("loading the task and counting its reference's work"))
     device = _device_of(job).torch_device if job.device else None
     # A built-in task's formula is tested, and counting beside it would only cost time.
@@ -115,7 +127,7 @@ def _describe(job: jobs.Describe, cache: Path, send: Sink) -> events.Event:
     timer = request.timer.name
     if job.on_cpu:
         timer = create_timer(timer, open_device("cpu"), request.timer).name
-    return events.Described(dataclasses.replace(spec, candidate=candidate), timer)
+    return events.Described(dataclasses.replace(spec, candidate=candidate, extra=extra), timer)
 
 
 def _check_choices(request: Request) -> None:

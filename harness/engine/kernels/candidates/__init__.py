@@ -30,8 +30,13 @@ def candidate_sources(request: Request) -> Sources | None:
     candidate = request.candidate
     if candidate.path is None:
         return challenger_sources(request) if candidate.name else None
-    path = Path(split_function(candidate.path)[0])
+    return file_sources("candidate.path", candidate.path)
+
+
+def file_sources(key: str, reference: str) -> Sources:
+    """`reference` is FILE or FILE:NAME."""
+    path = Path(split_function(reference)[0])
     if path.is_dir():
-        raise BadInput(f"{path} is a folder. To sweep its files: -m 'candidate.path={path}/*.py'")
+        raise BadInput(f"{path} is a folder. To sweep its files: -m '{key}={path}/*.py'")
     sources: Sources = format_of(str(path)).gather(path)
     return sources

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from harness.core.request import Candidate
 from harness.core.spec import Spec
 from harness.engine.kernels.candidates import _tvm, format_of
 from harness.engine.kernels.candidates._models import built_like
@@ -37,11 +38,23 @@ def build(
     assert spec.candidate
     asked = spec.request.candidate
     found = format_of(spec.candidate.entry).load(spec.candidate, asked.function, cache)
+    return kernel_of(found, asked, spec, task, original, device)
+
+
+def kernel_of(
+    found: Any,
+    asked: Candidate,
+    spec: Spec,
+    task: Task,
+    original: Module | None,
+    device: torch.device,
+) -> Kernel:
+    """From whatever a file or a module defines under the kernel's name."""
     args = asked.args
     if asked.factory:
         found, args = _made_by(found, spec.shape, args), {}
     if inspect.isclass(found) and issubclass(found, Module):
-        model = built_like(found, original, task, spec, device)
+        model = built_like(found, asked.args, original, task, spec, device)
         return Kernel(model, asked.out_param, model)
     if _tvm.is_from_tvm(found):
         if args:
@@ -52,7 +65,8 @@ def build(
     if not callable(found):
         raise TypeError(f"the kernel is a {type(found).__name__}, which cannot be called")
     if spec.shape and set(map(str.lower, _required(found))) == set(map(str.lower, spec.shape)):
-        raise TypeError("it takes the shape and not the inputs. Add candidate.factory=true")
+        hint = ". Add candidate.factory=true" if asked.name else ""
+        raise TypeError(f"it takes the shape and not the inputs{hint}")
     return Kernel(functools.partial(found, **args), asked.out_param)
 
 

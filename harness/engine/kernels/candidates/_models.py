@@ -13,13 +13,18 @@ from harness.engine.tensors import torch_dtype
 
 
 def built_like(
-    kind: type[Module], original: Module | None, task: Task, spec: Spec, device: torch.device
+    kind: type[Module],
+    args: dict[str, Any],
+    original: Module | None,
+    task: Task,
+    spec: Spec,
+    device: torch.device,
 ) -> Module:
     # With the same seed, weights that its constructor derives from random ones are right too.
     torch.manual_seed(spec.request.seed)
     with placed_on(device):
         arguments: Any = task.names["get_init_inputs"]() if original else []
-        model = kind(*arguments, **spec.request.candidate.args).to(device)
+        model = kind(*arguments, **args).to(device)
     if original:
         if spec.dtype != "fp32":
             model.to(torch_dtype(spec.dtype))
