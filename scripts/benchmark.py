@@ -30,30 +30,7 @@ from harness.report.formats import markdown_table
 SPIN = "task=file", f"task.path={ROOT / 'scripts/benchmarks/spin.py'}", "incumbent=eager"
 PLANTED = "task=file", f"task.path={ROOT / 'scripts/benchmarks/planted.py'}", "incumbent=eager"
 
-# From separate scripts on an H100 with torch 2.11: the best standard time and the classic
-# recipe's at the shapes of sweep=catalogue, in µs. Then the ceilings.
-H100_US = {
-    "rmsnorm": (346, 900),
-    "swiglu": (446, 1354),
-    "softmax": (585, 1130),
-    "cross_entropy": (1237, 2697),
-    "topk": (3930, 7860),
-    "gemm": (179, 2854),
-    "attention": (264, 7684),
-}
-SEVEN = "-m", "sweep=catalogue", f"task={','.join(H100_US)}"
-CEILINGS = {  # on an H100, and on an H200
-    "copy_gbps": (3050, 4270),
-    "read_gbps": (3220, 4580),
-    "write_gbps": (3290, 4680),
-    "bf16_tflops": (822, 826),
-    "fp16_tflops": (787, 788),
-    "fp8_tflops": (1569, 1583),
-    "int8_tflops": (979, 969),
-    "tf32_tflops": (406, 413),
-    "fp32_tflops": (53, 52),
-    "fp64_tflops": (65, 65),
-}
+SEVEN = "-m", "sweep=catalogue", "task=rmsnorm,swiglu,softmax,cross_entropy,topk,gemm,attention"
 
 Line = dict[str, Any]
 
@@ -99,13 +76,7 @@ def ceilings() -> None:
     [found] = harness("calibrate")
     print(f"{found['params']}\n\nBandwidth and one roof, with empty caches: {needed_s:.1f} s.")
     print(f"Every ceiling: {time.monotonic() - started:.1f} s.\n")
-    card, measured = "H200" in found["params"]["device"], found["metrics"]
-    rows = [
-        [name, f"{measured[name]:.1f}", str(known[card]), off(measured[name], known[card])]
-        for name, known in CEILINGS.items()
-        if name in measured
-    ]
-    table(f"ceiling|measured|{'H200' if card else 'H100'} reference|difference", rows)
+    table("ceiling|measured", [[name, f"{rate:.1f}"] for name, rate in found["metrics"].items()])
 
 
 def tasks() -> None:
@@ -114,18 +85,16 @@ def tasks() -> None:
         metrics, tags, task = run["metrics"], run["tags"], run["params"]["task"]
         figures = [f"{metrics[key]:.1f}" for key in ("floor_us", "time_us")]
         verdict = [times(metrics["headroom"]), tags["tier"], tags.get("caveats", "")]
-        rows.append(
-            [task, tags["best"], *figures, off(metrics["time_us"], H100_US[task][0]), *verdict]
-        )
-    table("task|best|floor µs|time µs|against reference|headroom|tier|caveats", rows)
+        rows.append([task, tags["best"], *figures, *verdict])
+    table("task|best|floor µs|time µs|headroom|tier|caveats", rows)
 
 
 def classic() -> None:
     rows = []
     for run in harness(*SEVEN, "preset=classic", "experiment=classic"):
         task, us = run["params"]["task"], run["metrics"]["time_us"]
-        rows.append([task, f"{us:.0f}", off(us, H100_US[task][1]), run["tags"]["tier"]])
-    table("task|time µs|against reference|tier", rows)
+        rows.append([task, f"{us:.0f}", run["tags"]["tier"]])
+    table("task|time µs|tier", rows)
 
 
 def spin() -> None:
