@@ -76,7 +76,7 @@ def ceilings() -> None:
     [found] = harness("calibrate")
     print(f"{found['params']}\n\nBandwidth and one roof, with empty caches: {needed_s:.1f} s.")
     print(f"Every ceiling: {time.monotonic() - started:.1f} s.\n")
-    table("ceiling|measured", [[name, f"{rate:.1f}"] for name, rate in found["metrics"].items()])
+    table("figure|measured", [[name, f"{rate:.1f}"] for name, rate in found["metrics"].items()])
 
 
 def tasks() -> None:
