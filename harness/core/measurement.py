@@ -56,7 +56,7 @@ class Outcome:
     """What became of one implementation in one process."""
 
     name: str  # "eager", or with a backend "library.cudnn"
-    status: str  # ok, wrong, failed, timeout, skipped
+    status: str  # ok, wrong, unchecked, failed, timeout, skipped
     reason: str | None = None
     error: float | None = None  # relative L2, against the reference
     compile_s: float | None = None

@@ -8,7 +8,7 @@ from harness.core.measurement import Kernel, Measurement, Outcome, Timing
 from harness.core.statistics import median_noise
 
 CANDIDATE = "candidate"
-BAD_STATUSES = ("wrong", "failed", "timeout")
+BAD_STATUSES = ("wrong", "unchecked", "failed", "timeout")
 SURE_TO_LOSE = "sure to lose"  # begins the reason of an implementation that was skipped as such
 
 

@@ -61,3 +61,8 @@ def storage_bytes(value: Any) -> int:
     parts = [part for tensor in tensors_in(value) for part in dense_parts(tensor)]
     sizes = {storage_id(part): part.untyped_storage().nbytes() for part in parts}
     return sum(sizes.values())
+
+
+def storage_as(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """All of the memory behind it, flat."""
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(tensor.untyped_storage())

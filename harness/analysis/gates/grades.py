@@ -8,7 +8,7 @@ from harness.core.request import split_function
 from harness.core.run import Run
 
 # The first of these that any shape has stands for the step.
-_WORST_FIRST = ("wrong", "failed", "timeout", "slow", "missing", "flagged", "pass")
+_WORST_FIRST = ("wrong", "failed", "timeout", "unchecked", "slow", "missing", "flagged", "pass")
 
 
 def grades_of(runs: Sequence[Run]) -> dict[str, dict[str, str]]:

@@ -1,122 +1,124 @@
 """Decides whether an answer is right.
 
 The default bound tests the whole of each output (relative L2 error) and its worst element. It
-follows the dtype, and widens where the reference's own rounding error is larger.
+follows the dtype, and widens where the reference's own rounding error is larger. An answer
+outside it may still be one that near-ties allow, or be random.
 """
 
+import contextlib
+import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from harness.core.request import Tolerance
+from harness.engine.checking.bounds import TOLERATED, Bound, rounding_error, usual_bound
 from harness.engine.checking.differences import Difference
+from harness.engine.checking.draws import Draws, secret_seed
+from harness.engine.checking.expected import Expected, NotWidened
 from harness.engine.checking.inputs import SeededInputs
-from harness.engine.checking.reference import Part, outputs_in, parts_of, widened
-from harness.engine.internals import dense_parts, storage_id
+from harness.engine.checking.reference import Part, Reference, outputs_in
+from harness.engine.checking.spoiling import Spoil, spoils_for, why_not_finite
+from harness.engine.checking.ties import nearest_answer
 from harness.engine.tasks.task import Task
-from harness.engine.tensors import map_tensors, tensors_in, torch_dtype
+from harness.engine.tensors import map_tensors, torch_dtype
 
-# Bounds on the relative L2 error. For the narrow types this is the machine epsilon, about four
-# times the error of rounding once. The wide ones must also cover long sums in any order.
-_L2_BOUNDS = {torch.float64: 1e-12, torch.float32: 2e-5}
-_TF32_BOUND = torch.finfo(torch.float16).eps
-# The worst of a billion elements lies a few times further out than the typical one.
-_WORST_OVER_L2 = 4
-_OVER_OWN_ERROR = 3
 # A reference that moves further than this on wider inputs means something else on them.
 _CHANGED_MEANING = 0.1
+_TRIES_AT_RANDOMNESS = 16
 
 
 @dataclass(frozen=True)
 class Finding:
     error: float | None  # the largest relative L2 error of an output
     complaint: str | None = None
+    is_sure: bool = True  # or else the reference is too inexact to tell
+
+    @property
+    def status(self) -> str:
+        return "ok" if not self.complaint else "wrong" if self.is_sure else "unchecked"
 
 
 class Oracle:
-    """Knows the right answer. A task with slices has it recomputed, so it is never held whole."""
-
     def __init__(
         self, task: Task, inputs: SeededInputs, dtype: str, tolerance: Tolerance, tf32: bool
     ) -> None:
-        self._task, self._inputs, self._tf32 = task, inputs, tf32
-        self._dtype = torch_dtype(dtype)
+        self._task, self._reference = task, Reference(task, inputs)
+        self._dtype, self._tf32 = torch_dtype(dtype), tf32
         self._tolerance = tolerance if tolerance != Tolerance() else None
-        self._kept: Any = None
-        self._widens = task.check is None
-        self.warnings: list[str] = []
-        own = self._study()
-        if self._widens and any(each.relative_l2 > _CHANGED_MEANING for each in own):
-            self._widens, self._kept = False, None
-            own = self._study()
-        self._own = own
-        if self._tolerance and task.check is None and self._zeros_pass():
-            self.warnings.append("An output of all zeros would pass check.rtol and check.atol.")
+        self._expected = self._study()
+        self.forms = self._expected.forms
+        self._bounds = self._widened_bounds(self._expected)
+        # Where the reference is too inexact to set a bound, an answer must be near one of the two.
+        self._other: Expected | None = None
+        if self._is_loose(self._expected):
+            self._other = self._expected
+            self._expected = self._with_fills(Expected(self._reference, wide=False))
+            self._bounds = self._usual_bounds(self._expected)
+        if self._tolerance:
+            self._bounds = [TOLERATED] * len(self.forms)
 
-    def check(self, answer: Any) -> Finding:
+    def check(self, answer: Any, ignored: Collection[int] = ()) -> Finding:
+        """`ignored` are outputs whose values do not count."""
         outputs = outputs_in(answer)
-        if complaint := self._wrong_form(outputs):
+        if complaint := self.wrong_form(outputs):
             return Finding(None, complaint)
         if self._task.check:
             return self._custom_check(answer)
-        differences = [Difference(own.scale, self._tolerance) for own in self._own]
-        for part, expected in self._expected():
-            for difference, got, want in zip(
-                differences, outputs, outputs_in(expected), strict=True
-            ):
-                difference.add(got[part.index], want, part.origin)
-        error = max(difference.relative_l2 for difference in differences)
-        complaints = (self._complaint(*each) for each in enumerate(differences))
-        return Finding(
-            error if math.isfinite(error) else None, next(filter(None, complaints), None)
+        bounds = [
+            Bound(math.inf, math.inf) if index in ignored else bound
+            for index, bound in enumerate(self._bounds)
+        ]
+        finding = self._compare(outputs, self._expected, bounds)
+        if not finding.complaint and self._other and _own_error(self._other) <= _CHANGED_MEANING:
+            return Finding(self._compare(outputs, self._other, bounds).error)
+        if not finding.complaint or self.is_random:
+            return finding
+        with contextlib.suppress(Exception):  # not every reference can run while it is watched
+            tied = self._compare(outputs, self._expected, bounds, allows_ties=True)
+            finding = (
+                tied if not tied.complaint or (tied.error or 0) < (finding.error or 0) else finding
+            )
+        if finding.complaint and self._other:
+            return self._against_the_wide(outputs, self._other) or finding
+        return finding
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        """A task's own check has the last word, so it is then taken as not."""
+        if self._task.check or not self._reference.uses_random_numbers():
+            return False
+        draws = (
+            self._reference.drawn(secret_seed(), self.forms) for _ in range(_TRIES_AT_RANDOMNESS)
         )
+        return any(self._compare(each, self._expected, self._bounds).complaint for each in draws)
 
-    def _study(self) -> list[Difference]:
-        """Learns the outputs' form and scale, and how far the reference is from exact."""
-        own: list[Difference] = []
-        for part in parts_of(self._task, self._inputs.fresh()):
-            answer = self._task.reference(*part.inputs)
-            native = outputs_in(answer)
-            if not native:
-                raise ValueError("the reference returned no tensor")
-            if not own:
-                own = [Difference() for _ in native]
-                self.forms = [(tuple(each.shape), each.dtype, each.device) for each in native]
-            exact = self._wide_answer(part) if self._widens else answer
-            if exact is None:
-                self._widens = False
-                return self._study()
-            for index, (got, want) in enumerate(zip(native, outputs_in(exact), strict=True)):
-                own[index].add(got, want, part.origin)
-                own[index].scale = own[index].expected_rms
-                shape, dtype, device = self.forms[index]
-                self.forms[index] = _covering(shape, part.origin, got.shape), dtype, device
-            if self._task.slices is None:
-                self._kept = _apart_from(part, exact)
-        return own
+    def draws(self, is_thorough: bool) -> Draws:
+        reference = functools.partial(self._reference.drawn, forms=self.forms)
+        return Draws(reference, self._usual_bounds(self._expected), is_thorough)
 
-    def _wide_answer(self, part: Part) -> Any:
-        inputs = part.inputs if self._task.slices else self._inputs.fresh()
-        try:
-            return self._task.reference(*widened(inputs))
-        except Exception:  # it has constants of a fixed dtype, or the wide tensors do not fit
-            return None
+    @functools.cached_property
+    def blind_spot(self) -> str | None:
+        """Why passing the check would say nothing about a kernel."""
+        _, expected = next(self._expected.parts())
+        if why := why_not_finite(outputs_in(expected)):
+            return why
+        # The user's own bounds stand, unless they pass anything at all.
+        is_users = self._tolerance or self._task.check
+        return next(iter(self._passed(only_zeros=bool(is_users))), None)
 
-    def _expected(self) -> Iterator[tuple[Part, Any]]:
-        for part in parts_of(self._task, self._inputs.fresh()):
-            if self._task.slices is None:
-                yield part, self._kept
-            else:
-                yield (
-                    part,
-                    self._task.reference(*(widened(part.inputs) if self._widens else part.inputs)),
-                )
+    @property
+    def warnings(self) -> list[str]:
+        found = [self.blind_spot] if self.blind_spot else []
+        if not found and (self._tolerance or self._task.check):
+            found = self._passed(only_zeros=False)[:1]
+        return [f"{each[0].upper()}{each[1:]}." for each in found]
 
-    def _wrong_form(self, outputs: list[torch.Tensor]) -> str | None:
+    def wrong_form(self, outputs: list[torch.Tensor]) -> str | None:
         if len(outputs) != len(self.forms):
             return f"it returned {len(outputs)} outputs, expected {len(self.forms)}"
         for index, (output, form) in enumerate(zip(outputs, self.forms, strict=True)):
@@ -126,59 +128,148 @@ class Oracle:
                     return f"output {index} has {what} {got}, expected {want}"
         return None
 
-    def _complaint(self, index: int, difference: Difference) -> str | None:
-        l2_bound, worst_bound = math.inf, 1.0
-        if not self._tolerance:
-            own, usual = self._own[index], self._usual_bound(self.forms[index][1])
-            l2_bound = max(usual, _OVER_OWN_ERROR * own.relative_l2)
-            worst_bound = _WORST_OVER_L2 * l2_bound
-            if math.isfinite(own.worst):
-                worst_bound = max(worst_bound, _OVER_OWN_ERROR * own.worst)
-        if difference.worst <= worst_bound and difference.relative_l2 <= l2_bound:
-            return None
-        whole = f"relative L2 error {difference.relative_l2:.2g}"
-        whole += "" if self._tolerance else f", bound {l2_bound:.2g}"
-        return f"output {index} has {difference.worst_at} ({whole})"
+    def _study(self) -> Expected:
+        """Takes the plainest way that the reference's own error allows."""
+        reference = self._reference
+        try:
+            if self._task.check:
+                raise NotWidened
+            expected = self._with_fills(Expected(reference, wide=True))
+        except NotWidened:
+            return self._with_fills(Expected(reference, wide=False))
+        if not all(map(Bound.holds_for, self._usual_bounds(expected), expected.own)):
+            with contextlib.suppress(NotWidened):
+                expected = Expected(reference, True, True, [own.fills_from for own in expected.own])
+        if self._is_loose(expected) and any(map(math.isfinite, expected.fills_from)):
+            # What lies below the fills may be rounding noise, as in the spectrum of a pure tone.
+            unsplit = Expected(reference, True, False, [math.inf] * len(expected.own))
+            return expected if self._is_loose(unsplit) else unsplit
+        return expected
 
-    def _usual_bound(self, output: torch.dtype) -> float:
-        if not (output.is_floating_point or output.is_complex):
-            return 0.0
-        # An fp32 output of bf16 inputs may pass through bf16. Eight-bit inputs are only storage.
-        dtypes = [output.to_real(), *([self._dtype] if self._dtype.itemsize > 1 else [])]
-        bound = max(_L2_BOUNDS.get(each) or torch.finfo(each).eps for each in dtypes)
-        return max(bound, _TF32_BOUND) if self._tf32 else bound
+    def _with_fills(self, expected: Expected) -> Expected:
+        if not any(map(math.isfinite, expected.fills_from)):
+            return expected
+        return Expected(self._reference, expected.wide, fills_from=expected.fills_from)
+
+    def _usual_bounds(self, expected: Expected) -> list[Bound]:
+        return [usual_bound(dtype, self._dtype, self._tf32) for _, dtype, _ in expected.forms]
+
+    def _widened_bounds(self, expected: Expected) -> list[Bound]:
+        return list(map(Bound.widened_by, self._usual_bounds(expected), expected.own))
+
+    def _is_loose(self, expected: Expected) -> bool:
+        widened, usual = self._widened_bounds(expected), self._usual_bounds(expected)
+        return any(map(Bound.is_too_loose_for, widened, usual))
+
+    def _blank(self, expected: Expected) -> list[Difference]:
+        return [Difference(own.scale, self._tolerance, own.fills_from) for own in expected.own]
+
+    def _compare(
+        self,
+        outputs: list[torch.Tensor],
+        expected: Expected,
+        bounds: list[Bound],
+        allows_ties: bool = False,
+    ) -> Finding:
+        differences = self._blank(expected)
+        for part, answer in expected.parts():
+            given, wanted = [each[part.index] for each in outputs], outputs_in(answer)
+            if allows_ties:
+                wanted = self._nearest(part, given, wanted, bounds)
+            for difference, got, want in zip(differences, given, wanted, strict=True):
+                difference.add(got, want, part.origin)
+            if allows_ties and any(
+                d.worst > b.worst for d, b in zip(differences, bounds, strict=True)
+            ):
+                break
+        error = max(difference.relative_l2 for difference in differences)
+        complaints = map(_complaint, range(len(bounds)), differences, bounds)
+        return Finding(
+            error if math.isfinite(error) else None, next(filter(None, complaints), None)
+        )
+
+    def _nearest(
+        self, part: Part, given: list[torch.Tensor], wanted: list[torch.Tensor], bounds: list[Bound]
+    ) -> list[torch.Tensor]:
+        def misfits(answer: list[torch.Tensor]) -> list[torch.Tensor]:
+            found = []
+            for own, got, want, bound in zip(
+                self._blank(self._expected), given, answer, bounds, strict=True
+            ):
+                ratios = own.ratios(got, want)
+                found.append(ratios > (bound.worst if own.relative_l2 <= bound.l2 else bound.l2))
+            return found
+
+        def run(decide: Any) -> list[torch.Tensor]:
+            return outputs_in(self._reference.answer(part, self._expected.wide, decide))
+
+        if not any(each.any() for each in misfits(wanted)):
+            return wanted
+        return (
+            nearest_answer(run, given, rounding_error(self._dtype, self._tf32), misfits) or wanted
+        )
+
+    def _against_the_wide(self, outputs: list[torch.Tensor], wide: Expected) -> Finding | None:
+        finding = self._compare(outputs, wide, self._bounds)
+        if not finding.complaint:
+            return finding
+        own = _own_error(wide)
+        is_exact = not all(bound.l2 for bound in self._bounds)
+        if own > _CHANGED_MEANING or self._tolerance or is_exact:
+            return None
+        if self._compare(outputs, wide, self._widened_bounds(wide)).complaint:
+            return None
+        why = f"the reference's own rounding error ({own:.2g}) could hide a wrong answer"
+        return Finding(finding.error, why, is_sure=False)
 
     def _custom_check(self, answer: Any) -> Finding:
-        assert self._task.check
-        for part, expected in self._expected():
+        for part, expected in self._expected.parts():
             outputs = map_tensors(operator.itemgetter(part.index), answer)
-            try:
-                said = self._task.check(outputs, expected, part.inputs)
-            except AssertionError as error:
-                said = str(error) or False
-            if isinstance(said, str) or (said is not None and not said):
-                return Finding(None, said or "the task's check rejected it")
+            if complaint := self._ask_the_task(outputs, expected, part):
+                return Finding(None, complaint)
         return Finding(None)
 
-    def _zeros_pass(self) -> bool:
-        zeros = [
-            torch.zeros((), dtype=dtype, device=device).expand(shape)
-            for shape, dtype, device in self.forms
+    def _ask_the_task(self, outputs: Any, expected: Any, part: Part) -> str | None:
+        assert self._task.check
+        try:
+            said = self._task.check(outputs, expected, part.inputs)
+        except AssertionError as error:
+            said = str(error) or False
+        if isinstance(said, str) or (said is not None and not said):
+            return said or "the task's check rejected it"
+        return None
+
+    def _passed(self, only_zeros: bool) -> list[str]:
+        """Says which plainly wrong answers the check would pass, on the first part."""
+        part, expected = next(self._expected.parts())
+        by = "the task's check" if self._task.check else "the default bounds"
+        by = "check.rtol and check.atol" if self._tolerance and not self._task.check else by
+        spoils = spoils_for(outputs_in(expected))[: 1 if only_zeros else None]
+        return [
+            f"{each.name} would pass {by}" for each in spoils if self._passes(each, part, expected)
         ]
-        return self.check(zeros).complaint is None
+
+    def _passes(self, spoil: Spoil, part: Part, expected: Any) -> bool:
+        if self._task.check:
+            try:
+                return not self._ask_the_task(map_tensors(spoil.apply, expected), expected, part)
+            except Exception:  # it did not accept it
+                return False
+        differences = self._blank(self._expected)
+        for difference, want, form in zip(
+            differences, outputs_in(expected), self.forms, strict=True
+        ):
+            difference.add(spoil.apply(want).to(form[1]), want, part.origin)
+        return all(map(Bound.holds_for, self._bounds, differences))
 
 
-def _covering(
-    shape: tuple[int, ...], origin: tuple[int, ...], part: tuple[int, ...]
-) -> tuple[int, ...]:
-    """`shape`, grown to hold a part that begins at `origin`."""
-    starts = (*origin, *[0] * len(shape))
-    return tuple(max(size, at + n) for size, at, n in zip(shape, starts, part, strict=False))
+def _own_error(expected: Expected) -> float:
+    return max(each.relative_l2 for each in expected.own)
 
 
-def _apart_from(part: Part, answer: Any) -> Any:
-    """The answer, copied where it is a view of an input that a later call could write to."""
-    storages = {storage_id(each) for t in tensors_in(part.inputs) for each in dense_parts(t)}
-    return map_tensors(
-        lambda each: each.clone() if storage_id(dense_parts(each)[0]) in storages else each, answer
-    )
+def _complaint(index: int, difference: Difference, bound: Bound) -> str | None:
+    if bound.holds_for(difference):
+        return None
+    whole = f"relative L2 error {difference.relative_l2:.2g}"
+    whole += f", bound {bound.l2:.2g}" if math.isfinite(bound.l2) else ""
+    return f"output {index} has {difference.worst_at} ({whole})"

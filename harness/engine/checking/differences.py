@@ -13,16 +13,21 @@ _PIECE_ELEMENTS = 2**23
 
 @dataclass
 class Difference:
-    """For one output. `scale` is the root mean square of all its expected values."""
+    """For one output. `scale` is the root mean square of all its expected values but the fills."""
 
     scale: float = 0.0
     tolerance: Tolerance | None = None
+    # An expected value of this size or more, such as a mask's -1e9, says nothing of its neighbours.
+    fills_from: float = math.inf
     error_squares: float = 0.0
     expected_squares: float = 0.0
     elements: int = 0
     # The largest error of an element, in units of that element's allowance.
     worst: float = 0.0
     worst_at: str = ""
+
+    def blank(self) -> "Difference":
+        return Difference(self.scale, self.tolerance, self.fills_from)
 
     @property
     def relative_l2(self) -> float:
@@ -38,18 +43,27 @@ class Difference:
         """`origin` is where this part begins in the whole output."""
         if not actual.numel():
             return
-        if actual.is_complex():
-            actual, expected = torch.view_as_real(actual), torch.view_as_real(expected)
-        # fp32 holds neither the squares of all fp32 values nor all int32 ones.
-        wide = torch.float64 if actual.element_size() >= 4 else torch.float32
-        actual, expected = torch.atleast_1d(actual), torch.atleast_1d(expected)
+        inexact = actual.is_floating_point() or actual.is_complex()
+        actual, expected = _real(actual), _real(expected)
         start = (*origin, *[0] * actual.dim())[: actual.dim()]
         for got, want, at in _pieces(actual, expected, start):
-            self._add_piece(got.to(wide), want.to(wide), at, actual.is_floating_point())
+            got, want = got.to(_wide(actual)), want.to(_wide(actual))
+            ratios = self._ratios(got, want, inexact)
+            index = _unravelled(int(ratios.argmax()), ratios.shape)
+            if (worst := float(ratios[index])) > self.worst:
+                where = [offset + each for offset, each in zip(at, index, strict=True)]
+                found = f"{float(got[index]):.6g} at {where}, expected {float(want[index]):.6g}"
+                self.worst, self.worst_at = worst, found
 
-    def _add_piece(
-        self, got: torch.Tensor, want: torch.Tensor, origin: tuple[int, ...], inexact: bool
-    ) -> None:
+    def ratios(self, actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+        """Each element's error over its allowance, all at once. It counts them as `add` does."""
+        if not actual.numel():
+            return torch.zeros(actual.shape, device=actual.device)
+        inexact, got = actual.is_floating_point() or actual.is_complex(), _real(actual)
+        ratios = self._ratios(got.to(_wide(got)), _real(expected).to(_wide(got)), inexact)
+        return (ratios.amax(-1) if actual.is_complex() else ratios).reshape(actual.shape)
+
+    def _ratios(self, got: torch.Tensor, want: torch.Tensor, inexact: bool) -> torch.Tensor:
         # Each kind of operator costs a new process 20 ms to load on a GPU, so few are used.
         error, size = (got - want).abs_(), want.abs()
         error_squares = float((error * error).sum())
@@ -59,10 +73,15 @@ class Difference:
             error.nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
             size.nan_to_num_(0, 0)
             error_squares = float((error * error).sum())
-        row_squares = (size * size).sum(-1, keepdim=True)
+        usual, count = size, got.numel()
+        if math.isfinite(self.fills_from):
+            is_fill = size >= self.fills_from
+            usual, count = size.masked_fill(is_fill, 0), count - int(is_fill.sum())
+            error_squares = float(error.masked_fill(is_fill, 0).square().sum())
+        row_squares = (usual * usual).sum(-1, keepdim=True)
         self.error_squares += error_squares
         self.expected_squares += float(row_squares.sum())
-        self.elements += got.numel()
+        self.elements += count
         if self.tolerance:
             allowance = size * (self.tolerance.rtol or 0) + (self.tolerance.atol or 0)
         elif inexact:
@@ -71,12 +90,23 @@ class Difference:
         else:
             allowance = torch.zeros_like(size)
         # No error within no allowance is 0 / 0.
-        ratios = (error / allowance).nan_to_num_(0, math.inf)
-        index = _unravelled(int(ratios.argmax()), ratios.shape)
-        if (worst := float(ratios[index])) > self.worst:
-            where = [offset + each for offset, each in zip(origin, index, strict=True)]
-            self.worst = worst
-            self.worst_at = f"{float(got[index]):.6g} at {where}, expected {float(want[index]):.6g}"
+        return (error / allowance).nan_to_num_(0, math.inf)
+
+
+def _real(tensor: torch.Tensor) -> torch.Tensor:
+    real: torch.Tensor = torch.atleast_1d(
+        torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    )
+    return real
+
+
+def _wide(tensor: torch.Tensor) -> torch.dtype:
+    """fp32 holds neither the squares of all fp32 values nor all int32 ones."""
+    return torch.float64 if tensor.element_size() >= 4 else torch.float32
+
+
+def pieces_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    return (piece for piece, _, _ in _pieces(tensor, tensor, (0,) * tensor.dim()))
 
 
 def _unravelled(flat: int, shape: tuple[int, ...]) -> tuple[int, ...]:

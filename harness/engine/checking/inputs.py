@@ -3,33 +3,42 @@
 import torch
 
 from harness.core.spec import Spec
-from harness.engine.internals import write_count
+from harness.engine.internals import dense_parts, write_count
 from harness.engine.tasks.task import Task
-from harness.engine.tensors import Inputs, map_tensors, tensors_in
+from harness.engine.tensors import Inputs, map_tensors, storage_as, tensors_in
 
 
 class SeededInputs:
     def __init__(self, task: Task, spec: Spec, device: torch.device) -> None:
-        self._task, self._spec, self._device = task, spec, device
+        self._task, self._spec, self.device = task, spec, device
+        self.seed = spec.request.seed
         self._inputs: Inputs | None = None
-        self._versions: list[int] = []
+        self._states: list[object] = []
 
-    def fresh(self) -> Inputs:
-        if self._inputs is None or self._versions != self._current_versions():
+    def fresh(self, draw: int | None = None) -> Inputs:
+        """Also seeds torch for the call that follows: with `draw`, or else the same every time."""
+        if self._inputs is None or self._states != states_of(tensors_in(self._inputs)):
             self._inputs = None  # frees the old ones first
             spec = self._spec
-            made = self._task.inputs(spec.shape, spec.dtype, self._device, spec.request.seed)
-            placed = all(each.device == self._device for each in tensors_in(made))
-            self._inputs = made if placed else map_tensors(lambda each: each.to(self._device), made)
-            self._versions = self._current_versions()
+            made = self._task.inputs(spec.shape, spec.dtype, self.device, self.seed)
+            placed = all(each.device == self.device for each in tensors_in(made))
+            self._inputs = made if placed else map_tensors(lambda each: each.to(self.device), made)
+            self._states = states_of(tensors_in(self._inputs))
         assert self._inputs is not None
-        # A reference that draws random numbers then draws the same ones on every checked call.
-        torch.manual_seed(self._spec.request.seed)
+        torch.manual_seed(self.seed if draw is None else draw)
         return self._inputs
 
     def discard(self) -> None:
-        """For after a call whose writes torch cannot count."""
+        """For after a kernel that could have hidden its writes from a plain sum."""
         self._inputs = None
 
-    def _current_versions(self) -> list[int]:
-        return [write_count(tensor) for tensor in tensors_in(self._inputs)]
+
+def states_of(tensors: list[torch.Tensor]) -> list[object]:
+    """They change with a write. Torch counts only its own, and not those of Triton or CUDA code."""
+    return [(write_count(each), *map(_sums, dense_parts(each))) for each in tensors]
+
+
+def _sums(tensor: torch.Tensor) -> tuple[int, list[int]]:
+    data = storage_as(tensor, torch.uint8)
+    whole = len(data) // 8 * 8
+    return int(data[:whole].view(torch.int64).sum()), data[whole:].tolist()

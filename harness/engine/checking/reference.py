@@ -6,9 +6,13 @@ from typing import Any
 
 import torch
 
+from harness.engine.checking.decisions import Decide, run_deciding
+from harness.engine.checking.inputs import SeededInputs
 from harness.engine.internals import tree_leaves
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs, map_tensors
+
+Form = tuple[tuple[int, ...], torch.dtype, torch.device]
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,44 @@ def parts_of(task: Task, inputs: Inputs) -> Iterator[Part]:
         return
     for index, part in task.slices(*inputs):
         yield Part(index if isinstance(index, tuple) else (index,), tuple(part))
+
+
+class Reference:
+    def __init__(self, task: Task, inputs: SeededInputs) -> None:
+        self.task, self._inputs = task, inputs
+
+    def parts(self) -> Iterator[Part]:
+        return parts_of(self.task, self._inputs.fresh())
+
+    def answer(self, part: Part, wide: bool = False, decide: Decide | None = None) -> Any:
+        inputs = part.inputs if self.task.slices else self._inputs.fresh()
+        inputs = widened(inputs) if wide else inputs
+        if decide:
+            return run_deciding(self.task.reference, inputs, decide)
+        return self.task.reference(*inputs)
+
+    def drawn(self, seed: int, forms: list[Form]) -> list[torch.Tensor]:
+        """Its whole outputs, with these random numbers."""
+        inputs = self._inputs.fresh(seed)
+        if self.task.slices is None:
+            return outputs_in(self.task.reference(*inputs))
+        whole = [torch.empty(shape, dtype=dtype, device=on) for shape, dtype, on in forms]
+        for part in parts_of(self.task, inputs):
+            own = outputs_in(self.task.reference(*part.inputs))
+            for output, piece in zip(whole, own, strict=True):
+                output[part.index] = piece
+        return whole
+
+    def uses_random_numbers(self) -> bool:
+        part, device = next(self.parts()), self._inputs.device
+
+        def state() -> list[list[int]]:
+            own = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+            return [each.tolist() for each in (torch.get_rng_state(), *own)]
+
+        before = state()
+        self.task.reference(*part.inputs)
+        return state() != before
 
 
 def outputs_in(answer: Any) -> list[torch.Tensor]:

@@ -14,6 +14,7 @@ from harness.core.request import Candidate, split_function, split_module
 from harness.core.spec import Sources, Spec
 from harness.engine.kernels.candidates import file_sources, format_of
 from harness.engine.kernels.candidates._building import kernel_of
+from harness.engine.kernels.candidates._models import names_for_a_model
 from harness.engine.kernels.implementation import Implementation, Problem
 from harness.engine.tasks.sources import folder_with, module_sources
 from harness.system.errors import BadInput
@@ -33,8 +34,9 @@ def extra_sources(name: str, reference: str) -> Sources | None:
 
 
 def extra_implementation(name: str, spec: Spec, problem: Problem, cache: Path) -> Implementation:
-    found = _load(spec.request.incumbent.extra[name], spec.extra.get(name), cache)
     original = next((each for each in problem.inputs[:1] if isinstance(each, Module)), None)
+    given = names_for_a_model(problem.task, original)
+    found = _load(spec.request.incumbent.extra[name], spec.extra.get(name), cache, given)
     kernel = kernel_of(found, Candidate(), spec, problem.task, original, problem.device)
     if kernel.out_param:
         raise TypeError("it writes into its arguments. Name a function that returns the outputs")
@@ -44,16 +46,18 @@ def extra_implementation(name: str, spec: Spec, problem: Problem, cache: Path) -
     def call(*inputs: Any) -> Any:
         return kernel.function(*kernel.arguments(inputs))
 
+    if kernel.with_task_weights and not problem.accepts(call(*problem.inputs)):
+        kernel = kernel.with_task_weights()
     return Implementation(name, call if original is not None else kernel.function, is_opaque=True)
 
 
-def _load(reference: str, sources: Sources | None, cache: Path) -> Any:
+def _load(reference: str, sources: Sources | None, cache: Path, given: dict[str, Any]) -> Any:
     if parts := split_module(reference):
         if sources:
             sys.path.insert(0, str(folder_with(sources, cache)))
         return operator.attrgetter(parts[1])(importlib.import_module(parts[0]))
     assert sources
-    return format_of(sources.entry).load(sources, split_function(reference)[1], cache)
+    return format_of(sources.entry).load(sources, split_function(reference)[1], cache, given)
 
 
 def installed_version(reference: str) -> str | None:

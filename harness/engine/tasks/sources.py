@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from harness.core.spec import Sources
 from harness.engine.tasks.catalogue import CATALOGUE
@@ -82,6 +83,7 @@ def import_entry(
     statements: list[ast.stmt] | None = None,
     *also_from: str,
     name: str = "harness_task",
+    given: dict[str, Any] | None = None,
 ) -> ModuleType:
     """Runs the file, or these statements of it. It may import from `also_from` too."""
     folder = folder_with(sources, cache)
@@ -89,6 +91,7 @@ def import_entry(
     if sources.folder:
         sys.path[:] = dict.fromkeys([str(folder), *sys.path, *also_from])
     module = ModuleType(name)
+    vars(module).update(given or {})
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     tree = parse_entry(sources) if statements is None else ast.Module(statements, [])

@@ -6,13 +6,16 @@ import functools
 import time
 import traceback
 from collections.abc import Iterator
+from typing import Any
 
 from harness.core.events import CodeGenerated
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.core.spec import Spec
-from harness.engine.checking.correctness import Oracle
+from harness.engine.checking.correctness import Finding, Oracle
+from harness.engine.checking.draws import Draws
 from harness.engine.checking.inputs import SeededInputs
+from harness.engine.checking.reference import outputs_in
 from harness.engine.graph.counting import operator_bytes
 from harness.engine.graph.patterns.products import is_wide
 from harness.engine.graph.recording import record
@@ -39,6 +42,7 @@ class Bench:
         self._log, self._task, self._spec, self._device = log, task, spec, device
         self.device = device.torch_device
         self.correct: dict[str, Implementation] = {}
+        self.obstacles: dict[str, str] = {}  # why a kind of pattern could not be rewritten
         log.step("making the inputs")
         self._inputs = SeededInputs(task, spec, device.torch_device)
         self._inputs.fresh()
@@ -71,7 +75,7 @@ class Bench:
             self._spec.dtype,
             self.recorded,
             oracle.forms,
-            lambda answer: not oracle.check(answer).complaint,
+            lambda answer: not (oracle.blind_spot or oracle.check(answer).complaint),
             self.correct.__contains__,
             built_in,
         )
@@ -91,14 +95,18 @@ class Bench:
                 return
             yield found
 
-    def _bound(self, implementation: Implementation) -> Call:
-        inputs, backward = self._inputs.fresh(), self._task.backward
+    def _bound(self, implementation: Implementation, draw: int | None = None) -> Call:
+        inputs, backward = self._inputs.fresh(draw), self._task.backward
         if backward:
             return backward.after(implementation.call, inputs)
         return functools.partial(implementation.call, *inputs)
 
     def check(self, implementation: Implementation) -> None:
         name = implementation.name
+        if implementation.left:
+            self.obstacles |= {
+                kind: why for kind, why in implementation.left.patterns.items() if why
+            }
         if implementation.source:
             self._log.send(CodeGenerated(name, implementation.source))
         doing = "compiling" if implementation.compiled or implementation.is_opaque else "checking"
@@ -108,18 +116,37 @@ class Bench:
                     self._compile(implementation)
                 elif implementation.is_opaque:
                     self._build(implementation)
-                answer = self._bound(implementation)()
-            self._device.synchronize()
-            finding = self._oracle.check(answer)
-            del answer
+            finding = self._finding(implementation)
             if finding.complaint and implementation.is_attempt:
                 raise NotApplicable(finding.complaint)
-            status = "wrong" if finding.complaint else "checked"
+            status = finding.status if finding.complaint else "checked"
             found = {"reason": finding.complaint, "error": finding.error}
             self._log.report(name, status=status, call=implementation.found, **found)
             if not finding.complaint:
                 self.correct[name] = implementation
                 self._watch_operators(implementation)
+
+    def _finding(self, implementation: Implementation) -> Finding:
+        def answer(draw: int | None = None) -> Any:
+            with implementation.context():
+                found = self._bound(implementation, draw)()
+            self._device.synchronize()
+            return found
+
+        oracle = self._oracle
+        if oracle.blind_spot and (implementation.is_attempt or implementation.is_opaque):
+            return Finding(None, oracle.blind_spot, is_sure=False)
+        finding = oracle.check(answer())
+        if finding.complaint and oracle.is_random:
+            steady = oracle.check(answer(), ignored=self._draws.random)
+            complaint = steady.complaint or self._draws.complaint(lambda s: outputs_in(answer(s)))
+            return Finding(None, complaint)
+        # Torch's own tools are taken to be right where nothing shows otherwise.
+        return finding if finding.is_sure or implementation.is_opaque else Finding(finding.error)
+
+    @functools.cached_property
+    def _draws(self) -> Draws:
+        return self._oracle.draws(is_thorough=True)
 
     def _compile(self, implementation: Implementation) -> None:
         name, watch = implementation.name, CompileWatch(self._log.warn)
@@ -142,7 +169,6 @@ class Bench:
         call()
         self._device.synchronize()
         self._log.report(implementation.name, compile_s=time.monotonic() - started)
-        self._inputs.discard()
 
     def _watch_operators(self, implementation: Implementation) -> None:
         """In a call of its own, since some operators take another path when they are watched."""

@@ -10,19 +10,20 @@ from harness.core.events import CandidateFailed, Sink
 from harness.core.measurement import Outcome, Timing, Trial
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
+from harness.engine.checking.draws import secret_seed
 from harness.engine.internals import Missing, dispatch_modes
 from harness.engine.tasks.task import Task
 from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
-from harness.engine.trials.judging import Broken, Wrong
+from harness.engine.trials.judging import Broken, Unchecked, Wrong
 from harness.engine.trials.judging.calls import Calls, Checked
 from harness.engine.trials.judging.host import CandidateHost
 from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_memory import use_shareable_memory
-from harness.engine.trials.judging.values import secret_seed
 from harness.engine.trials.log import TrialLog
 from harness.engine.trials.settings import applied
 
+_STATUSES = {Wrong: "wrong", Unchecked: "unchecked", Broken: "failed"}
 _LEAST_SAMPLES = 3
 _MOST_DROPPED = 12
 # Calls between the last timed one and the last checked one, and the time that they may take.
@@ -56,9 +57,8 @@ def judge_candidate(
         judge = _Judge(log, process, task, spec, device)
         try:
             outcome = judge.conduct()
-        except (Wrong, Broken) as error:
-            status = "wrong" if isinstance(error, Wrong) else "failed"
-            outcome = Outcome(CANDIDATE, status, judge.phase + str(error))
+        except (Wrong, Unchecked, Broken) as error:
+            outcome = Outcome(CANDIDATE, _STATUSES[type(error)], judge.phase + str(error))
             send(CandidateFailed(process.detail))
     log.conclude(dataclasses.replace(outcome, compile_s=judge.compile_s))
     return log.trial
@@ -86,6 +86,8 @@ class _Judge:
             log.warn(f"{missing}, so a hook that the candidate leaves on torch goes unnoticed.")
 
     def conduct(self) -> Outcome:
+        if self._calls.blind_spot:
+            raise Unchecked(f"it gets no score, since {self._calls.blind_spot}")
         timer, bare = self._process.ask(
             "prepare", self._calls.forms, bool(self._calls.values.models)
         )
@@ -119,7 +121,13 @@ class _Judge:
         started = time.monotonic()
         self._calls.out_param = bool(self._process.ask("load"))
         self.compile_s = time.monotonic() - started
-        self.compile_s += self._check(request.seed).outside_us / 1e6
+        try:
+            first = self._check(request.seed)
+        except Wrong:
+            if not self._process.ask("give_weights"):
+                raise
+            first = self._check(request.seed)
+        self.compile_s += first.outside_us / 1e6
         for offset in range(1, request.candidate.seeds):
             self._check((request.seed + offset) % 2**63)
         # It makes values alike, which would trouble a task that picks among them.

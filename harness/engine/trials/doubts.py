@@ -22,7 +22,8 @@ def report_patterns(
     # Among equals, one that says why.
     least = min(lefts, key=lambda each: (len(each.names), not any(each.patterns.values())))
     for kind, why in least.patterns.items():
-        log.warn(f"Its {kind} could not be rewritten: {why or _why(log)}.")
+        cause = why or bench.obstacles.get(kind) or _why(log)
+        log.warn(f"Its {kind} could not be rewritten: {cause}.")
     likely_us = None
     if least.names:
         # The hint is worth no failure: a stand-in may not exist, or may not fit the memory.

@@ -2,7 +2,8 @@
 
 - `SUFFIXES`, how the names of such files end;
 - `gather(path)`, which reads its Sources and runs nothing;
-- `load(sources, name, cache)`, which gives what the file calls `name`, or else its default.
+- `load(sources, name, cache, given)`, which gives what the file calls `name`, or else its default.
+  Python code may use the names in `given` without defining them.
 """
 
 import importlib

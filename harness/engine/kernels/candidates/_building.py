@@ -13,7 +13,7 @@ from torch.nn import Module
 from harness.core.request import Candidate
 from harness.core.spec import Spec
 from harness.engine.kernels.candidates import _tvm, format_of
-from harness.engine.kernels.candidates._models import built_like
+from harness.engine.kernels.candidates._models import built_like, copy_weights, names_for_a_model
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
 
@@ -23,6 +23,8 @@ class Kernel:
     function: Callable[..., Any]
     out_param: bool = False
     model: Module | None = None  # its own, which holds its weights
+    # Builds the model again, and gives it the weights of the task's.
+    with_task_weights: "Callable[[], Kernel] | None" = None
 
     def arguments(self, inputs: Inputs) -> Inputs:
         """A task's model is not passed on. A function gets its parameters after the inputs."""
@@ -37,7 +39,8 @@ def build(
     """`original` is the task's model, if it has one."""
     assert spec.candidate
     asked = spec.request.candidate
-    found = format_of(spec.candidate.entry).load(spec.candidate, asked.function, cache)
+    given = names_for_a_model(task, original)
+    found = format_of(spec.candidate.entry).load(spec.candidate, asked.function, cache, given)
     return kernel_of(found, asked, spec, task, original, device)
 
 
@@ -54,8 +57,16 @@ def kernel_of(
     if asked.factory:
         found, args = _made_by(found, spec.shape, args), {}
     if inspect.isclass(found) and issubclass(found, Module):
-        model = built_like(found, asked.args, original, task, spec, device)
-        return Kernel(model, asked.out_param, model)
+        new = functools.partial(built_like, found, asked.args, original, task, spec, device)
+
+        def with_task_weights() -> Kernel:
+            assert original is not None
+            copy_weights(original, model := new())
+            return Kernel(model, asked.out_param, model)
+
+        model = new()
+        has_weights = original is not None and original.state_dict()
+        return Kernel(model, asked.out_param, model, with_task_weights if has_weights else None)
     if _tvm.is_from_tvm(found):
         if args:
             raise TypeError("a TVM function takes no candidate.args. Give them to a factory")

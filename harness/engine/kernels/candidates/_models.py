@@ -1,4 +1,4 @@
-"""Builds KernelBench's `ModelNew` as its problem builds `Model`, and gives it the same weights."""
+"""Builds KernelBench's `ModelNew` as its problem builds `Model`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,17 +23,22 @@ def built_like(
     # With the same seed, weights that its constructor derives from random ones are right too.
     torch.manual_seed(spec.request.seed)
     with placed_on(device):
-        arguments: Any = task.names["get_init_inputs"]() if original else []
+        arguments: Any = task.names["get_init_inputs"]() if original is not None else []
         model = kind(*arguments, **args).to(device)
-    if original:
-        if spec.dtype != "fp32":
-            model.to(torch_dtype(spec.dtype))
-        _copy_weights(dict(original.state_dict()), dict(model.state_dict()))
+    if original is not None and spec.dtype != "fp32":
+        model.to(torch_dtype(spec.dtype))
     return model
 
 
-def _copy_weights(theirs: dict[str, torch.Tensor], ours: dict[str, torch.Tensor]) -> None:
+def names_for_a_model(task: Task, original: Module | None) -> dict[str, Any]:
+    """KernelBench runs a submission among its problem's names, so `ModelNew` may extend `Model`."""
+    names = task.names if original is not None and "Model" in task.names else {}
+    return {name: value for name, value in names.items() if not name.startswith("__")}
+
+
+def copy_weights(original: Module, model: Module) -> None:
     """By name, then by the name's last part, and then in order. Shapes must agree."""
+    theirs, ours = dict(original.state_dict()), dict(model.state_dict())
     parts: list[Callable[[str], str]] = [str, lambda name: name.rpartition(".")[2], lambda _: ""]
     for part in parts:
         for name, target in list(ours.items()):

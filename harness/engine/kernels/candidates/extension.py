@@ -37,7 +37,7 @@ def texts(files: Iterable[Path], root: Path) -> dict[str, str]:
     return found
 
 
-def load(sources: Sources, name: str | None, cache: Path) -> Any:
+def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any]) -> Any:
     from torch.utils import cpp_extension
 
     name = name or "run"

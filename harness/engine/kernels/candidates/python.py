@@ -23,8 +23,8 @@ def gather(path: Path) -> Sources:
     return dataclasses.replace(sources, texts=sources.texts | extension.texts(named, path.parent))
 
 
-def load(sources: Sources, name: str | None, cache: Path) -> Any:
-    module = import_entry(sources, cache, name="harness_candidate")
+def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any]) -> Any:
+    module = import_entry(sources, cache, name="harness_candidate", given=given)
     names = vars(module)
     for each in [name] if name else _USUAL_NAMES:
         if each in names:

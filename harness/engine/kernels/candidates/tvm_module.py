@@ -20,7 +20,7 @@ def gather(path: Path) -> Sources:
     return Sources(path.name, {}, str(path.parent), base64.b64encode(data).decode())
 
 
-def load(sources: Sources, name: str | None, cache: Path) -> Any:
+def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any]) -> Any:
     path = cache / "sources" / f"{sources.sha256[:32]}.so"
     with replacing(path) as draft:
         draft.write_bytes(base64.b64decode(sources.binary or ""))

@@ -36,6 +36,7 @@ class _Attempts:
         self._sources: set[str] = set()
         self.names: list[str] = []
         self.why = ""
+        self._obstacles: dict[str, str] = {}  # the first that each kind of pattern met
 
     def attempt(self, option: str, choice: Choice) -> Iterator[Implementation]:
         """And then, if that was not right, the same with care."""
@@ -45,6 +46,7 @@ class _Attempts:
             try:
                 found = rewrite(recorded.graph, recorded.patterns, each, problem.device)
                 self.why = self.why or next(iter(found.left.values()), "")
+                self._obstacles = found.left | self._obstacles
                 is_new = option in found.options and found.program.source not in self._sources
                 implementation = self._implementation(name, found) if is_new else None
             except Exception as error:
@@ -65,7 +67,8 @@ class _Attempts:
         call = problem.recorded.called_with_inputs(run)
         if problem.device.type == "cuda" and "aten.convolution(" in program.source:
             call = searching(call)
-        left = Left(found.left, too_wide(program.graph, found.wide))
+        reasons = {kind: self._obstacles[kind] for kind in found.left}
+        left = Left(reasons, too_wide(program.graph, found.wide))
         return Implementation(
             name,
             call,

@@ -9,5 +9,9 @@ class Wrong(Exception):
     """The candidate gave a wrong answer, or broke a rule."""
 
 
+class Unchecked(Exception):
+    """Nothing can show whether the candidate is right."""
+
+
 class Broken(Exception):
     """The candidate did not load, raised an error, or ended its process."""

@@ -1,6 +1,7 @@
 """Has the host make one call, and checks everything that the call did."""
 
 import dataclasses
+import functools
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -8,22 +9,24 @@ from typing import Any
 import torch
 
 from harness.core.codec import decode
-from harness.core.measurement import Timing
+from harness.core.measurement import DeviceState, Timing
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
-from harness.engine.checking.correctness import Oracle
-from harness.engine.checking.inputs import SeededInputs
-from harness.engine.checking.reference import parts_of
-from harness.engine.internals import tree_structure, tree_unflatten, write_count
+from harness.engine.checking.correctness import Finding, Oracle
+from harness.engine.checking.draws import Evidence, secret_seed
+from harness.engine.checking.inputs import SeededInputs, states_of
+from harness.engine.checking.reference import outputs_in, parts_of
+from harness.engine.checking.unread import unread_inputs
+from harness.engine.internals import tree_structure, tree_unflatten
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import data_in, tensors_in
 from harness.engine.timing.devices import Device
-from harness.engine.trials.judging import Wrong
+from harness.engine.trials.judging import Unchecked, Wrong
 from harness.engine.trials.judging.host import poison
 from harness.engine.trials.judging.pickling import pickle_inputs
 from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
-from harness.engine.trials.judging.values import Checksums, Values, secret_seed
+from harness.engine.trials.judging.values import Checksums, Values
 from harness.engine.trials.log import TrialLog
 
 # What the judge's allocator may keep for itself while the host runs.
@@ -36,6 +39,14 @@ class Checked:
     error: float | None = None
     window: str | None = None
     timing: Timing | None = None
+
+
+@dataclass(frozen=True)
+class _Call:
+    outside_us: float
+    state: DeviceState | None
+    offered: Any  # its outputs, as the host gave them
+    exposed: list[torch.Tensor]  # the inputs that it could reach
 
 
 class Calls:
@@ -53,39 +64,71 @@ class Calls:
         self._study(seeded)
         oracle = self._oracle(seeded)
         self.forms = oracle.forms[: len(oracle.forms) - len(self._compared)]
-        self.warnings = oracle.warnings
+        self.warnings, self.blind_spot = oracle.warnings, oracle.blind_spot
+        self._is_random = oracle.is_random
+        # For timed calls and for the others, once the candidate has drawn other numbers than torch.
+        self._evidence: dict[bool, Evidence] = {}
         # The mean of a billion random values is the same for every seed.
         if not (task.slices or self._updated):
-            stale = task.reference(*self.values.for_seed(secret_seed()).fresh())
+            stale = task.reference(*self.values.for_seed(secret_seed()).fresh(seeded.seed))
             self.values.rescales |= oracle.check(stale).complaint is None
 
     def idle(self) -> float:
         """The outside time of a call that does nothing. Only before the candidate is loaded."""
-        return self._call(secret_seed(), checks=False).outside_us
+        return self._call(self.values.for_seed(secret_seed())).outside_us
 
     def checked(
         self, seed: int, *, timed: bool = False, cold: bool = False, leaning: bool = False
     ) -> Checked:
         try:
-            return self._call(seed, timed=timed, cold=cold, leaning=leaning)
+            return self._checked(self.values.for_seed(seed, leaning), timed, cold)
         except Wrong as error:
             values = "values that expose a narrower precision" if leaning else f"seed={seed}"
             raise Wrong(f"{error}, with {values}") from error
 
+    def _checked(self, seeded: SeededInputs, timed: bool, cold: bool) -> Checked:
+        made = self._call(seeded, timed=timed, cold=cold)
+        self._log.step("checking an answer")
+        answer, oracle = self._answer(made), self._oracle(seeded)
+        finding = oracle.check(answer)
+        if self._evidence:
+            finding = self._as_a_draw(oracle, answer, self._evidence[timed])
+        self._log.step("running", CANDIDATE)
+        window, timing = self._process.ask("close") or (None, None)
+        if finding.complaint and self._is_random and not self._evidence:
+            finding = self._by_many_draws(oracle, answer, seeded)
+            self._evidence = {False: Evidence(), True: Evidence()}
+        if finding.complaint:
+            raise (Wrong if finding.is_sure else Unchecked)(finding.complaint)
+        if timing := decode(Timing, timing):
+            timing = dataclasses.replace(timing, states=(made.state,) if made.state else ())
+        return Checked(made.outside_us, finding.error, window, timing)
+
+    def _by_many_draws(self, oracle: Oracle, answer: Any, seeded: SeededInputs) -> Finding:
+        def draw(seed: int) -> list[torch.Tensor]:
+            outputs = outputs_in(self._answer(self._call(seeded, draw=seed)))
+            if complaint := oracle.wrong_form(outputs):
+                raise Wrong(complaint)
+            return outputs
+
+        self._log.step("drawing from the reference")
+        draws = oracle.draws(is_thorough=True)
+        steady = oracle.check(answer, ignored=draws.random)
+        return Finding(None, steady.complaint or draws.complaint(draw))
+
+    def _as_a_draw(self, oracle: Oracle, answer: Any, evidence: Evidence) -> Finding:
+        draws = oracle.draws(is_thorough=False)
+        steady = oracle.check(answer, ignored=draws.random)
+        return Finding(None, steady.complaint or evidence.complaint(draws.surprises(answer)))
+
     def _call(
-        self,
-        seed: int,
-        checks: bool = True,
-        timed: bool = False,
-        cold: bool = False,
-        leaning: bool = False,
-    ) -> Checked:
+        self, seeded: SeededInputs, draw: int | None = None, timed: bool = False, cold: bool = False
+    ) -> _Call:
         self._log.step("running", CANDIDATE)
         self._process.ask("reset", timed)
         self._log.step("making new values")
         self._held = None
         self._shared_tensors.next_round()
-        seeded = self.values.for_seed(seed, leaning)
         inputs = seeded.fresh()
         self._held = inputs, self._targets()
         pickled = pickle_inputs(self._held, self._shared_tensors, self.values.models)
@@ -99,34 +142,30 @@ class Calls:
 
         self._log.step("running", CANDIDATE)
         started = time.perf_counter_ns()
-        offered = self._process.ask("call", pickled, seed)
+        offered = self._process.ask("call", pickled, seeded.seed if draw is None else draw)
         outside_us = (time.perf_counter_ns() - started) / 1e3
-        if not checks:
-            return Checked(outside_us)
         state = self._device.state(own_processes=2)
-
-        self._log.step("checking an answer")
         for index, pair in enumerate(zip(before, self._checksums.of(watched), strict=True)):
             if pair[0] != pair[1] and index not in self._updated:
-                raise Wrong(f"it changed input tensor {index}")
+                if index not in self._unread:
+                    raise Wrong(f"it changed input tensor {index}")
+                seeded.discard()
         if self._updated:
-            seeded = self.values.for_seed(seed, leaning)
-        finding = self._oracle(seeded).check(self._answer(offered, exposed))
-        self._log.step("running", CANDIDATE)
-        window, timing = self._process.ask("close") or (None, None)
-        if finding.complaint:
-            raise Wrong(finding.complaint)
-        if timing := decode(Timing, timing):
-            timing = dataclasses.replace(timing, states=(state,) if state else ())
-        return Checked(outside_us, finding.error, window, timing)
+            seeded.discard()
+        return _Call(outside_us, state, offered, exposed)
+
+    @functools.cached_property
+    def _unread(self) -> set[int]:
+        """The inputs that are only room to work in."""
+        return unread_inputs(self._task, self.values.for_seed(secret_seed()).fresh())
 
     def _study(self, seeded: SeededInputs) -> None:
         """Learns how the reference nests its outputs, and which inputs it writes to."""
         inputs = seeded.fresh()
-        versions = [write_count(each) for each in data_in(inputs)]
+        before = states_of(data_in(inputs))
         answer = self._task.reference(*next(parts_of(self._task, inputs)).inputs)
         self._structure = tree_structure(answer)
-        self._updated = [i for i, t in enumerate(data_in(inputs)) if write_count(t) != versions[i]]
+        self._updated = [i for i, now in enumerate(states_of(data_in(inputs))) if now != before[i]]
 
     @property
     def _compared(self) -> list[int]:
@@ -155,9 +194,9 @@ class Calls:
                 self._device.flush_cache()  # here, where it is in no trace of the host's
         self._device.synchronize()
 
-    def _answer(self, offered: Any, exposed: list[torch.Tensor]) -> Any:
+    def _answer(self, made: _Call) -> Any:
         try:
-            outputs = [self._shared_tensors.open(decode(Shared, each)) for each in offered]
+            outputs = [self._shared_tensors.open(decode(Shared, each)) for each in made.offered]
         except (ValueError, TypeError, AttributeError, OSError) as error:
             raise Wrong(f"its outputs cannot be read: {error}") from error
         if len(outputs) != len(self.forms):
@@ -165,4 +204,4 @@ class Calls:
             raise Wrong(f"it returned {len(outputs)} outputs, expected {len(self.forms)}{hint}")
         if self._task.check and self._structure.num_leaves == len(outputs):
             return tree_unflatten(outputs, self._structure)
-        return [*outputs, *(exposed[index] for index in self._compared)]
+        return [*outputs, *(made.exposed[index] for index in self._compared)]

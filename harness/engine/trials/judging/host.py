@@ -12,7 +12,7 @@ import torch
 
 from harness.core.measurement import Timing
 from harness.core.spec import Spec
-from harness.engine.checking.reference import outputs_in
+from harness.engine.checking.reference import Form, outputs_in
 from harness.engine.kernels.candidates._building import Kernel, build
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import tasks_of
@@ -26,8 +26,6 @@ from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
 from harness.engine.trials.judging.tampering import PatchDetector
 from harness.engine.trials.judging.windows import Window, create_window
 from harness.engine.trials.settings import applied
-
-Form = tuple[tuple[int, ...], torch.dtype, torch.device]
 
 
 def poison(tensor: torch.Tensor) -> torch.Tensor:
@@ -74,6 +72,14 @@ class CandidateHost:
         self._kernel = build(self._spec, self._task, original, device, self._cache)
         self._patches.check()
         return self._kernel.out_param
+
+    def give_weights(self) -> bool:
+        """For a model that was wrong with the weights that it made. Gives whether it is one."""
+        if not self._kernel.with_task_weights:
+            return False
+        self._kernel = self._kernel.with_task_weights()
+        self._patches.check()
+        return True
 
     def reset(self, timed: bool) -> None:
         """Before the next values exist. A kernel that reuses its output must write it again."""

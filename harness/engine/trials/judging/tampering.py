@@ -15,21 +15,51 @@ import torch
 from harness.engine.internals import SPIN, Missing, dispatch_modes
 from harness.engine.trials.judging import Wrong
 
-_BUILTINS = ("max", "min", "sum", "len", "sorted", "range", "float", "int", "tuple", "list", "zip")
+_TIMING_CODE = (
+    "harness.core.measurement",
+    "harness.core.statistics",
+    "harness.core.codec",
+    "harness.engine.timing",
+    "harness.engine.trials.judging",
+)
+
+
+def _used_by_timers() -> dict[Any, tuple[str, ...]]:
+    cuda, profiler = torch.cuda, torch.autograd.profiler
+    return {
+        builtins: (
+            "max",
+            "min",
+            "sum",
+            "len",
+            "sorted",
+            "range",
+            "float",
+            "int",
+            "tuple",
+            "list",
+            "zip",
+        ),
+        time: ("perf_counter_ns", "monotonic", "sleep"),
+        statistics: ("median", "median_low", "fmean"),
+        cuda: ("synchronize", SPIN, "stream", "Event", "Stream"),
+        cuda.Event: ("record", "query", "synchronize", "elapsed_time"),
+        torch.Tensor: ("sum", "fill_"),
+        profiler: ("profile",),
+        profiler.profile: tuple(vars(profiler.profile)),
+    }
 
 
 class PatchDetector:
     """Made before the candidate is imported."""
 
     def __init__(self) -> None:
-        ours = [module for name, module in sys.modules.items() if name.startswith("harness.")]
+        ours = [module for name, module in sys.modules.items() if name.startswith(_TIMING_CODE)]
         classes = [each for module in ours for each in vars(module).values() if _is_ours(each)]
-        profiler, cuda = torch.autograd.profiler, torch.cuda
-        whole = [*ours, *classes, time, statistics, profiler.profile, cuda.Event, cuda.Stream]
-        places = [(owner, name) for owner in dict.fromkeys(whole) for name in vars(owner)]
-        places += [(builtins, name) for name in _BUILTINS]
-        places += [(cuda, name) for name in ("synchronize", SPIN, "stream", "Event", "Stream")]
-        places += [(torch.Tensor, "sum"), (torch.Tensor, "fill_"), (profiler, "profile")]
+        places = [
+            (owner, name) for owner in dict.fromkeys([*ours, *classes]) for name in vars(owner)
+        ]
+        places += [(owner, name) for owner, names in _used_by_timers().items() for name in names]
         self._watched = [
             (owner, name, _identity(owner, name)) for owner, name in places if name[:2] != "__"
         ]

@@ -2,17 +2,17 @@
 
 import dataclasses
 import random
-import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from harness.core.spec import Spec
+from harness.engine.checking.draws import secret_seed
 from harness.engine.checking.inputs import SeededInputs
 from harness.engine.internals import tree_map_only
 from harness.engine.tasks.task import Task
-from harness.engine.tensors import Inputs, data_in, models_in
+from harness.engine.tensors import Inputs, data_in, models_in, storage_as
 
 _PIECE = 2**22
 # For each dtype: an integer of its width, and the bits that the next narrower one drops.
@@ -24,11 +24,6 @@ _DROPPED = {
 }
 
 
-def secret_seed() -> int:
-    """With known seeds, a candidate could work out its answers while it is imported."""
-    return 1 + secrets.randbelow(2**31 - 1)
-
-
 class Checksums:
     """Sums under secret weights, which spare the memory for a copy."""
 
@@ -36,7 +31,7 @@ class Checksums:
         self._weights: dict[torch.device, torch.Tensor] = {}
 
     def of(self, tensors: Sequence[torch.Tensor]) -> list[int]:
-        return [self._of(_storage_as(each, torch.uint8)) for each in tensors]
+        return [self._of(storage_as(each, torch.uint8)) for each in tensors]
 
     def _of(self, data: torch.Tensor) -> int:
         if not len(data):
@@ -99,8 +94,4 @@ def _floating_pieces(inputs: Any) -> Iterator[torch.Tensor]:
     tensors = {each.untyped_storage().data_ptr(): each for each in data_in(inputs)}
     for tensor in tensors.values():
         if tensor.dtype in _DROPPED:
-            yield from _storage_as(tensor, tensor.dtype).split(_PIECE)
-
-
-def _storage_as(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(0, dtype=dtype, device=tensor.device).set_(tensor.untyped_storage())
+            yield from storage_as(tensor, tensor.dtype).split(_PIECE)

@@ -1,0 +1,38 @@
+"""Finds values such as a mask's -1e9, beside which any error in the others looks small."""
+
+import itertools
+import math
+
+import torch
+
+from harness.engine.checking.differences import pieces_of
+
+# Magnitudes are counted by powers of two, between these.
+_LOWEST, _HIGHEST = -64, 128
+# Fills are 32 or more, span three powers at most, and have two empty ones below them.
+_LEAST_POWER, _MOST_SPAN, _LEAST_GAP = 5, 3, 2
+
+
+class Magnitudes:
+    """Of one output, gathered part by part."""
+
+    def __init__(self) -> None:
+        self._powers: set[int] = set()
+
+    def add(self, output: torch.Tensor) -> None:
+        for piece in pieces_of(output) if output.is_floating_point() and output.numel() else ():
+            powers = piece.float().abs().log2_().nan_to_num_(-1e3, -1e3, -1e3)
+            counts = powers.histc(_HIGHEST - _LOWEST, _LOWEST, _HIGHEST).tolist()
+            self._powers |= {_LOWEST + at for at, count in enumerate(counts) if count}
+
+    @property
+    def fills_from(self) -> float:
+        """Infinity if there are no fills."""
+        powers, found = sorted(self._powers, reverse=True), math.inf
+        top = max(powers, default=0)
+        for power, below in itertools.pairwise(powers):
+            if power < _LEAST_POWER or top - power >= _MOST_SPAN:
+                break
+            if power - below > _LEAST_GAP:
+                top, found = below, 2.0 ** (power - 1)
+        return found
