@@ -8,7 +8,15 @@ import torch
 from harness.core.request import TaskRequest
 from harness.engine.graph.counting import count_work
 from harness.engine.tasks import catalogue
-from harness.engine.tasks.catalogue import attention, builtin_sources, catalogue_names, rope, topk
+from harness.engine.tasks.catalogue import (
+    attention,
+    builtin_sources,
+    catalogue_names,
+    gated_delta,
+    rope,
+    top_p,
+    topk,
+)
 from harness.engine.tasks.loading import tasks_of
 from harness.engine.tasks.shapes import resolve_shape
 from harness.engine.tensors import torch_dtype
@@ -108,6 +116,12 @@ SMALL = {
     "mla_decode": "batch:2,heads:4,seq_kv:24,latent:16,rope:8",
     "linear_cross_entropy": "rows:8,hidden:32,vocab:64",
     "embedding": "tokens:8,vocab:64,hidden:16",
+    "paged_decode": "batch:3,heads:4,kv_heads:2,seq_kv:21,page:4,head_dim:16",
+    "ragged_prefill": "batch:3,heads:4,kv_heads:2,seq:21,head_dim:16",
+    "moe": "tokens:64,experts:4,k:2,hidden:32,inner:16",
+    "gemm_fp8_block": "m:32,n:256,k:256",
+    "top_p": "rows:32,vocab:64",
+    "gated_delta": "batch:2,seq:150,heads:2,head_dim:16",
 }
 MODULES = {
     name: importlib.import_module(f"{catalogue.__name__}.{name}") for name in catalogue_names()
@@ -123,12 +137,15 @@ def test_the_default_shape_passes_the_audit_on_an_h100(trial, name):
     assert trial(f"task={name}", "hardware=h100_sxm").tags["size"] == "ok"
 
 
-@pytest.mark.parametrize(("name", "backward"), BOTH_WAYS)
+# The reference of this one does more than the rule needs.
+@pytest.mark.parametrize(("name", "backward"), [w for w in BOTH_WAYS if w[0] != "gated_delta"])
 def test_declared_work_is_what_the_reference_is_seen_to_do(name, backward):
     [task] = tasks_of(builtin_sources(name), TaskRequest(name, backward=backward), Path())
-    shape = resolve_shape(task.shape, {})
+    # Which rows an expert gets depends on the values.
+    device, sizes = ("cpu", task.cpu_shape) if name == "moe" else ("meta", {})
+    shape = resolve_shape(task.shape, sizes)
     declared = task.work(**shape, dtype=torch_dtype(task.dtype))
-    inputs = task.inputs(shape, task.dtype, torch.device("meta"), 0)
+    inputs = task.inputs(shape, task.dtype, torch.device(device), 0)
     counted = count_work(task.reference, inputs, False, backward).work
     elements = math.prod(list(shape.values())[:2])
     # The reference stores the scores. The other two read what the forward pass has saved.
@@ -167,3 +184,38 @@ def test_rope_turns_each_pair_as_a_complex_number_would():
     torch.testing.assert_close(
         rope.reference(x, cos, sin), torch.cat([turned.real, turned.imag], -1)
     )
+
+
+def test_the_delta_rule_in_chunks_is_the_rule_token_by_token_and_has_its_work():
+    def by_token(q, k, v, g, beta):
+        state, answers = q.new_zeros(2, 3, 8, 8), []
+        for t in range(q.shape[1]):
+            state, key = state * g[:, t, :, None, None].exp(), k[:, t, :, None]
+            state = state + key.mT @ (beta[:, t, :, None, None] * (v[:, t, :, None] - key @ state))
+            answers.append((q[:, t, :, None] @ state)[:, :, 0] / 8**0.5)
+        return torch.stack(answers, 1)
+
+    inputs = gated_delta.make_inputs(2, 70, 3, 8, dtype=torch.float32, device="cpu")
+    torch.testing.assert_close(gated_delta.reference(*inputs), by_token(*inputs))
+    counted = count_work(by_token, inputs, False, False).work
+    declared = gated_delta.work(2, 70, 3, 8, dtype=torch.float32)
+    assert declared["matrix_flops"] == sum(counted.matrix_flops.values())
+    assert declared["bytes"] == counted.bytes
+
+
+@pytest.mark.parametrize("draw", [top_p.reference, top_p.library])
+def test_top_p_keeps_the_token_that_crosses_p_and_none_after(draw):
+    torch.manual_seed(0)
+    logits = torch.tensor([0.1, 0.5, 0.15, 0.25]).log().expand(20_000, 4)
+    shares = draw(logits, 0.8).bincount(minlength=4) / len(logits)
+    assert shares.tolist() == pytest.approx([0, 0.5 / 0.9, 0.15 / 0.9, 0.25 / 0.9], abs=0.015)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("p", "status"), [("p", "ok"), ("1.0", "wrong"), ("p - 0.2", "wrong")])
+def test_the_judge_holds_a_sampler_to_its_p(quick, p, status):
+    Path("own.py").write_text(
+        f"from {top_p.__name__} import library\nrun = lambda x, p: library(x, {p})"
+    )
+    words = "task=top_p", "task.shape={rows:64,vocab:64}", "incumbent=none", "candidate=own.py"
+    assert quick(*words).run["tags"]["candidate.status"] == status

@@ -1,0 +1,1 @@
+name: gemm_fp8_block

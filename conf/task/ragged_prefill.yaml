@@ -1,0 +1,1 @@
+name: ragged_prefill
