@@ -28,7 +28,10 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--timeout-s", type=float, default=30.0, metavar="N", help="for each task (default: 30)"
     )
-    parser.add_argument("--check", action="store_true", help="exit 1 if a task is too small")
+    parser.add_argument("--quality", action="store_true", help="also find tasks that can be gamed")
+    parser.add_argument(
+        "--check", action="store_true", help="exit 1 if a task is too small, or has a flaw"
+    )
     parser.add_argument("--log", action="store_true", help="record the audit in MLflow")
     parser.add_argument(
         "--experiment", default=Request.experiment, metavar="NAME", help="for --log"
@@ -51,7 +54,8 @@ def run(arguments: Namespace) -> int:
         experiment=arguments.experiment,
     )
     with showing_progress() as observer:
-        audited = audit(paths_named(arguments.names, request, observer), request, observer)
+        paths = paths_named(arguments.names, request, observer)
+        audited = audit(paths, request, observer, arguments.quality)
         if arguments.log:
             runs = log_audit(audited, Pipeline(observer))
         else:
@@ -59,8 +63,8 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         print_json(runs)
     elif arguments.csv:
-        print(audit_csv(runs), end="")
+        print(audit_csv(runs, arguments.quality), end="")
     else:
-        print_audit(runs, hardware.name)
-    too_small = arguments.check and any(each.tags.get("size") == "too_small" for each in runs)
-    return int(too_small or any(each.status == "failed" for each in runs))
+        print_audit(runs, hardware.name, arguments.quality)
+    unfit = any(each.tags.get("size") == "too_small" or "flaws" in each.tags for each in runs)
+    return int((arguments.check and unfit) or any(each.status == "failed" for each in runs))

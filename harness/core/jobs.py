@@ -67,6 +67,7 @@ class SizeTasks(Job):
 
     requests: dict[str, Request]
     ceilings: Ceilings
+    quality: bool = False  # also look for flaws
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,7 @@ class Outcome:
     caveats: tuple[str, ...] = ()
     moved_bytes: int | None = None  # by its operators, or by the kernels that they were fused into
     version: str | None = None  # of the installed package that it comes from
+    flaws: tuple[str, ...] = ()  # of the task, which a candidate's judge looks for
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,11 @@ class Measurement:
     @property
     def timer(self) -> str | None:
         return next((trial.timer for trial in self.trials if trial.timer), None)
+
+    @property
+    def flaws(self) -> tuple[str, ...]:
+        outcomes = (each for trial in self.trials for each in trial.outcomes)
+        return tuple(dict.fromkeys(flaw for each in outcomes for flaw in each.flaws))
 
     @property
     def patterns(self) -> Patterns:

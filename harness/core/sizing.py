@@ -1,6 +1,6 @@
 """What an audit finds for one task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.core.spec import Spec
 
@@ -22,3 +22,5 @@ class Sizing:
     error: str = ""
     kind: str = ""  # the error's type
     applies: bool = True  # False for a sound task that has no floor
+    flaws: dict[str, str] = field(default_factory=dict)  # what was seen, by the flaw's name
+    unsearched: str = ""  # why flaws could not be looked for

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from harness.core.flaws import FLAW_MEANINGS
 from harness.core.measurement import Measurement
 from harness.core.results import BAD_STATUSES, CANDIDATE, Result, by_incumbent, results_of
 from harness.core.roofline import Floor, floor_of
@@ -40,6 +41,7 @@ CAVEAT_MEANINGS = {
     "believing it.",
     "candidate_retimed": "A second clock contradicted the candidate's time, so the longer one "
     "counts.",
+    **{f"task_{flaw}": meaning for flaw, meaning in FLAW_MEANINGS.items()},
     "cpu": "Measured on a CPU. This says nothing about a GPU.",
 }
 
@@ -108,6 +110,7 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
         own = {name: True for each in candidate.outcomes for name in each.caveats}
         own["candidate_below_floor"] = candidate.time_us < FAR_BELOW_FLOOR * floor.us
         found += [own, _conditions(candidate, measurement)]
+    found.append({f"task_{flaw}": True for flaw in measurement.flaws})
     caveats = tuple(name for name in CAVEAT_MEANINGS if any(each.get(name) for each in found))
     status = "projected" if not measurement.trials else "failed" if results and not best else "ok"
     gate = _gate(spec, measurement, candidate, best)

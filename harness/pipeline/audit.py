@@ -48,7 +48,14 @@ class Audited:
         if self.sizing.spec is None:
             status = "failed" if self.sizing.applies else "not_applicable"
             return {"status": status, "error": self.sizing.error}
-        return {"grow.dim": self.sizing.growth.dim} if self.sizing.growth else {}
+        sizing = self.sizing
+        tags = {
+            "grow.dim": sizing.growth.dim if sizing.growth else "",
+            "flaws": ",".join(sizing.flaws),
+            "flaws.unsearched": sizing.unsearched,
+            **{f"flaws.{name}": why for name, why in sizing.flaws.items()},
+        }
+        return {key: text for key, text in tags.items() if text}
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -91,7 +98,9 @@ def paths_named(words: Sequence[str], request: Request, observer: Observer) -> l
     return list(dict.fromkeys(paths))
 
 
-def audit(paths: Sequence[Path], request: Request, observer: Observer) -> list[Audited]:
+def audit(
+    paths: Sequence[Path], request: Request, observer: Observer, quality: bool = False
+) -> list[Audited]:
     """`request` has the settings that the tasks share."""
     hardware = request.hardware
     if hardware.is_datasheet:
@@ -99,7 +108,7 @@ def audit(paths: Sequence[Path], request: Request, observer: Observer) -> list[A
     else:
         ceilings = DEFAULT_POOL.ceilings_for(request.env, hardware, observer)
     requests = {str(path): at_path(request, path) for path in paths}
-    sizings = _size_in_lanes(requests, request, ceilings, observer)
+    sizings = _size_in_lanes(requests, request, ceilings, quality, observer)
     measurement = Measurement(
         DEFAULT_POOL.platform_for(request.env, Hardware("cpu"), observer), ceilings
     )
@@ -107,7 +116,11 @@ def audit(paths: Sequence[Path], request: Request, observer: Observer) -> list[A
 
 
 def _size_in_lanes(
-    requests: dict[str, Request], shared: Request, ceilings: Ceilings, observer: Observer
+    requests: dict[str, Request],
+    shared: Request,
+    ceilings: Ceilings,
+    quality: bool,
+    observer: Observer,
 ) -> dict[str, Sizing]:
     lanes = min(len(os.sched_getaffinity(0)), _MOST_LANES, 1 + len(requests) // _TASKS_A_LANE)
     first, spares = (
@@ -125,7 +138,9 @@ def _size_in_lanes(
         environment = idle.get()
         try:
             sizings.update(
-                size_all(environment, dict(items[start : start + step]), ceilings, observer)
+                size_all(
+                    environment, dict(items[start : start + step]), ceilings, quality, observer
+                )
             )
         finally:
             idle.put(environment)

@@ -17,7 +17,7 @@ _CSV_METRICS = ("flops", "bytes", "floor_us", "grow.size", "grow.floor_us", "gro
 _CSV_TAGS = ("status", "bound", "size", "work", "grow.dim", "caveats", "warnings", "error")
 
 
-def print_audit(runs: Sequence[Run], hardware: str) -> None:
+def print_audit(runs: Sequence[Run], hardware: str, quality: bool = False) -> None:
     say(f"{counted(len(runs), 'task')} on {hardware}", "bold")
     say()
     named = list(zip(_names(runs), runs, strict=True))
@@ -33,17 +33,32 @@ def print_audit(runs: Sequence[Run], hardware: str) -> None:
         ]
     sizes = Counter(map(_size, runs)).most_common()
     facts.append(("Sizes", ", ".join(f"{count} {size}" for size, count in sizes)))
+    facts += _flaws(named) if quality else []
     facts.append(("Floors", FLOOR_ALONE))
     print_facts([*facts, *([("Sweep", runs[0].tags["sweep"])] if runs[0].run_id else [])])
 
 
-def audit_csv(runs: Sequence[Run]) -> str:
+def _flaws(named: list[tuple[str, Run]]) -> list[tuple[str, Cell]]:
+    facts: list[tuple[str, Cell]] = []
+    for name, run in named:
+        for flaw in filter(None, run.tags.get("flaws", "").split(",")):
+            facts.append(("Flaw", styled(f"{name}: {flaw}: {run.tags[f'flaws.{flaw}']}.", "red")))
+        if why := run.tags.get("flaws.unsearched"):
+            facts.append(("Not searched", f"{name}: {why}"))
+    searched = [run for _, run in named if run.floor_us and "flaws.unsearched" not in run.tags]
+    flawed = sum("flaws" in run.tags for run in searched)
+    return [*facts, ("Quality", f"{flawed} of {counted(len(searched), 'task')} can be gamed.")]
+
+
+def audit_csv(runs: Sequence[Run], quality: bool = False) -> str:
+    tags = (*_CSV_TAGS, "flaws", "flaws.unsearched") if quality else _CSV_TAGS
+
     def row(run: Run) -> list[object]:
         shape = " ".join(f"{k[6:]}={v}" for k, v in run.params.items() if k.startswith("shape."))
         figures = map(run.metrics.get, _CSV_METRICS)
-        return [*map(run.params.get, _CSV_PARAMS), shape, *figures, *map(run.tags.get, _CSV_TAGS)]
+        return [*map(run.params.get, _CSV_PARAMS), shape, *figures, *map(run.tags.get, tags)]
 
-    return csv_text((*_CSV_PARAMS, "shape", *_CSV_METRICS, *_CSV_TAGS), map(row, runs))
+    return csv_text((*_CSV_PARAMS, "shape", *_CSV_METRICS, *tags), map(row, runs))
 
 
 def _names(runs: Sequence[Run]) -> list[str]:

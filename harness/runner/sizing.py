@@ -1,5 +1,6 @@
 """Has workers size many tasks, and starts another wherever one ends early."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from harness.core.ceilings import Ceilings
@@ -13,17 +14,24 @@ from harness.system.observer import Observer
 
 
 def size_all(
-    environment: Environment, requests: dict[str, Request], ceilings: Ceilings, observer: Observer
+    environment: Environment,
+    requests: dict[str, Request],
+    ceilings: Ceilings,
+    quality: bool,
+    observer: Observer,
 ) -> Iterator[tuple[str, Sizing]]:
     left = dict(requests)
     while left:
         timeout_s = next(iter(left.values())).timeout_s
-        report = environment.run(SizeTasks(left, ceilings), observer, timeout_s)
+        report = environment.run(SizeTasks(left, ceilings, quality), observer, timeout_s)
         found = {event.key: event.sizing for event in report.every(TaskSized)}
         if failure := report.failure:
             if failure.name not in left:
                 raise WorkerError(f"{failure.doing}: {failure.reason}")
             kind = "TimeoutError" if failure.status == "timeout" else "WorkerError"
-            found.setdefault(failure.name, Sizing(error=failure.reason, kind=kind))
+            if sized := found.get(failure.name):
+                found[failure.name] = dataclasses.replace(sized, unsearched=failure.reason)
+            else:
+                found[failure.name] = Sizing(error=failure.reason, kind=kind)
         yield from found.items()
         left = {key: request for key, request in left.items() if key not in found}

@@ -87,6 +87,20 @@ class Oracle:
             return self._against_the_wide(outputs, self._other) or finding
         return finding
 
+    def is_near(self, answer: Any) -> bool:
+        """Whether it passes as it is, without ties or chance."""
+        outputs = outputs_in(answer)
+        if self.wrong_form(outputs):
+            return False
+        if self._task.check:
+            return not self._custom_check(answer).complaint
+        return not self._compare(outputs, self._expected, self._bounds).complaint
+
+    @property
+    def own_error(self) -> float:
+        """The reference's, against itself on wider inputs."""
+        return _own_error(self._other or self._expected)
+
     @functools.cached_property
     def is_random(self) -> bool:
         """A task's own check has the last word, so it is then taken as not."""
@@ -95,7 +109,7 @@ class Oracle:
         draws = (
             self._reference.drawn(secret_seed(), self.forms) for _ in range(_TRIES_AT_RANDOMNESS)
         )
-        return any(self._compare(each, self._expected, self._bounds).complaint for each in draws)
+        return not all(map(self.is_near, draws))
 
     def draws(self, is_thorough: bool) -> Draws:
         reference = functools.partial(self._reference.drawn, forms=self.forms)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,14 @@ from harness.engine.tasks.task import OneNumber
 from harness.system.errors import BadInput, NoFloor, explain
 
 
-def size_each(requests: dict[str, Request], ceilings: Ceilings, cache: Path, send: Sink) -> None:
+def size_each(
+    requests: dict[str, Request],
+    ceilings: Ceilings,
+    cache: Path,
+    send: Sink,
+    search: Callable[[Sizing, Path], Sizing] | None,
+) -> None:
+    """`search` adds a task's flaws."""
     footprint = Footprint()
     for key, request in requests.items():
         send(Step("sizing", key))
@@ -36,6 +44,9 @@ def size_each(requests: dict[str, Request], ceilings: Ceilings, cache: Path, sen
                 applies=not isinstance(error, NoFloor),
             )
         send(TaskSized(key, sizing))
+        if search and sizing.spec:
+            send(Step("looking for flaws", key))
+            send(TaskSized(key, search(sizing, cache)))
         if not footprint.erase():
             return
 

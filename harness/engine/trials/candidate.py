@@ -12,6 +12,7 @@ from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.engine.checking.draws import secret_seed
 from harness.engine.internals import Missing, dispatch_modes
+from harness.engine.quality.flaws import flaws_of
 from harness.engine.tasks.task import Task
 from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
@@ -22,6 +23,7 @@ from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_memory import use_shareable_memory
 from harness.engine.trials.log import TrialLog
 from harness.engine.trials.settings import applied
+from harness.system.errors import explain
 
 _STATUSES = {Wrong: "wrong", Unchecked: "unchecked", Broken: "failed"}
 _LEAST_SAMPLES = 3
@@ -54,14 +56,31 @@ def judge_candidate(
 ) -> Trial:
     log = TrialLog(send)
     with applied(spec.request, device.torch_device):
+        flaws = _flaws(log, task, spec, device)
         judge = _Judge(log, process, task, spec, device)
         try:
             outcome = judge.conduct()
         except (Wrong, Unchecked, Broken) as error:
             outcome = Outcome(CANDIDATE, _STATUSES[type(error)], judge.phase + str(error))
             send(CandidateFailed(process.detail))
-    log.conclude(dataclasses.replace(outcome, compile_s=judge.compile_s))
+    log.conclude(dataclasses.replace(outcome, compile_s=judge.compile_s, flaws=flaws))
     return log.trial
+
+
+def _flaws(log: TrialLog, task: Task, spec: Spec, device: Device) -> tuple[str, ...]:
+    """The built-in tasks are known to have none."""
+    if spec.request.task.path is None and spec.request.task.expr is None:
+        return ()
+    log.step("looking for flaws in the task")
+    try:
+        found = flaws_of(task, spec, device.torch_device)
+    except Exception as error:
+        found = {}
+        log.warn(f"The task could not be searched for flaws: {explain(error, 200)}")
+    for why in found.values():
+        log.warn(f"The task can be gamed: {why}.")
+    device.release_memory()
+    return tuple(found)
 
 
 class _Judge:

@@ -15,6 +15,7 @@ from harness.engine.internals import require_inductor_options
 from harness.engine.kernels.candidates import candidate_sources
 from harness.engine.kernels.extra import extra_sources
 from harness.engine.kernels.incumbents import incumbent_names
+from harness.engine.quality.auditing import with_flaws
 from harness.engine.tasks.auditing import size_each
 from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
 from harness.engine.tasks.describing import describe_task
@@ -51,7 +52,7 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
         case jobs.Describe():
             send(_describe(job, cache, send))
         case jobs.SizeTasks():
-            size_each(job.requests, job.ceilings, cache, send)
+            size_each(job.requests, job.ceilings, cache, send, with_flaws if job.quality else None)
         case jobs.Calibrate():
             send(calibrate(_device_of(job), job.bandwidth, job.precisions, send))
         case jobs.TimeIncumbents():

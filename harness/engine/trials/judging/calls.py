@@ -71,7 +71,7 @@ class Calls:
         # The mean of a billion random values is the same for every seed.
         if not (task.slices or self._updated):
             stale = task.reference(*self.values.for_seed(secret_seed()).fresh(seeded.seed))
-            self.values.rescales |= oracle.check(stale).complaint is None
+            self.values.rescales |= oracle.is_near(stale)
 
     def idle(self) -> float:
         """The outside time of a call that does nothing. Only before the candidate is loaded."""
@@ -87,12 +87,14 @@ class Calls:
             raise Wrong(f"{error}, with {values}") from error
 
     def _checked(self, seeded: SeededInputs, timed: bool, cold: bool) -> Checked:
-        made = self._call(seeded, timed=timed, cold=cold)
+        # Numbers that are drawn from the inputs' own seed are not independent of those.
+        made = self._call(seeded, secret_seed() if self._evidence else None, timed, cold)
         self._log.step("checking an answer")
         answer, oracle = self._answer(made), self._oracle(seeded)
-        finding = oracle.check(answer)
         if self._evidence:
             finding = self._as_a_draw(oracle, answer, self._evidence[timed])
+        else:
+            finding = oracle.check(answer)
         self._log.step("running", CANDIDATE)
         window, timing = self._process.ask("close") or (None, None)
         if finding.complaint and self._is_random and not self._evidence:

@@ -1,0 +1,1 @@
+"""Finds the flaws by which a task can be gamed."""
