@@ -125,7 +125,7 @@ def require_extra_name(name: str, taken: Iterable[str]) -> None:
 def split_module(reference: str) -> tuple[str, str] | None:
     """The two parts of package.module:function. None for a file's."""
     found = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+(?:\.\w+)*)", reference)
-    is_file = not found or re.search(r"\.(py|cu|cpp|cc|so)$", found[1], re.IGNORECASE)
+    is_file = not found or re.search(r"\.(py|cu|cpp|cc|so|json)$", found[1], re.IGNORECASE)
     return (found[1], found[2]) if found and not is_file else None
 
 

@@ -59,7 +59,7 @@ def write_atomically(path: Path, text: str | bytes, durable: bool = True) -> Non
 
 def task_name(path: Path) -> str:
     """A file's name without its extension or, where all such files share a name, its folder's."""
-    if path.name in ("verify_env.py", "definition.json"):
+    if path.name in ("verify_env.py", "definition.json", "task.yml"):
         return (path.parents[1] if path.parent.name == "tests" else path.parent).name
     return path.name if path.is_dir() else path.stem
 

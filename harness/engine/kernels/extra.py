@@ -10,11 +10,15 @@ from typing import Any
 
 from torch.nn import Module
 
-from harness.core.request import Candidate, split_function, split_module
+from harness.core.request import Candidate, split_module
 from harness.core.spec import Sources, Spec
-from harness.engine.kernels.candidates import file_sources, format_of
-from harness.engine.kernels.candidates._building import kernel_of
-from harness.engine.kernels.candidates._models import names_for_a_model
+from harness.engine.kernels.candidates import file_sources
+from harness.engine.kernels.candidates._building import (
+    Kernel,
+    kernel_in,
+    kernel_of,
+    prepare_imports,
+)
 from harness.engine.kernels.implementation import Implementation, Problem
 from harness.engine.tasks.sources import folder_with, module_sources
 from harness.system.errors import BadInput
@@ -35,9 +39,7 @@ def extra_sources(name: str, reference: str) -> Sources | None:
 
 def extra_implementation(name: str, spec: Spec, problem: Problem, cache: Path) -> Implementation:
     original = next((each for each in problem.inputs[:1] if isinstance(each, Module)), None)
-    given = names_for_a_model(problem.task, original)
-    found = _load(spec.request.incumbent.extra[name], spec.extra.get(name), cache, given)
-    kernel = kernel_of(found, Candidate(), spec, problem.task, original, problem.device)
+    kernel = _load(name, spec, problem, original, cache)
     if kernel.out_param:
         raise TypeError("it writes into its arguments. Name a function that returns the outputs")
     if kernel.model is not None and spec.request.task.backward:
@@ -51,13 +53,17 @@ def extra_implementation(name: str, spec: Spec, problem: Problem, cache: Path) -
     return Implementation(name, call if original is not None else kernel.function, is_opaque=True)
 
 
-def _load(reference: str, sources: Sources | None, cache: Path, given: dict[str, Any]) -> Any:
+def _load(name: str, spec: Spec, problem: Problem, original: Module | None, cache: Path) -> Kernel:
+    reference, sources = spec.request.incumbent.extra[name], spec.extra.get(name)
+    task, device = problem.task, problem.device
+    prepare_imports(task, spec, device)
     if parts := split_module(reference):
         if sources:
             sys.path.insert(0, str(folder_with(sources, cache)))
-        return operator.attrgetter(parts[1])(importlib.import_module(parts[0]))
+        found = operator.attrgetter(parts[1])(importlib.import_module(parts[0]))
+        return kernel_of(found, Candidate(), spec, task, original, device)
     assert sources
-    return format_of(sources.entry).load(sources, split_function(reference)[1], cache, given)
+    return kernel_in(sources, Candidate(path=reference), spec, task, original, device, cache)
 
 
 def installed_version(reference: str) -> str | None:

@@ -12,7 +12,7 @@ from harness.core.request import Tolerance
 from harness.core.spec import Spec
 from harness.engine.checking.correctness import Oracle
 from harness.engine.checking.differences import pieces_of
-from harness.engine.checking.inputs import SeededInputs
+from harness.engine.checking.inputs import SeededInputs, states_of
 from harness.engine.checking.reference import outputs_in, parts_of
 from harness.engine.checking.unread import unread_inputs
 from harness.engine.graph.recording import record
@@ -101,6 +101,11 @@ class _Trial:
         for index in values[:_MOST_SWAPPED] if len(tensors) > 1 else ():
             if index not in unused and self._differs(index) and self._ignores({index}):
                 unused.add(index)
+        inputs = self.inputs()
+        before = states_of(data_in(inputs))
+        self._task.reference(*inputs)
+        # One that the reference writes to is where the answer goes.
+        unused = {index for index in unused if before[index] == states_of(data_in(inputs))[index]}
         which = ", ".join(map(str, sorted(unused)))
         return f"the output does not depend on input tensor {which}" if unused else None
 

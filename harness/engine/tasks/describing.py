@@ -60,7 +60,7 @@ def _chosen(tasks: list[Task], shapes: str, rules: Rules) -> int:
             for task in tasks
         ]
     except NeedsData:
-        amounts = [math.prod(task.shape.values()) for task in tasks]
+        amounts = [math.prod(n for n in task.shape.values() if type(n) is int) for task in tasks]
     return amounts.index(max(amounts))
 
 

@@ -26,7 +26,8 @@ from harness.system.files import read_text
 _TAKES_A_GRADIENT = re.compile(r"\b(grad|vjp|jacobian)\(|\.backward\(")
 _FORMATS = (
     "expected a task file (make_inputs, reference), a grader (GRADER_SHAPES), a KernelBench "
-    "problem (Model, get_inputs) or a JSON definition (axes, inputs, reference)."
+    "problem (Model, get_inputs), a JSON definition (axes, inputs, reference) or GPU MODE's "
+    "task.yml."
 )
 
 

@@ -92,7 +92,8 @@ def import_entry(
         sys.path[:] = dict.fromkeys([str(folder), *sys.path, *also_from])
     module = ModuleType(name)
     vars(module).update(given or {})
-    module.__file__ = str(path)
+    # As a package, so that it may import its neighbours relatively too.
+    module.__file__, module.__path__, module.__package__ = str(path), [str(path.parent)], name
     sys.modules[module.__name__] = module
     tree = parse_entry(sources) if statements is None else ast.Module(statements, [])
     try:

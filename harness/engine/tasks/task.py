@@ -40,6 +40,7 @@ class Task:
     summary: str = ""
     lacks_work: str = ""  # says so, if its format usually declares work and this file does not
     names: dict[str, Any] = field(default_factory=dict)  # the file's own, for `task.library`
+    kernels_import_from: str | None = None  # a folder, where the format lets them use its modules
 
     def inputs(self, shape: dict[str, Any], dtype: str, device: torch.device, seed: int) -> Inputs:
         if device.type == "meta":

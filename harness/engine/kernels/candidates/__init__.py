@@ -3,7 +3,8 @@
 - `SUFFIXES`, how the names of such files end;
 - `gather(path)`, which reads its Sources and runs nothing;
 - `load(sources, name, cache, given)`, which gives what the file calls `name`, or else its default.
-  Python code may use the names in `given` without defining them.
+  Python code may use the names in `given` without defining them;
+- optionally `writes_outputs(sources)`, where the file says whether its kernel has output arguments.
 """
 
 import importlib

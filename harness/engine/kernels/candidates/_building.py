@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +13,13 @@ import torch
 from torch.nn import Module
 
 from harness.core.request import Candidate
-from harness.core.spec import Spec
-from harness.engine.kernels.candidates import _tvm, format_of
+from harness.core.spec import Sources, Spec
+from harness.engine.kernels.candidates import _tvm, extension, format_of
 from harness.engine.kernels.candidates._models import built_like, copy_weights, names_for_a_model
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
+
+_ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"  # for which torch builds an extension
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,34 @@ def build(
 ) -> Kernel:
     """`original` is the task's model, if it has one."""
     assert spec.candidate
-    asked = spec.request.candidate
-    given = names_for_a_model(task, original)
-    found = format_of(spec.candidate.entry).load(spec.candidate, asked.function, cache, given)
+    prepare_imports(task, spec, device)
+    return kernel_in(spec.candidate, spec.request.candidate, spec, task, original, device, cache)
+
+
+def prepare_imports(task: Task, spec: Spec, device: torch.device) -> None:
+    """For the rest of this process, which is the kernel's own."""
+    if task.kernels_import_from:
+        sys.path.append(task.kernels_import_from)
+    if device.type == "cuda" and torch.version.cuda and _ARCHITECTURES not in spec.request.env.vars:
+        os.environ[_ARCHITECTURES] = extension.architecture()
+
+
+def kernel_in(
+    sources: Sources,
+    asked: Candidate,
+    spec: Spec,
+    task: Task,
+    original: Module | None,
+    device: torch.device,
+    cache: Path,
+) -> Kernel:
+    kind = format_of(sources.entry)
+    found = kind.load(sources, asked.function, cache, names_for_a_model(task, original))
+    if hasattr(kind, "writes_outputs"):
+        writes = kind.writes_outputs(sources)
+        if writes is None:
+            writes = len(_required(found)) != len(_required(task.reference))
+        return Kernel(functools.partial(found, **asked.args), writes or asked.out_param)
     return kernel_of(found, asked, spec, task, original, device)
 
 

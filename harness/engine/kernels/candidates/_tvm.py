@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from harness.engine.kernels.candidates import extension
+
 
 def is_from_tvm(value: Any) -> bool:
     return type(value).__module__.partition(".")[0] in ("tvm", "tvm_ffi")
@@ -45,9 +47,7 @@ def compiled(function: Any, device: torch.device) -> Callable[..., Any]:
 
 
 def _architecture() -> str:
-    major, minor = torch.cuda.get_device_capability()
-    # From Hopper on, the tensor cores' instructions need the suffix.
-    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
+    return f"sm_{extension.architecture().replace('.', '')}"
 
 
 def _nvcc(code: str, *_: Any) -> bytearray:

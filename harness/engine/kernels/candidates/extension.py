@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from harness.core.spec import Sources
 from harness.engine.tasks.sources import folder_with
 from harness.system.files import absolute, read_text, write_atomically
@@ -38,8 +40,6 @@ def texts(files: Iterable[Path], root: Path) -> dict[str, str]:
 
 
 def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any]) -> Any:
-    from torch.utils import cpp_extension
-
     name = name or "run"
     # Always a copy: the build tools cannot take every character that a user's path may hold.
     entry = f"kernel{Path(sources.entry).suffix.lower()}"
@@ -49,7 +49,24 @@ def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any])
         file, binding = file.with_stem(f"bind_{name}"), _BINDING.format(entry=entry, name=name)
         if not file.exists():
             write_atomically(file, binding)
-    module = cpp_extension.load(
-        f"candidate_{name}", [str(file)], extra_cflags=["-O3"], extra_cuda_cflags=["-O3"]
+    return getattr(built(name, [str(file)], file.parent, {}), name)
+
+
+def built(name: str, units: list[str], folder: Path, options: dict[str, list[str]]) -> Any:
+    """`options` may have cflags, cuda_cflags and ld_flags."""
+    from torch.utils import cpp_extension
+
+    return cpp_extension.load(
+        f"candidate_{name}",
+        units,
+        extra_cflags=["-O3", *options.get("cflags", ())],
+        extra_cuda_cflags=["-O3", *options.get("cuda_cflags", ())],
+        extra_ldflags=list(options.get("ld_flags", ())),
+        extra_include_paths=[str(folder)],
     )
-    return getattr(module, name)
+
+
+def architecture() -> str:
+    """The GPU's, such as 9.0a. From Hopper on, the tensor cores' instructions need the suffix."""
+    major, minor = torch.cuda.get_device_capability()
+    return f"{major}.{minor}{'a' if major >= 9 else ''}"

@@ -10,7 +10,7 @@ from harness.engine.kernels.candidates import extension
 from harness.engine.tasks.sources import import_entry, user_sources
 
 SUFFIXES = (".py",)
-_USUAL_NAMES = ("run", "ModelNew")
+_USUAL_NAMES = ("run", "ModelNew", "custom_kernel")
 _C_FILE = re.compile(r"""["']/?([\w./-]+\.(?:cu|cuh|cpp|cc|h|hpp))["']""")
 
 
