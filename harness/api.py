@@ -93,7 +93,7 @@ def load_runs(experiment: str | None = None) -> "pandas.DataFrame":
         named = {key: getattr(run, key) for key in ("run_id", "name", "experiment")}
         return named | {"started": pandas.Timestamp(run.started_ms, unit="ms", tz="UTC")}
 
-    runs = [run for run in Records(warnings.warn).runs(experiment) if not run.is_sweep]
+    runs = [run for run in Records(warnings.warn).runs(experiment) if not run.is_summary]
     frame = pandas.DataFrame([run.tags | run.params | run.metrics | own(run) for run in runs])
     # These exist even in a frame without a timed run, so that a filter on them never raises.
     first = ["run_id", "name", "experiment", "started", "task", "dtype", "status", "tier"]

@@ -26,7 +26,7 @@ def selected(arguments: Namespace) -> list[tuple[Records, list[Run]]]:
         return [(home, home.points(run) if run.is_sweep else [run]) for home, run in named]
     records = Records(warn)
     name = arguments.experiment or next((run.experiment for run in records.runs(limit=1)), None)
-    runs = [run for run in reversed(records.runs(name)) if not run.is_sweep]
+    runs = [run for run in reversed(records.runs(name)) if not run.is_summary]
     return [(records, last_attempts(runs)[::-1])]
 
 

@@ -11,6 +11,7 @@ COMMANDS = {
     "audit": "size a folder of tasks, without a GPU",
     "compare": "compare two runs, two sweeps, or runs by a param",
     "replay": "measure a stored run again",
+    "leaderboard": "rank entrants' kernels on a folder of tasks",
     "table": "make a gate's table of reference times from runs",
     "grade": "a CSV of candidates by step",
     "runs": "list logged runs",

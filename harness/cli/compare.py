@@ -66,7 +66,7 @@ def compared(arguments: Namespace, threshold: float) -> list[Comparison]:
 
 
 def _measured(runs: list[Run]) -> list[Run]:
-    measured = [each for each in runs if not each.is_sweep and each.status != "projected"]
+    measured = [each for each in runs if not each.is_summary and each.status != "projected"]
     if not measured:
         cause = "projected runs have no times" if runs else "there are no runs"
         raise BadInput(f"nothing to pair: {cause}.")

@@ -30,7 +30,7 @@ commands:
 
 def add_arguments(parser: Parser) -> None:
     parser.description = "Measure how much speed is left in a task after torch's best tools."
-    parser.epilog = _EXAMPLES + "\n".join(f"  {k:<10} {v}" for k, v in COMMANDS.items())
+    parser.epilog = _EXAMPLES + "\n".join(f"  {k:<11} {v}" for k, v in COMMANDS.items())
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c values")
     parser.add_argument("--cfg", action="store_true", help="print the settings, and run nothing")
@@ -55,6 +55,10 @@ def run(arguments: Namespace) -> int:
         if error.run.floor_us:  # the figures were paid for
             _print(None, [dataclasses.replace(error.run, run_id="")], arguments)
         raise
+    if sweep and "leaderboard" in sweep.tags:
+        from harness.cli.leaderboard import publish
+
+        return publish(sweep, arguments.json)
     _print(sweep, runs, arguments)
     return int(not all(each.passed for each in runs))
 

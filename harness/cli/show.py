@@ -21,6 +21,10 @@ def run(arguments: Namespace) -> int:
         print_json(records.points(found) if found.is_sweep else [found])
     elif found.is_sweep:
         print_sweep(found, records.points(found))
+    elif found.is_summary:
+        say(found.name, "bold")
+        figures = [(name, f"{value:.3g}") for name, value in sorted(found.metrics.items())]
+        print_facts([*figures, ("sweep", found.tags.get("leaderboard", ""))])
     else:
         print_run(found)
         facts = sorted(found.params.items())

@@ -37,6 +37,11 @@ class Run:
         return self.tags.get("kind") == "sweep"
 
     @property
+    def is_summary(self) -> bool:
+        """Whether it sums up other runs: as a sweep's parent, or as a leaderboard's entrant."""
+        return self.tags.get("kind") in ("sweep", "entrant")
+
+    @property
     def tier(self) -> str | None:
         return self.tags.get("tier")
 

@@ -24,9 +24,13 @@ def run_one(pipeline: Pipeline, placement: Placement, point: Point) -> Run:
 
 
 def run_many(
-    pipeline: Pipeline, placement: Placement, points: Sequence[Point], tags: dict[str, str]
+    pipeline: Pipeline,
+    placement: Placement,
+    points: Sequence[Point],
+    tags: dict[str, str],
+    entrants: Sequence[str] = (),
 ) -> Swept:
-    plan = Plan(tuple(points), placement.words)
+    plan = Plan(tuple(points), placement.words, entrants=tuple(entrants))
     return run_sweep(pipeline, plan, tags, _executor(pipeline, placement, points))
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import platform
 import time
 
-from harness.analysis.compare.intervals import ratio_of
+from harness.analysis.compare.intervals import speedup_of
 from harness.core.codec import to_json
 from harness.core.logged import request_params, run_name, run_of
 from harness.core.measurement import Measurement
@@ -18,9 +18,6 @@ from harness.report.plots.roofline import roofline_svg
 from harness.system.provenance import VERSION, harness_tags
 from harness.system.secrets import without_secrets
 from harness.tracking.journal import Entry, new_id
-
-# A kernel reads up to this much longer as a candidate. See docs/benchmarks.md.
-_JUDGED_US = 0.5
 
 
 def now_ms() -> int:
@@ -58,9 +55,8 @@ def measured_entry(
 def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, float]:
     if not (verdict.best and verdict.candidate and verdict.candidate.time_us):
         return {}
-    ratio = ratio_of(verdict.candidate, verdict.best, measurement, measurement)
-    high = ratio.high * (1 + _JUDGED_US / verdict.candidate.time_us)
-    return {"candidate.speedup_low": ratio.low, "candidate.speedup_high": high}
+    ratio = speedup_of(verdict.candidate, verdict.best, measurement, measurement)
+    return {"candidate.speedup_low": ratio.low, "candidate.speedup_high": ratio.high}
 
 
 def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = None) -> Entry:

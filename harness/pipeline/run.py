@@ -49,7 +49,7 @@ class Pipeline:
     def measure(self, point: Point, pool: DevicePool = DEFAULT_POOL) -> Entry:
         """Raises BadInput for a point that cannot be measured as it stands."""
         request, observer, started_ms, spec = point.request, self.observer, now_ms(), None
-        if request is None:
+        if request is None or point.refusal:
             raise BadInput(point.refusal)
         try:
             described = describe(pool, request, observer, point.stored)

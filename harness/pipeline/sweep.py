@@ -8,6 +8,7 @@ from harness.core.point import Point
 from harness.core.run import Run
 from harness.pipeline.entries import now_ms
 from harness.pipeline.executors.local import Executor
+from harness.pipeline.leaderboard import standings
 from harness.pipeline.run import Pipeline
 from harness.system.errors import BadInput, Failure
 from harness.system.provenance import harness_tags
@@ -174,9 +175,12 @@ class _Sweep:
 
     def _artifacts(self, runs: list[Run]) -> dict[str, bytes]:
         # It needs rich, which the drop-in scripts do without.
+        from harness.report.leaderboard import leaderboard_files
         from harness.report.page import sweep_files
 
         texts = sweep_files(self._sweep_log.parent.name, runs, self._records.readable_measurement)
+        if "leaderboard" in self._sweep_log.parent.tags:
+            texts |= leaderboard_files(standings(self._records, self._sweep_log))
         return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
 

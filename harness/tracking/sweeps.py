@@ -28,6 +28,7 @@ class Plan:
     points: tuple[Point, ...]
     launch: tuple[str, ...] = ()  # the arguments that say where to measure
     format_version: int = FORMAT_VERSION
+    entrants: tuple[str, ...] = ()  # of a leaderboard
 
     def as_files(self) -> dict[str, bytes]:
         return {_PLAN: json.dumps(encode(self), allow_nan=False).encode()}

@@ -15,6 +15,8 @@ _PRIOR_TRIALS = 10
 _DRIFT = 0.4
 # One standard deviation between two cards of one model.
 _CARD_NOISE = 0.015
+# A kernel reads up to this much longer as a candidate. See docs/benchmarks.md.
+_JUDGED_US = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,14 @@ def ratio_of(old: Result, new: Result, then: Measurement, now: Measurement) -> R
     spread = math.exp(float(stdtrit(freedom, 0.975)) * math.sqrt(variance))
     value = new.time_us / old.time_us
     return Ratio(value, value / spread, value * spread)
+
+
+def speedup_of(
+    candidate: Result, incumbent: Result, its: Measurement, theirs: Measurement
+) -> Ratio:
+    assert candidate.time_us
+    ratio = ratio_of(candidate, incumbent, its, theirs)
+    return Ratio(ratio.value, ratio.low, ratio.high * (1 + _JUDGED_US / candidate.time_us))
 
 
 def _between_processes(sides: list[list[float]], usual: float) -> tuple[float, int]:

@@ -223,6 +223,8 @@ class _Recorder:
 
     def _set_precision(self, step: Step, factors: list[View], by_cudnn: bool) -> str:
         """Returns that of the step's result."""
+        if any("float4" in str(each.dtype) for each in factors):
+            step.doubt = "fp4 products are neither counted rightly nor given a peak"
         written = _wider(*(_precision(each.dtype) for each in factors)) or "fp32"
         least = _wider(*(each.buffer.precision for each in factors)) or written
         tf32 = self._has_tf32 and (convolution_uses_tf32() if by_cudnn else matmul_uses_tf32())

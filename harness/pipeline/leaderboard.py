@@ -1,0 +1,120 @@
+"""Makes a leaderboard's sweep from folders of submissions, and logs its standings."""
+
+import dataclasses
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.analysis.leaderboard import ENTRANT, TASK, Leaderboard, leaderboard_of
+from harness.core.point import Point
+from harness.core.request import Candidate, Incumbents, Request
+from harness.core.run import Run
+from harness.system.errors import BadInput
+from harness.system.limits import require_few_points
+from harness.system.observer import Observer
+from harness.tracking.journal import Entry
+from harness.tracking.records import Records, as_journalled
+from harness.tracking.sweeps import SweepLog
+
+_SUFFIXES = (".py", ".json", ".cu", ".cpp", ".cc", ".so")
+
+
+def entrants_in(folder: Path) -> dict[str, Path]:
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder. Submissions lie in SUBMISSIONS/ENTRANT/TASK.py.")
+    folders = (each for each in sorted(folder.iterdir()) if each.is_dir())
+    found = {each.name: each for each in folders if not each.name.startswith((".", "__"))}
+    if not found:
+        raise BadInput(f"{folder} has no entrants. Submissions lie in SUBMISSIONS/ENTRANT/TASK.py.")
+    for name in found:
+        if name != name.encode(errors="replace").decode():
+            raise BadInput(f"the folder {name!a} is not named in UTF-8.")
+    return found
+
+
+def leaderboard_points(
+    tasks: Sequence[Point], entrants: dict[str, Path], observer: Observer
+) -> list[Point]:
+    """Each of `tasks` has the settings for its incumbents, and for a candidate without a file."""
+    requests = [point.request for point in tasks if point.request]
+    names = _names(requests)
+    repeated = {name for name, count in Counter(names).items() if count > 1}
+    files = {entrant: _files_in(folder) for entrant, folder in entrants.items()}
+    points = []
+    for name, request in zip(names, requests, strict=True):
+        key = f"{name} #{request.task.shapes}" if name in repeated else name
+        alone = dataclasses.replace(request, candidate=Candidate())
+        points.append(Point({"sweep": "leaderboard", "task": key}, alone, tags={TASK: key}))
+        for entrant in entrants:
+            if found := _files_for(name, files[entrant]):
+                points.append(_submitted(key, request, entrant, found))
+    for entrant, own in files.items():
+        used = [_files_for(name, own) for name in set(names)]
+        unused = [path.name for path in own.values() if not any(path in each for each in used)]
+        if unused and not all(used):
+            observer.warn(
+                f"{entrant} lacks a task, and has files that fit none: {', '.join(unused[:5])}"
+            )
+    require_few_points(len(points))
+    return points
+
+
+def _names(requests: list[Request]) -> list[str]:
+    """With its folder, where tasks share a name."""
+    tasks = [request.task for request in requests]
+    uses = Counter(name for name, _ in {(task.name, task.path) for task in tasks})
+    return [
+        f"{Path(task.path).parent.name}/{task.name}"
+        if task.path and uses[task.name] > 1
+        else task.name
+        for task in tasks
+    ]
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    """By their paths within it, in lower case."""
+    found = {f"/{path.relative_to(folder)}".lower(): path for path in sorted(folder.rglob("*"))}
+    return {key: path for key, path in found.items() if key.endswith(_SUFFIXES) and "/." not in key}
+
+
+def _files_for(task: str, files: dict[str, Path]) -> list[Path]:
+    """A Python file comes before the sources of its name that it may build."""
+    forms = f"/{task}", f"/{task}/submission", f"/{task}/solution"
+    ends = tuple(form.lower() for form in forms)
+    found = [path for key, path in files.items() if key.rpartition(".")[0].endswith(ends)]
+    return [path for path in found if path.suffix.lower() == ".py"] or found
+
+
+def _submitted(task: str, request: Request, entrant: str, files: list[Path]) -> Point:
+    settings = {"sweep": "leaderboard", "task": task, "entrant": entrant}
+    tags = {TASK: task, ENTRANT: entrant}
+    candidate = dataclasses.replace(request.candidate, name=entrant, path=str(files[0]))
+    request = dataclasses.replace(request, candidate=candidate, incumbent=Incumbents("none"))
+    if len(files) > 1:
+        why = f"{entrant} has several files for {task}: {', '.join(map(str, files))}."
+        return Point(settings, request, why, tags=tags)
+    return Point(settings, request, tags=tags)
+
+
+def standings(records: Records, sweep_log: SweepLog) -> Leaderboard:
+    return leaderboard_of(sweep_log.plan().entrants, sweep_log.runs(), records.readable_measurement)
+
+
+def log_standings(records: Records, sweep: Run) -> tuple[Leaderboard, list[Run]]:
+    """A run for each entrant. The same results are logged only once."""
+    sweep_log = SweepLog(records.journal, records.journal.run(sweep.journal_id))
+    board, logged = standings(records, sweep_log), []
+    results = " ".join(run.run_id for run in sweep_log.runs())
+    for row in board.as_runs():
+        run = dataclasses.replace(
+            row,
+            run_id=hashlib.sha256(f"{results} {row.name}".encode()).hexdigest()[:32],
+            experiment=sweep.experiment,
+            started_ms=sweep.ended_ms or 0,
+            ended_ms=sweep.ended_ms,
+            tags=row.tags | {"leaderboard": sweep.run_id},
+        )
+        is_known = records.journal.has(run.run_id)
+        logged.append(as_journalled(run) if is_known else records.log(Entry(run)))
+    return board, logged

@@ -1,0 +1,138 @@
+"""A leaderboard in the terminal, as a page, as CSV and as JSON."""
+
+import json
+from typing import Any
+
+from harness.analysis.leaderboard import Leaderboard, Standing, Submission
+from harness.report.console import print_facts, print_table, say
+from harness.report.figures import counted, digits, times
+from harness.report.formats import csv_text
+from harness.report.templates import render
+
+_COLUMNS = {
+    "correct_pct": "correct",
+    "fast_1_pct": "faster",
+    "fast_2_pct": "2× faster",
+    "speedup_geomean": "speed-up",
+    "recovered_pct": "recovered",
+    "eager.fast_1_pct": "fast_1 over eager",
+    "eager.speedup_geomean": "speed-up over eager",
+}
+_HEADERS = ("rank", "entrant", *_COLUMNS.values())
+_METRICS = (*_COLUMNS, "eager.fast_2_pct", "speedup_low", "speedup_high")
+_MOST_REASON = 300
+_RULES = (
+    "Entrants are ranked by their correct tasks, and then by their speed-up over the best "
+    "incumbent, as a geometric mean over those tasks. A difference within the noise is a tie."
+)
+
+
+def print_leaderboard(board: Leaderboard, facts: list[tuple[str, str]]) -> None:
+    say(_title(board), "bold")
+    say()
+    print_table(_HEADERS, [_row(board, each) for each in board.standings], _HEADERS[2:])
+    say()
+    print_facts([("Ranking", _RULES), *_doubts(board), *facts])
+
+
+def leaderboard_files(board: Leaderboard) -> dict[str, str]:
+    runs = board.as_runs()
+    rows = (
+        [run.params["entrant"], int(run.metrics["rank"]), *map(run.metrics.get, _METRICS)]
+        for run in runs
+    )
+    entrants = [
+        run.params
+        | run.metrics
+        | {"tasks": {task: _facts(s) for task, s in each.submissions.items()}}
+        for run, each in zip(runs, board.standings, strict=True)
+    ]
+    page = render(
+        "leaderboard.html",
+        title=_title(board),
+        rules=_RULES,
+        headers=_HEADERS,
+        rows=[_row(board, each) for each in board.standings],
+        doubts=_doubts(board),
+        entrants=[each.entrant for each in board.standings],
+        tasks=[
+            (
+                task,
+                run,
+                digits(run.time_us),
+                [_cell(each.submissions[task]) for each in board.standings],
+            )
+            for task, run in board.tasks.items()
+        ],
+    )
+    return {
+        "leaderboard.html": page,
+        "leaderboard.csv": csv_text(("entrant", "rank", *_METRICS), rows),
+        "leaderboard.json": json.dumps(
+            {"entrants": entrants, "left_out": board.left_out}, indent=1
+        ),
+    }
+
+
+def _title(board: Leaderboard) -> str:
+    devices = ", ".join(dict.fromkeys(run.params["device"] for run in board.tasks.values()))
+    counts = f"{counted(len(board.standings), 'entrant')} on {counted(len(board.tasks), 'task')}"
+    return f"{counts}, {devices}" if devices else counts
+
+
+def _row(board: Leaderboard, standing: Standing) -> list[str]:
+    rank, metrics = board.rank_of(standing), standing.metrics
+    is_tied = [board.rank_of(each) for each in board.standings].count(rank) > 1
+    figures = [
+        ""
+        if key not in metrics
+        else f"{metrics[key]:.0f}%"
+        if key.endswith("_pct")
+        else times(metrics[key])
+        for key in _COLUMNS
+    ]
+    return [f"{rank}=" if is_tied else str(rank), standing.entrant, *figures]
+
+
+def _doubts(board: Leaderboard) -> list[tuple[str, str]]:
+    facts = [("Left out", f"{task}: {why[:_MOST_REASON]}") for task, why in board.left_out.items()]
+    flaws = {task: board.flaws_of(task) for task in board.tasks}
+    facts += [("Can be gamed", f"{task}: {names}") for task, names in flaws.items() if names]
+    for standing in board.standings:
+        for task, each in standing.submissions.items():
+            if each.run and "candidate_below_floor" in each.run.caveats:
+                facts.append(
+                    ("Read its code", f"{standing.entrant} is far under the floor of {task}.")
+                )
+    return facts
+
+
+def _cell(submission: Submission) -> dict[str, str]:
+    speedup, run_id = submission.speedup, submission.run.run_id[:8] if submission.run else ""
+    if speedup is None:
+        kind = "missing" if submission.status == "missing" else "bad"
+        return {
+            "kind": kind,
+            "text": submission.status,
+            "more": submission.reason[:_MOST_REASON],
+            "run": run_id,
+        }
+    kind = "faster" if speedup.low > 1 else "slower" if speedup.high < 1 else "tie"
+    interval = f"95% interval {speedup.low:.2f} to {speedup.high:.2f}"
+    return {"kind": kind, "text": times(speedup.value), "more": interval, "run": run_id}
+
+
+def _facts(submission: Submission) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "status": submission.status,
+        "reason": submission.reason,
+        "run_id": submission.run and submission.run.run_id,
+        "speedup_over_eager": submission.over_eager,
+    }
+    if speedup := submission.speedup:
+        facts |= {
+            "speedup": speedup.value,
+            "speedup_low": speedup.low,
+            "speedup_high": speedup.high,
+        }
+    return {key: value for key, value in facts.items() if value}
