@@ -1,10 +1,12 @@
 """The Python interface. Each function imports what it needs, so that the cheap ones start fast."""
 
+import functools
 import os
+import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from harness.core.point import Point
 from harness.core.run import Run
@@ -19,7 +21,25 @@ __all__ = ["BadInput", "Run", "gate", "load_runs", "measure", "roofline"]
 Folder = str | os.PathLike[str] | None
 _SHORT_KEYS = {"shape": "task.shape", "dtype": "task.dtype", "path": "task.path"}
 
+_TURN = threading.RLock()
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_turn(function: Callable[P, T]) -> Callable[P, T]:
+    """Threads share Hydra's one instance, the warm workers and the device."""
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        __tracebackhide__ = True
+        with _TURN:
+            return function(*arguments, **keywords)
+
+    return call
+
+
+@_in_turn
 def measure(*overrides: str, config_dir: Folder = None, **settings: Any) -> Run:
     """Measures one task and logs the run, as the command line does.
 
@@ -37,6 +57,7 @@ def measure(*overrides: str, config_dir: Folder = None, **settings: Any) -> Run:
     return Pipeline(Observer()).run(point)
 
 
+@_in_turn
 def gate(*overrides: str, config_dir: Folder = None, **settings: Any) -> list[Run]:
     """Judges a candidate in a test, with the arguments of `measure`. A step runs all of its rows.
 
@@ -64,6 +85,7 @@ def gate(*overrides: str, config_dir: Folder = None, **settings: Any) -> list[Ru
     return runs
 
 
+@_in_turn
 def roofline(
     flops: float | None = None,
     bytes: float | None = None,
@@ -79,6 +101,7 @@ def roofline(
     return roofline_run(flops, bytes, dtype, hardware, time_us, _path(config_dir), Observer())
 
 
+@_in_turn
 def load_runs(experiment: str | None = None) -> "pandas.DataFrame":
     """A row for each run, newest first, without sweeps' parents.
 
@@ -105,13 +128,13 @@ def _points(
     overrides: Sequence[str], config_dir: Folder, settings: dict[str, Any], expands: bool = True
 ) -> list[Point]:
     from harness.config.points import points_of
-    from harness.pipeline.expand import expanded
+    from harness.pipeline.expand import expanded, renewed
 
     typed = [
         each for key, value in settings.items() for each in _typed(_SHORT_KEYS.get(key, key), value)
     ]
     points = points_of([*overrides, *typed], config_dir=_path(config_dir))
-    return expanded(points, Observer()) if expands else points
+    return expanded(renewed(points, Observer()), Observer()) if expands else points
 
 
 def _path(folder: Folder) -> Path | None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.analysis.versions import mixed_code
 from harness.core.implementations import incumbents_asked
 from harness.core.meaning import Role
 from harness.core.run import Run
@@ -22,7 +23,7 @@ class Score:
     @property
     def geometric_mean(self) -> float | None:
         """None unless every shape has a speed-up. Leaving one out would reward failing on it."""
-        if self.missing:
+        if self.missing or mixed_code(self.runs):
             return None
         return statistics.geometric_mean(run.speedup or 0 for run in self.runs)
 

@@ -1,6 +1,7 @@
 """`harness grade`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from harness.analysis.gates.grades import grades_of
 from harness.cli._selection import add_selection, selected_runs
@@ -9,6 +10,7 @@ from harness.core.run import Run
 from harness.report.console import print_json
 from harness.report.formats import csv_text
 from harness.system.errors import BadInput
+from harness.system.files import read_text
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    grades = grades_of(selected_runs(arguments))
+    grades = grades_of(selected_runs(arguments), _is_refused)
     if not grades:
         raise BadInput("none of these runs had a gate.")
     rows = [
@@ -34,3 +36,13 @@ def run(arguments: Namespace) -> int:
         cells = [each.params | each.tags | each.metrics for each in rows]
         print(csv_text(list(cells[0]), (list(each.values()) for each in cells)), end="")
     return 0
+
+
+def _is_refused(file: str) -> bool:
+    path = Path(file)
+    try:
+        if path.is_file() and path.suffix != ".so":
+            read_text(path)
+    except BadInput:
+        return True
+    return False

@@ -1,6 +1,5 @@
 """`harness leaderboard`."""
 
-import shlex
 from argparse import Namespace
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from harness.config.text import quoted
 from harness.core.point import Point
 from harness.core.run import Run
 from harness.engine.tasks.catalogue import catalogue_names
-from harness.pipeline.dispatch import run_many
-from harness.pipeline.expand import expanded
+from harness.pipeline.dispatch import as_logged, run_many
+from harness.pipeline.expand import expanded, renewed
 from harness.pipeline.leaderboard import entrants_in, leaderboard_points, log_standings
 from harness.pipeline.run import Pipeline
 from harness.report.console import print_json
@@ -61,9 +60,11 @@ def run(arguments: Namespace) -> int:
     if out.is_file():
         raise BadInput(f"--out {out} must be a folder.")
     tasks = _tasks(arguments, overrides)
-    tags = {"leaderboard": str(out), "arguments": shlex.join(overrides)[:4000]}
+    tags = {"leaderboard": str(out), "arguments": as_logged(overrides)}
     with showing_progress() as observer:
-        points = leaderboard_points(expanded(tasks, observer), entrants, observer)
+        points = leaderboard_points(
+            expanded(renewed(tasks, observer), observer), entrants, observer
+        )
         sweep, _ = run_many(Pipeline(observer), placement, points, tags, list(entrants))
     return publish(sweep, arguments.json)
 

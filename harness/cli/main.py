@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from harness.cli.arguments import COMMANDS, Parser
 from harness.system.errors import BadInput, Failure
@@ -21,6 +22,11 @@ def main(
     argv: Sequence[str] | None = None, command: Callable[[list[str]], int] | None = None
 ) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if sys.stderr is None:
+        sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
+    if sys.stdout is None:
+        print("error: standard output is closed, so no result could be shown.", file=sys.stderr)
+        return 2
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal without µ

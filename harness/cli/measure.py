@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import shlex
 from argparse import Namespace
 
 from harness.cli.arguments import COMMANDS, Parser
@@ -74,20 +73,19 @@ def _measure(
         else points_of(overrides, arguments.multirun, arguments.config_dir)
     )
 
-    from harness.pipeline.dispatch import resume, run_many, run_one
-    from harness.pipeline.expand import expanded
+    from harness.pipeline.dispatch import as_logged, resume, run_many, run_one
+    from harness.pipeline.expand import expanded, renewed
     from harness.pipeline.run import Pipeline
     from harness.report.progress import showing_progress
 
     with showing_progress() as observer:
         if not typed:
             return resume(placement, overrides, arguments.trust, observer)
+        typed = renewed(typed, observer)
         pipeline, points = Pipeline(observer, into=arguments.into), expanded(typed, observer)
         named = typed[0].settings.get("sweep", "null") != "null"
         if arguments.multirun or named or len(points) > 1 or points != typed:
-            return run_many(
-                pipeline, placement, points, {"arguments": shlex.join(overrides)[:4000]}
-            )
+            return run_many(pipeline, placement, points, {"arguments": as_logged(overrides)})
         return None, [run_one(pipeline, placement, points[0])]
 
 

@@ -14,6 +14,9 @@ from harness.tracking.records import Records, StoreError, is_outage
 
 
 def add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "--erased", action="store_true", help="also those that the store once had, and has erased"
+    )
     parser.add_json()
 
 
@@ -22,7 +25,11 @@ def run(arguments: Namespace) -> int:
     recovered = records.recover()
     if records.is_down:
         raise Failure("the store is down, so not everything was uploaded.")
-    pending = records.pending()
+    pending, erased = records.pending(), records.erased()
+    if arguments.erased:
+        pending = records.journalled(without=set(records.journal.ids()) - erased) + pending
+    elif erased:
+        warn(f"the store has erased {counted(len(erased), 'run')}. --erased uploads them again.")
     sent = upload_each(records, pending)
     uploaded = list({each.run_id: each for each in (*recovered, *sent)}.values())
     if arguments.json:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,21 +23,24 @@ from harness.config.schema import GROUPS, register
 from harness.config.text import quoted
 from harness.core.codec import decode, flatten
 from harness.core.dtypes import parse_dtype
-from harness.core.meaning import Form, Meaning
+from harness.core.meaning import Form
 from harness.core.request import Request, require_extra_name, split_function, split_module
-from harness.core.settings import fields
+from harness.core.settings import Field, fields, values_of
 from harness.system.errors import BadInput
 from harness.system.files import absolute, task_name
 from harness.system.limits import require_small
+from harness.system.secrets import holds_token, without_secrets
 
 Config = dict[str, Any]
+# For each choice from the groups: the config before its values are overridden, and what was chosen.
+Bases = dict[tuple[str, ...], tuple[DictConfig, dict[str, Any]]]
 
 
 class Composer:
-    def __init__(self, user_folder: Path) -> None:
+    def __init__(self, user_folder: Path, bases: Bases) -> None:
         self.choices = choices_in(BUILT_IN, user_folder)
         self._search = f"hydra.searchpath=[{quoted(f'file://{user_folder}')}]"
-        self._bases: dict[tuple[str, ...], tuple[DictConfig, dict[str, Any]]] = {}
+        self._bases = bases
 
     def compose(self, settings: Sequence[Setting]) -> Config:
         overrides = [each for setting in settings for each in setting.overrides]
@@ -49,6 +53,12 @@ class Composer:
             )
             ConfigLoaderImpl._apply_overrides_to_config(values, own)
             config: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+            # A preset may list incumbents, too.
+            if chosen["preset"]:
+                incumbent = config["incumbent"]
+                usual = self._base((f"incumbent={quoted(chosen['incumbent'])}",))[0].incumbent
+                if incumbent["name"] == usual.name and incumbent["names"] != list(usual.names):
+                    incumbent["name"] = ",".join(incumbent["names"])
         _name_choices(config, chosen, {setting.key for setting in settings}, overrides)
         return dict(config)
 
@@ -63,6 +73,12 @@ class Composer:
         return self._bases[groups]
 
 
+@functools.cache
+def _built_in_bases() -> Bases:
+    """The built-in files do not change, so a process composes each of these once."""
+    return {}
+
+
 @contextlib.contextmanager
 def open_composer(config_dir: Path | None) -> Iterator[Composer]:
     register()
@@ -74,7 +90,7 @@ def open_composer(config_dir: Path | None) -> Iterator[Composer]:
             staged(config_dir) as user_folder,
             hydra.initialize_config_dir(str(BUILT_IN), version_base="1.3"),
         ):
-            yield Composer(user_folder)
+            yield Composer(user_folder, {} if config_dir else _built_in_bases())
     finally:
         GlobalHydra.instance().hydra = theirs
 
@@ -84,7 +100,7 @@ def request_of(config: Config) -> Request:
     for each in fields():
         section, _, name = each.key.rpartition(".")
         values = config[section] if section else config
-        values[name] = _settled(each.key, values[name], each.meaning)
+        values[name] = _settled(each, values[name])
     config["incumbent"] = _incumbent(config["incumbent"])
     task, env = config["task"], config["env"]
     task["dtype"] = task["dtype"] and parse_dtype(task["dtype"])
@@ -92,25 +108,26 @@ def request_of(config: Config) -> Request:
     env["packages"] = [_package(each) for each in env["packages"]]
     env["inductor"] = flatten(env["inductor"])
     config["candidate"], config["gate"] = _candidate(config["candidate"]), _gate(config["gate"])
-    return decode(Request, config)
+    request = decode(Request, config)
+    for key, value in values_of(request).items():
+        if holds_token(f"{key} {value}"):
+            raise BadInput(
+                f"{without_secrets(key)} holds a credential, and it would be logged. Export it in "
+                "the shell, from where workers inherit it."
+            )
+    return request
 
 
-def _settled(key: str, value: Any, meaning: Meaning) -> Any:
-    if meaning.form is Form.FILE and value:
+def _settled(field: Field, value: Any) -> Any:
+    if field.meaning.form is Form.FILE and value:
         require_small(absolute(value))
         return str(absolute(value))
-    if not meaning.exact or value is None:
+    if field.kind != dict[str, str]:
         return value
-    if isinstance(value, dict):
-        given = {name: each for name, each in flatten(value).items() if each is not None}
-        return {name: _exact(f"{key}.{name}", each) for name, each in given.items()}
-    return _exact(key, value)
-
-
-def _exact(key: str, value: Any) -> str:
-    if isinstance(value, bool | float | list):
-        raise BadInput(f"{key} was read as {value}. Put its value in quotes in the YAML file.")
-    return str(value)
+    given = {name: each for name, each in flatten(value).items() if each is not None}
+    if listed := [name for name, each in given.items() if isinstance(each, list)]:
+        raise BadInput(f"{field.key}.{listed[0]} was read as a list. Put its value in quotes.")
+    return {name: str(each) for name, each in given.items()}
 
 
 def _incumbent(incumbent: Config) -> Config:

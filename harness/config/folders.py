@@ -1,17 +1,14 @@
 """The folders that config choices come from: the built-in one, and the user's."""
 
 import contextlib
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import yaml
-
 from harness.config.schema import GROUPS
+from harness.config.yaml_files import staged_text
 from harness.core.datasheets import datasheets
 from harness.system.errors import BadInput, unknown
-from harness.system.files import read_text
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has conf/ inside the package, and a checkout has it beside the package.
@@ -57,20 +54,4 @@ def _copy(folder: Path, copy: Path) -> None:
             raise BadInput(f"{path} would never be read: {group}={path.stem} exists. Rename it.")
         taken[group].append(path.stem)
         (copy / group).mkdir(exist_ok=True)
-        (copy / group / f"{path.stem}.yaml").write_text(_yaml_text(path), encoding="utf-8")
-
-
-def _yaml_text(path: Path) -> str:
-    text = read_text(path)
-    try:
-        data = yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        where = f"{path}, line {mark.line + 1}" if mark else path
-        raise BadInput(f"{where} is not YAML: {problem}.") from error
-    if not isinstance(data, dict):
-        raise BadInput(f"{path} must hold keys and their values.")
-    # Hydra reads this line only above every other comment, and a preset is useless without it.
-    if package := re.search(r"^#\s*@package\s+\S+", text, re.MULTILINE):
-        return f"{package[0]}\n{text}"
-    return f"# @package _global_\n{text}" if path.parent.name == "preset" else text
+        (copy / group / f"{path.stem}.yaml").write_text(staged_text(path), encoding="utf-8")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.system.errors import BadInput, unknown
+from harness.system.secrets import without_secrets
 
 _LAUNCHERS = {"basic": False, "slurm": True, "submitit_slurm": True}
 _PREFIX = "hydra.launcher."
@@ -64,6 +65,11 @@ def _setting(key: str, value: str) -> tuple[str, Any]:
         return key, int(value)
     if key not in _TEXTS and not _ANY_OPTION.fullmatch(key):
         raise unknown("key", _PREFIX + key, (_PREFIX + each for each in (*_NUMBERS, *_TEXTS)))
+    if without_secrets(value) != value:
+        raise BadInput(
+            f"{_PREFIX}{key} holds a credential, and it would be stored. Export it in the shell, "
+            "from where jobs inherit it."
+        )
     if "\n" in value and key != "setup":
         raise BadInput(f"{_PREFIX}{key} must be one line.")
     return key, value

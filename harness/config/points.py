@@ -16,6 +16,7 @@ from harness.core.request import Request
 from harness.core.settings import meaning_of
 from harness.system.errors import BadInput
 from harness.system.limits import MOST_POINTS, require_few_points
+from harness.system.secrets import without_secret_value, without_secrets
 
 
 def points_of(
@@ -78,7 +79,9 @@ def _combinations(
         settings = settings_of(argument, choices, multirun)
         key = settings[0].key
         # The last value of a key wins, except that dicts merge.
-        axes[f"{key} {index}" if settings[0].value.startswith("{") else key] = settings
+        axis = f"{key} {index}" if settings[0].value.startswith("{") else key
+        axes.pop(axis, None)
+        axes[axis] = settings
     require_few_points(math.prod(map(len, axes.values())))
     return list(itertools.product(*axes.values()))
 
@@ -115,11 +118,12 @@ def _with_named_sweep(
 
 
 def _point(composer: Composer, settings: tuple[Setting, ...]) -> Point:
-    shown = {setting.key: setting.value for setting in settings}
+    typed = (without_secret_value(f"{each.key}={each.value}").partition("=") for each in settings)
+    shown = {key: value for key, _, value in typed}
     try:
         config = composer.compose(settings)
         if config["sweep"]["points"]:
             raise BadInput("a sweep is chosen on the command line, with sweep=NAME.")
         return Point(shown, request_of(config))
     except BadInput as error:
-        return Point(shown, refusal=str(error))
+        return Point(shown, refusal=without_secrets(str(error)))

@@ -10,7 +10,7 @@ from hydra.core.config_store import ConfigStore
 from harness.core.codec import encode
 from harness.core.datasheets import datasheets
 from harness.core.request import Request
-from harness.core.settings import field_of, meaning_of
+from harness.core.settings import field_of
 
 GROUPS = ("task", "hardware", "incumbent", "candidate", "timer", "gate", "env", "preset", "sweep")
 
@@ -42,17 +42,15 @@ def _mutable(kind: type, prefix: str, more: list[Any]) -> type:
     hints, fields = typing.get_type_hints(kind), []
     for each in dataclasses.fields(kind):
         hint, key = hints[each.name], prefix + each.name
-        # A str field would hide that YAML has read 2.10 as 2.1. These are untyped, and checked.
-        exact = meaning_of(key).exact
         origin = typing.get_origin(hint)
         if dataclasses.is_dataclass(hint):
             hint = factory = _mutable(typing.cast(type, hint), f"{key}.", [])
         elif origin is tuple:
             hint, factory = list[str], list
         elif origin is dict:
-            hint, factory = dict[str, Any] if exact else hint, dict
+            hint, factory = dict[str, Any], dict  # null takes a key out
         else:
-            fields.append((each.name, Any if exact else hint, each.default))
+            fields.append((each.name, hint, each.default))
             continue
         fields.append((each.name, hint, dataclasses.field(default_factory=factory)))
     return dataclasses.make_dataclass(kind.__name__, [*fields, *more])

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 
+from harness.core.datasheets import unknown_peaks
 from harness.core.request import Hardware
 from harness.system.errors import BadInput
 
@@ -53,6 +54,11 @@ class Ceilings:
 
 
 def lacks_precision(name: str, precision: str, offered: tuple[str, ...]) -> BadInput:
+    if precision in unknown_peaks(name):
+        return BadInput(
+            f"the {precision} peak of {name} is not known, and this work needs it. Give it with "
+            f"hardware.tflops.{precision}=TFLOPS, or measure the card with hardware=auto."
+        )
     return BadInput(f"{name} has no {precision} peak. It has: {', '.join(offered)}.")
 
 

@@ -6,38 +6,50 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from harness.core.ceilings import GIGA
 from harness.core.dtypes import PRECISIONS
 from harness.core.request import Hardware
 from harness.system.errors import BadInput, unknown
 
-_BRANDS = re.compile(r"nvidia|geforce|tesla|amd|instinct")
+# With what drivers add for a virtual function, or for AMD's only form factor.
+_BRANDS = re.compile(r"nvidia|geforce|tesla|amd|instinct|\b(vf|oam)\b")
+_TEXT_COLUMNS = ("name", "device_name", "source")
 # These cards are named without their form factor, which people add.
 _ALIASES = {"h200sxm": "h200", "b200sxm": "b200"}
 
 # The classic recipe's figures: one peak for every precision, and binary gigabytes.
 _CLASSIC = Hardware(
     name="h200_classic",
-    memory_gbps=4800 * 2**30 / GIGA,
+    memory_gbps=4800 * 2**30 / 1e9,
     tflops=dict.fromkeys(PRECISIONS, 700.0),
-    link_gbps=50 * 2**30 / GIGA,
+    link_gbps=50 * 2**30 / 1e9,
     any_device=True,
 )
 
 
 @functools.cache
 def datasheets() -> dict[str, Hardware]:
+    return {card.name: card for card in (*map(_from_row, _rows()), _CLASSIC)}
+
+
+def unknown_peaks(card: str) -> tuple[str, ...]:
+    """The precisions that it has, and whose peaks its datasheet does not give."""
+    row = next((each for each in _rows() if each["name"] == card), {})
+    return tuple(key for key, text in row.items() if text == "?")
+
+
+@functools.cache
+def _rows() -> list[dict[str, str]]:
     with Path(__file__).with_suffix(".csv").open(encoding="utf-8") as file:
-        cards = [_from_row(row) for row in csv.DictReader(file)]
-    return {card.name: card for card in (*cards, _CLASSIC)}
+        return list(csv.DictReader(file))
 
 
 def _from_row(row: dict[str, str]) -> Hardware:
-    name, device_name = row.pop("name"), row.pop("device_name")
-    figures = {key: float(text) for key, text in row.items() if text}
+    name, device_names = row["name"], row["device_name"]
+    known = {key: text for key, text in row.items() if text not in ("", "?")}
+    figures = {key: float(known[key]) for key in known if key not in _TEXT_COLUMNS}
     return Hardware(
         name=name,
-        device_names=(device_name,),
+        device_names=tuple(device_names.split("|")),
         memory_gbps=figures.pop("memory_gbps"),
         cache_mb=figures.pop("cache_mb", None),
         shared_kb=figures.pop("shared_kb", None),

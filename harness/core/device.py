@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 # Pins a worker to one core, which then counts as a device of its own.
 CORE_VARIABLE = "HEADROOM_HARNESS_CORE"
+# A file in each environment that the harness has built. It holds the date.
+BUILT_MARK = "built-on"
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,6 @@ class DeviceInfo:
 class Platform:
     device: DeviceInfo
     versions: dict[str, str] = field(default_factory=dict)  # python, torch, triton, cuda, driver
+    # In an environment that the harness built: its date, and the version of all that it installed.
+    built_on: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)

@@ -79,6 +79,7 @@ class CandidateFailed(Event):
 class Probed(Event):
     platform: Platform
     gpus: int
+    requires: dict[str, tuple[str, ...]]  # what each of the platform's packages asks for
 
 
 @dataclass(frozen=True)

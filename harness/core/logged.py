@@ -10,7 +10,7 @@ from harness.core.request import Request, TaskRequest
 from harness.core.results import Result, by_incumbent
 from harness.core.roofline import roofline_metrics
 from harness.core.run import Run
-from harness.core.settings import changed_in, field_of, values_of
+from harness.core.settings import PACKAGE, VARIABLE, changed_in, field_of, values_of
 from harness.core.spec import Spec
 from harness.core.tiers import size_of, tier_of
 from harness.core.verdict import Verdict
@@ -60,6 +60,13 @@ def params_of(spec: Spec, measurement: Measurement) -> dict[str, str]:
         params["timer"] = measurement.timer or params["timer"]
     else:
         params |= {name: versions[name] for name in ("python", "torch")}
+    packages, inherited = measurement.platform.packages, measurement.variables
+    params |= {PACKAGE + name: version for name, version in packages.items()}
+    params |= {
+        VARIABLE + name: text
+        for name, text in inherited.items()
+        if name not in spec.request.env.vars and name.isidentifier()
+    }
     if spec.sources.folder:
         params["task.sha256"] = spec.sources.sha256
     if spec.candidate:
@@ -117,6 +124,7 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         "likely_tier": tier_of(verdict.likely_us / verdict.floor.us) if verdict.likely_us else None,
         "untried": ",".join(measurement.patterns.untried),
         "rewritten.patterns": ",".join(measurement.patterns.found),
+        "env.built_on": measurement.platform.built_on,
         "flaws": ",".join(measurement.flaws),
         "bound": verdict.floor.bound,
         "size": size_of(verdict.floor.us),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,12 @@ class Logged(enum.Enum):
 
 
 @dataclass(frozen=True)
+class Need:
+    what: str  # completes "has no effect without"
+    is_met: Callable[[Any], object]  # by a Request
+
+
+@dataclass(frozen=True)
 class Meaning:
     """The defaults are the careful ones, and are those of a field that declares nothing."""
 
@@ -45,8 +52,10 @@ class Meaning:
     listed: bool = True  # it gets a column in a sweep's table, if it varies
     fixed_in_replay: bool = False
     form: Form = Form.TEXT
-    # YAML would read 2.10 as 2.1, so there it must be in quotes.
-    exact: bool = False
+    # It has no effect in a request without this.
+    needs: Need | None = None
+    # It says only where a run goes or is made, so it is no part of what the run is.
+    only_where: bool = False
 
 
 def setting(default: Any, **meaning: Any) -> Any:

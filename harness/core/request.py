@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.core import needs
 from harness.core.dtypes import PRECISIONS
 from harness.core.meaning import Form, Logged, Role, setting
 from harness.core.numbers import require_not_negative, require_positive
@@ -15,10 +16,9 @@ from harness.system.secrets import holds_secret
 _harmless = functools.partial(setting, harmless=True)
 _incidental = functools.partial(_harmless, role=Role.INCIDENTAL)
 _problem = functools.partial(_harmless, role=Role.PROBLEM, listed=False)
+_of_a_kernel = functools.partial(_harmless, needs=needs.CANDIDATE)
 _choice = functools.partial(_incidental, logged=Logged.ALWAYS)
-_version = functools.partial(
-    _harmless, role=Role.COMPILER, listed=False, form=Form.WORD, exact=True
-)
+_version = functools.partial(_harmless, role=Role.COMPILER, listed=False, form=Form.WORD)
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class TaskRequest:
     backward: bool = _problem(False)  # measure the gradient
     # Of those that the file lists: or "all", or one by its index.
     shapes: str = _incidental("largest", listed=False, form=Form.WORD)
-    library: str | None = setting(None, form=Form.CODE)  # a function's name, or a lambda
+    # A function's name, or a lambda.
+    library: str | None = setting(None, form=Form.CODE, needs=needs.LIBRARY)
     floor_us: float | None = _harmless(None)  # for a task whose floor comes from a model of its own
     # For graders.
     reference: str | None = _harmless(None)
@@ -43,7 +44,7 @@ class TaskRequest:
     )
     # For task=expr.
     expr: str | None = setting(None, form=Form.CODE, fixed_in_replay=True)
-    inputs: dict[str, Any] = _harmless(dict, fixed_in_replay=True)
+    inputs: dict[str, Any] = _harmless(dict, fixed_in_replay=True, needs=needs.EXPRESSION)
 
     def __post_init__(self) -> None:
         require_positive("task.floor_us", self.floor_us)
@@ -62,14 +63,15 @@ class Hardware:
     """A datasheet or, without `memory_gbps`, the device present with measured ceilings."""
 
     name: str = _choice("", logged_as="hardware")
-    device_names: tuple[str, ...] = _incidental(())
+    device_names: tuple[str, ...] = _incidental((), needs=needs.DATASHEET)
     memory_gbps: float | None = _incidental(None)
     tflops: dict[str, float] = _incidental(dict)
-    cache_mb: float | None = _incidental(None)
-    shared_kb: float | None = _incidental(None)
+    cache_mb: float | None = _incidental(None, needs=needs.DATASHEET)
+    shared_kb: float | None = _incidental(None, needs=needs.DATASHEET)
     # A link belongs to the host, not to the card. This is a cautious figure for PCIe.
     link_gbps: float = _incidental(50.0)
-    any_device: bool = _incidental(False)  # time on whatever is present, and never project
+    # Time on whatever is present, and never project.
+    any_device: bool = _incidental(False, needs=needs.DATASHEET)
 
     def __post_init__(self) -> None:
         for key in ("memory_gbps", "cache_mb", "shared_kb", "link_gbps"):
@@ -103,9 +105,9 @@ class Incumbents:
     name: str = _choice("", logged_as="incumbent")
     names: tuple[str, ...] = _harmless((), logged=Logged.NEVER)  # each has its own tags
     # Stop once the tier is T4, which no other incumbent can change.
-    until_t4: bool = _harmless(False, logged=Logged.NEVER)
+    until_t4: bool = _incidental(False, listed=False)
     # The user's own, by name: /absolute/FILE, /absolute/FILE:FUNCTION or package.module:function.
-    extra: dict[str, str] = setting(dict, role=Role.INCIDENTAL, form=Form.PATH, exact=True)
+    extra: dict[str, str] = setting(dict, role=Role.INCIDENTAL, form=Form.PATH)
 
     def __post_init__(self) -> None:
         for name in self.extra:
@@ -136,11 +138,11 @@ class Candidate:
     name: str = setting("", role=Role.CANDIDATE, logged_as="candidate")
     # FILE or FILE:NAME. None: the harness's own challenger.
     path: str | None = setting(None, role=Role.CANDIDATE, form=Form.PATH)
-    factory: bool = _harmless(False)  # NAME takes the shape, and returns the kernel
-    out_param: bool = _harmless(False)  # it writes into trailing arguments
-    zeroed: bool = _harmless(False)  # and those start as zeros
+    factory: bool = _of_a_kernel(False)  # NAME takes the shape, and returns the kernel
+    out_param: bool = _of_a_kernel(False)  # it writes into trailing arguments
+    zeroed: bool = _of_a_kernel(False)  # and those start as zeros
     args: dict[str, Any] = field(default_factory=dict)
-    seeds: int = _harmless(3)  # checked before it is timed
+    seeds: int = _of_a_kernel(3)  # checked before it is timed
 
     def __post_init__(self) -> None:
         require_positive("candidate.seeds", self.seeds)
@@ -168,8 +170,8 @@ class Gate:
     run: str | None = _incidental(None)
     incumbent: bool = _incidental(False)
     table: str | None = setting(None, role=Role.INCIDENTAL, form=Form.PATH)
-    step: str | None = _incidental(None, form=Form.WORD)
-    tolerance: float = _incidental(1.3)
+    step: str | None = _incidental(None, form=Form.WORD, needs=needs.GATE)
+    tolerance: float = _incidental(1.3, needs=needs.GATE)
 
     def __post_init__(self) -> None:
         require_positive("gate.reference_us", self.reference_us)
@@ -189,12 +191,12 @@ class Gate:
 class TimerSettings:
     name: str = _choice("trace", role=Role.INSTRUMENT, logged_as="timer")
     # The bare timers, best_of and loop. None: the recipe's own count.
-    warmup: int | None = _harmless(None)
-    calls: int | None = _harmless(None)
+    warmup: int | None = _harmless(None, needs=needs.BARE_TIMER)
+    calls: int | None = _harmless(None, needs=needs.BARE_TIMER)
     # The other timers sample until every median is known to `stable_pct`, or `max_s` is spent.
-    min_samples: int = _harmless(10)
-    stable_pct: float = _harmless(0.3)
-    max_s: float = _harmless(2.0)
+    min_samples: int = _harmless(10, needs=needs.SAMPLES)
+    stable_pct: float = _harmless(0.3, needs=needs.SAMPLES)
+    max_s: float = _harmless(2.0, needs=needs.SAMPLES)
 
     def __post_init__(self) -> None:
         require_not_negative("timer.warmup", self.warmup)
@@ -224,20 +226,26 @@ class Env:
     torch: str | None = _version(None)
     triton: str | None = _version(None)
     packages: tuple[str, ...] = setting((), role=Role.COMPILER)
-    index_url: str | None = setting(None, role=Role.COMPILER)
-    vars: dict[str, str] = setting(dict, exact=True)
+    index_url: str | None = setting(None, role=Role.COMPILER, needs=needs.INSTALL)
+    # Versions for whatever gets installed. A replay puts here what its run had.
+    constraints: tuple[str, ...] = setting(
+        (), role=Role.INCIDENTAL, listed=False, needs=needs.INSTALL
+    )
+    # Build it afresh, with the newest versions that fit. Those are logged.
+    renew: bool = _incidental(False, logged=Logged.NEVER, only_where=True, needs=needs.INSTALL)
+    vars: dict[str, str] = field(default_factory=dict)
     # Inductor's config, dotted. It is not harmless: some options name a compiler to start.
-    inductor: dict[str, Any] = field(default_factory=dict)
+    inductor: dict[str, Any] = setting(dict, needs=needs.COMPILER)
 
     def __post_init__(self) -> None:
         for key, version in self.pins.items():
             if not re.fullmatch(r"\d+(\.\d+)+[\w.]*(\+[\w.]+)?", version):
                 raise BadInput(f"env.{key} must be a version such as 2.13.0, not {version!r}.")
-        for package in self.packages:
+        for package in (*self.packages, *self.constraints):
             if not package.strip() or package.lstrip().startswith("-"):
                 raise BadInput(f"env.packages holds {package!r}, which is not a requirement.")
-        for address in (self.index_url or "", *self.packages):
-            if re.search(r"https?://[^/\s]*@", address):
+        for address in (self.index_url or "", *self.packages, *self.constraints):
+            if re.search(r"https?://[^/\s]*@|[?&](token|password|secret|api_key)=", address):
                 raise BadInput(
                     "a URL in env holds credentials, and it would be logged. Put them in ~/.netrc."
                 )
@@ -271,10 +279,10 @@ class Request:
     seed: int = _incidental(0, logged=Logged.ALWAYS)
     repeats: int = _incidental(1)  # trials, each in a process of its own
     # Of compiled code. "cold" compiles and tunes afresh.
-    cache: str = _incidental("warm", form=Form.WORD)
+    cache: str = _incidental("warm", form=Form.WORD, needs=needs.COMPILER)
     timeout_s: float = _incidental(300.0)
     label: str | None = _incidental(None)
-    experiment: str = _incidental("headroom", logged=Logged.NEVER)
+    experiment: str = _incidental("headroom", logged=Logged.NEVER, only_where=True)
 
     def __post_init__(self) -> None:
         require_positive("timeout_s", self.timeout_s)

@@ -13,7 +13,12 @@ from harness.core.request import Hardware, Request
 
 # Params that no setting gives: a run finds them out, or `mlflow run` logs them.
 FOREIGN = ("overrides", "id")
+NO_EFFECT = "has no effect"
+# The params of the packages that were installed, and of the variables that were inherited.
+PACKAGE, VARIABLE = "package.", "variable."
 _FOUND = {
+    PACKAGE: Meaning(Role.COMPILER, listed=False),
+    VARIABLE: Meaning(Role.INCIDENTAL),
     "device": Meaning(Role.INSTRUMENT, listed=False),
     **dict.fromkeys(["torch", "triton", "driver"], Meaning(Role.COMPILER)),
     **dict.fromkeys(["python", "cuda"], Meaning(Role.COMPILER, listed=False)),
@@ -72,7 +77,9 @@ def field_of_param(name: str) -> Field | None:
 
 def meaning_of_param(name: str) -> Meaning:
     """One that a newer harness logged gets the careful defaults."""
-    return found.meaning if (found := field_of_param(name)) else _FOUND.get(name, Meaning())
+    if found := field_of_param(name):
+        return found.meaning
+    return _FOUND.get(name) or _FOUND.get(f"{name.partition('.')[0]}.", Meaning())
 
 
 def _is_under(name: str, own: str, is_open: bool) -> bool:
@@ -88,3 +95,13 @@ def changed_in(request: Request) -> dict[str, Any]:
     """The values that are not defaults. A card's defaults are those of its datasheet."""
     defaults = values_of(Request(hardware=datasheets().get(request.hardware.name, Hardware())))
     return {key: value for key, value in values_of(request).items() if value != defaults.get(key)}
+
+
+def idle_settings(request: Request) -> tuple[str, ...]:
+    """Says which settings were changed, and have no effect."""
+    changed = dict.fromkeys(filter(None, map(field_of, changed_in(request))))
+    return tuple(
+        f"{each.key} {NO_EFFECT} without {need.what}."
+        for each in changed
+        if (need := each.meaning.needs) and not need.is_met(request)
+    )

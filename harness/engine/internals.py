@@ -114,16 +114,25 @@ def dispatch_modes() -> int:
 def require_inductor_options(options: dict[str, Any]) -> None:
     """Inductor itself takes a value of any type without a word."""
     try:
-        defaults = _find("torch._inductor.config:get_config_copy")() if options else {}
+        # Its own copy of the config leaves out aliases.
+        known = list(_find("torch._inductor.config:_config")) if options else []
     except Missing as error:
         raise BadInput(f"env.inductor cannot be applied: {error}.") from error
     for name, value in options.items():
-        if name not in defaults:
-            raise unknown(f"Inductor option in torch {torch.__version__}:", name, defaults)
-        if isinstance(defaults[name], int | float) and not isinstance(value, int | float | None):
-            raise BadInput(
-                f"env.inductor.{name} takes a value like {defaults[name]}, not {value!r}."
-            )
+        if name not in known:
+            raise unknown(f"Inductor option in torch {torch.__version__}:", name, known)
+        default = inductor_option(name)
+        if isinstance(default, int | float) and not isinstance(value, int | float | None):
+            raise BadInput(f"env.inductor.{name} takes a value like {default}, not {value!r}.")
+
+
+def inductor_option(name: str) -> Any:
+    """As it is at this moment."""
+    return _find(f"torch._inductor.config:{name}")
+
+
+def mode_options(mode: str) -> dict[str, Any]:
+    return dict(_find("torch._inductor:list_mode_options")(mode))
 
 
 def inductor_options(options: dict[str, Any]) -> Context:

@@ -13,8 +13,16 @@ Inputs = tuple[Any, ...]
 
 
 def torch_dtype(name: str) -> torch.dtype:
+    if name == "fp8" and _is_cdna3():
+        return torch.float8_e4m3fnuz
     dtype: torch.dtype = getattr(torch, TORCH_NAMES[name])
     return dtype
+
+
+def _is_cdna3() -> bool:
+    """The MI300's matrix cores have an fp8 of their own."""
+    has_card = bool(torch.version.hip) and torch.cuda.is_available()
+    return has_card and torch.cuda.get_device_properties().gcnArchName.startswith("gfx94")
 
 
 def dtype_name(dtype: torch.dtype) -> str | None:

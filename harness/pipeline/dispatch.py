@@ -13,8 +13,13 @@ from harness.pipeline.sweep import Swept, resume_sweep, run_sweep
 from harness.runner.pools import DEFAULT_POOL, DevicePool, pools_for
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
+from harness.system.secrets import without_secret_value
 from harness.tracking.finding import find_run
 from harness.tracking.sweeps import Plan, SweepLog
+
+
+def as_logged(overrides: Sequence[str]) -> str:
+    return shlex.join(map(without_secret_value, overrides))[:4000]
 
 
 def run_one(pipeline: Pipeline, placement: Placement, point: Point) -> Run:
@@ -59,7 +64,7 @@ def resume(
 
 def _with(point: Point, overrides: Sequence[str], sweep: Run) -> Point:
     typed, request = f" {sweep.tags.get('arguments', '')} ", point.request
-    new = [word for word in overrides if f" {shlex.quote(word)} " not in typed]
+    new = [word for word in overrides if f" {as_logged([word])} " not in typed]
     for key, _, text in (word.partition("=") for word in new):
         if key != "timeout_s" or not text.replace(".", "", 1).isdecimal():
             raise BadInput(

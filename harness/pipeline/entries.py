@@ -15,9 +15,12 @@ from harness.core.spec import Spec
 from harness.core.verdict import Verdict, verdict_of
 from harness.report.kernels import kernel_table, kernel_trace
 from harness.report.plots.roofline import roofline_svg
+from harness.system.files import absolute
 from harness.system.provenance import VERSION, harness_tags
-from harness.system.secrets import without_secrets
+from harness.system.secrets import without_secrets, without_tokens
 from harness.tracking.journal import Entry, new_id
+
+_OF_A_SUBMISSION = ("candidate.path", "gate", "gate.step", "gate.table", "gate.reference_us")
 
 
 def now_ms() -> int:
@@ -38,7 +41,9 @@ def measured_entry(
         started_ms=started_ms,
         ended_ms=now_ms(),
         metrics=figures.metrics | _speedup_interval(verdict, measurement),
-        tags=figures.tags | harness_tags() | point.tags,
+        tags={key: without_tokens(text) for key, text in figures.tags.items()}
+        | harness_tags()
+        | point.tags,
     )
     texts = {
         **_spec_files(spec),
@@ -66,6 +71,10 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         name, params = run_name(request.task.title, task.shape, task.dtype), request_params(request)
     else:
         name, params = without_secrets(" ".join(map("=".join, point.settings.items())))[:200], {}
+        # A grade must know whose submission this was.
+        params = {key: point.settings[key] for key in _OF_A_SUBMISSION if key in point.settings}
+        if "candidate.path" in params:
+            params["candidate.path"] = str(absolute(params["candidate.path"]))
     tags = {"status": "failed", "error": without_secrets(error)[:4000], **harness_tags()}
     if spec:
         tags["source.sha256"] = spec.sources.sha256

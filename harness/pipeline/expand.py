@@ -12,11 +12,13 @@ from harness.analysis.gates.lookup import source_of, times_of
 from harness.core.events import ShapesListed, TasksFound
 from harness.core.jobs import FindTasks, Job, ListShapes
 from harness.core.point import Point
-from harness.core.request import Request
+from harness.core.request import Env, Request
+from harness.runner.interpreters import interpreter_for
 from harness.runner.pools import DEFAULT_POOL
 from harness.runner.workers import Report
 from harness.system.errors import BadInput, Failure
 from harness.system.files import task_name
+from harness.system.folders import cache_folder
 from harness.system.limits import require_few_points
 from harness.system.observer import Observer
 from harness.tracking.finding import runs_named
@@ -28,6 +30,23 @@ def expanded(points: Iterable[Point], observer: Observer) -> list[Point]:
         found = [each for point in found for each in expand(point, observer)]
         require_few_points(len(found))
     return found
+
+
+def renewed(points: list[Point], observer: Observer) -> list[Point]:
+    """Builds each environment that is to be renewed, once for all its points."""
+    done: list[Env] = []
+
+    def after_renewal(point: Point) -> Point:
+        request = point.request
+        if not (request and request.env.renew and (request.env.pins or request.env.packages)):
+            return point
+        if request.env not in done:
+            done.append(request.env)
+            interpreter_for(request.env, cache_folder(), observer)
+        env = dataclasses.replace(request.env, renew=False)
+        return dataclasses.replace(point, request=dataclasses.replace(request, env=env))
+
+    return list(map(after_renewal, points))
 
 
 def tasks_in(folder: Path, request: Request, observer: Observer) -> list[Path]:

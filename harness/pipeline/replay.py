@@ -12,12 +12,22 @@ from harness.core.measurement import Measurement
 from harness.core.point import Point
 from harness.core.request import Env, Request
 from harness.core.run import Run
+from harness.core.settings import PACKAGE
+from harness.pipeline.expand import renewed
 from harness.pipeline.trust import require_harmless
 from harness.runner.pools import DEFAULT_POOL, is_projected
 from harness.runner.versions import public, satisfies
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 from harness.tracking.records import Records
+
+_CHOOSING_VERSIONS = {
+    "env",
+    *(
+        f"env.{key}"
+        for key in ("python", "torch", "triton", "packages", "index_url", "constraints", "renew")
+    ),
+}
 
 
 class CannotRestore(BadInput):
@@ -44,7 +54,14 @@ def replay_point(records: Records, run: Run, replay: Replay, observer: Observer)
     stored = dataclasses.replace(spec.request, task=task, experiment=run.experiment)
     request, typed = overridden(stored, replay.overrides, replay.config_dir)
     env = _without_outdated(request.env, typed, replay.bisect, observer)
+    if "env.constraints" not in typed and (replay.bisect or typed & _CHOOSING_VERSIONS):
+        env = dataclasses.replace(env, constraints=())
     request = dataclasses.replace(request, env=env)
+    [fresh] = renewed([Point(request=request)], observer)
+    assert fresh.request
+    request = fresh.request
+    if not (replay.bisect or typed & _CHOOSING_VERSIONS):
+        request = dataclasses.replace(request, env=_as_resolved(request, run, observer))
     if replay.bisect and "cache" not in typed:
         request = dataclasses.replace(request, cache="cold")
     if "hardware" not in typed:
@@ -58,6 +75,24 @@ def replay_point(records: Records, run: Run, replay: Replay, observer: Observer)
     kept = {n for n in kept if request.incumbent.extra[n] == spec.request.incumbent.extra[n]}
     spec = dataclasses.replace(spec, extra={name: spec.extra[name] for name in kept})
     return Point(request=request, stored=spec, tags=tags)
+
+
+def _as_resolved(request: Request, run: Run, observer: Observer) -> Env:
+    """Holds each package to the version that the run had, where it would now get another."""
+    had = {k.removeprefix(PACKAGE): v for k, v in run.params.items() if k.startswith(PACKAGE)}
+    if not had:
+        return request.env
+    held = dataclasses.replace(request.env, constraints=tuple(map("==".join, sorted(had.items()))))
+    try:
+        if DEFAULT_POOL.platform_for(request.env, request.hardware, observer).packages == had:
+            return request.env
+        DEFAULT_POOL.environment_for(held, observer)
+    except BadInput as error:
+        raise CannotRestore(
+            f"cannot restore the packages of run {run.run_id}: {error}\n"
+            "env.renew=true takes the newest that fit."
+        ) from error
+    return held
 
 
 def _without_outdated(env: Env, typed: set[str], bisect: bool, observer: Observer) -> Env:
@@ -101,7 +136,10 @@ def _on_same_device(
 def _with_versions(request: Request, run: Run, typed: set[str], observer: Observer) -> Env:
     """Pins the run's torch and Triton, where the interpreter at hand has others."""
     env = request.env
-    if typed & {"env.torch", "env.python"} or run.status == "projected":
+    if (
+        typed & {"env.torch", "env.python", "env.packages", "env.renew"}
+        or run.status == "projected"
+    ):
         return env
     wanted = {
         name: public(run.params[name])

@@ -55,7 +55,7 @@ def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Ex
     records.journal.prepare()
     lock = records.lock_run(parent.run_id, wait=True)  # another command may be glancing at it
     assert lock
-    kept = dataclasses.replace(plan, points=tuple(map(_without_secrets, points)))
+    kept = dataclasses.replace(plan, points=points)
     records.journal.add(Entry(parent, kept.as_files()))
     remember_home(parent.run_id, records.home)
     sweep = _Sweep(pipeline, SweepLog(records.journal, parent), lock, begun=False)
@@ -98,6 +98,11 @@ class _Sweep:
                 raise BadInput(sweep_log.runs()[0].tags["error"])
             runs = sweep_log.runs()
             parent = self._close(runs, self._artifacts(runs))
+            if mixed := parent.tags.get("mixed_code"):
+                said = (
+                    f"this sweep mixes versions of {mixed}, which changed while it was under way."
+                )
+                self._pipeline.observer.warn(said)
             whole = self._uploader is not None and self._uploader.finish()
         except KeyboardInterrupt:
             whole, finished = self._part()
@@ -187,14 +192,6 @@ class _Sweep:
 def _in_experiment(point: Point, experiment: str) -> Point:
     request = point.request and dataclasses.replace(point.request, experiment=experiment)
     return dataclasses.replace(point, request=request)
-
-
-def _without_secrets(point: Point) -> Point:
-    """A setting that holds one is refused, but would be kept as it was typed."""
-    typed = (
-        without_secrets(f"{key}={value}").partition("=") for key, value in point.settings.items()
-    )
-    return dataclasses.replace(point, settings={key: value for key, _, value in typed})
 
 
 def _name(points: Sequence[Point]) -> str:

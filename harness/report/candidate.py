@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from harness.analysis.scores import scores_of
+from harness.analysis.versions import mixed_code
 from harness.core.ceilings import GIGA, TERA
 from harness.core.request import Gate
 from harness.core.run import Run
@@ -41,6 +42,8 @@ def score_statements(runs: Sequence[Run]) -> list[Statement]:
         if mean := score.geometric_mean:
             text = f"{times(mean)} over {shapes} (geometric mean). "
             text += f"The worst is {times(worst.speedup)}, at {worst.name}."
+        elif mixed := mixed_code(score.runs):
+            text = f"no score. Its runs had different versions of {', '.join(mixed)}."
         else:
             text = f"no score. It has no speed-up at {score.missing} of {shapes}."
         statements.append(

@@ -3,8 +3,9 @@
 import datetime
 from collections.abc import Sequence
 
+from harness.analysis.versions import mixed_code
 from harness.core.run import Run
-from harness.core.settings import meaning_of_param
+from harness.core.settings import NO_EFFECT, meaning_of_param
 from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.figures import counted, digits, headroom_of, times
@@ -49,7 +50,12 @@ def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
         if bad
     ]
     judged = as_facts([*rejections, *score_statements(points)])
-    print_facts([*failures, *judged, ("Sweep", sweep.run_id)])
+    lines = (line for run in points for line in run.tags.get("warnings", "").splitlines())
+    doubts = [line for line in dict.fromkeys(lines) if NO_EFFECT in line]
+    doubts += [f"The points had different versions of {each}." for each in mixed_code(points)]
+    print_facts(
+        [*failures, *judged, *(("Warning", line) for line in doubts), ("Sweep", sweep.run_id)]
+    )
 
 
 def print_runs(runs: Sequence[Run]) -> None:

@@ -3,16 +3,18 @@
 import dataclasses
 
 from harness.core.ceilings import GIGA, from_datasheet, lacks_precision
-from harness.core.device import Platform
+from harness.core.datasheets import unknown_peaks
 from harness.core.events import Described, DeviceNeeded
 from harness.core.jobs import Describe
 from harness.core.request import Request
+from harness.core.settings import idle_settings
 from harness.core.spec import Spec
 from harness.runner.device_lock import holding_device
 from harness.runner.pools import DevicePool, device_kind, is_projected
-from harness.runner.versions import satisfies
+from harness.runner.verifying import age_of, require_as_asked
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
+from harness.system.secrets import holds_token
 
 
 def describe(
@@ -24,7 +26,7 @@ def describe(
     """
     hardware, environment = request.hardware, pool.environment_for(request.env, observer)
     platform = environment.platform(device_kind(hardware), observer)
-    _require_versions(request, platform, environment.python)
+    require_as_asked(pool, request, observer)
     device, projected = platform.device, is_projected(hardware, platform)
     offered = from_datasheet(hardware).precisions if hardware.is_datasheet else device.precisions
     owner = hardware.name if hardware.is_datasheet else device.name
@@ -36,7 +38,7 @@ def describe(
         stored.sources if stored else None,
         stored.candidate if stored else None,
         on_cpu=device.kind == "cpu" and not projected,
-        has_tf32="tf32" in offered,
+        has_tf32="tf32" in (*offered, *unknown_peaks(owner)),
         timed=not projected,
         extra=stored.extra if stored else {},
     )
@@ -48,6 +50,13 @@ def describe(
             report = environment.run(job, observer, request.timeout_s)
     described = report.one(Described)
     spec = described.spec
+    for sources in filter(None, [spec.sources, spec.candidate, *spec.extra.values()]):
+        for name, text in sources.texts.items():
+            if holds_token(text):
+                raise BadInput(
+                    f"{name} holds a credential, and the file would be stored with the run. Have "
+                    "it read from a variable."
+                )
     for precision in spec.work.precisions:
         if precision not in offered:
             raise lacks_precision(owner, precision, offered)
@@ -59,12 +68,6 @@ def describe(
             f"the inputs and outputs take {spec.tensor_bytes / GIGA:,.1f} GB, and {device.name} "
             f"has {device.memory_bytes / GIGA:,.1f} GB of memory. Use a smaller shape."
         )
-    return described
-
-
-def _require_versions(request: Request, platform: Platform, python: str) -> None:
-    for name, wanted in request.env.pins.items():
-        seen = platform.versions.get(name)
-        if not satisfies(seen, wanted):
-            has = f"{name} {seen}" if seen else f"no {name}"
-            raise BadInput(f"env.{name} is {wanted}, but {python} imports {has}.")
+    warnings = idle_settings(request) + age_of(request.env, platform) + spec.warnings
+    spec = dataclasses.replace(spec, warnings=warnings)
+    return dataclasses.replace(described, spec=spec)

@@ -30,7 +30,24 @@ _QUIET = {
     "KINETO_LOG_LEVEL": "6",
 }
 # Variables that change what a compiler or a library does, without being part of a request.
-_INFLUENTIAL = ("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE", "TRITON_", "NVIDIA_TF32")
+_INFLUENTIAL = (
+    *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE", "TRITON_", "PYTORCH_TUNABLEOP_"),
+    *(
+        "NVIDIA_TF32",
+        "TORCH_ALLOW_TF32",
+        "HIPBLASLT_",
+        "TORCH_BLAS_",
+        "TORCH_LINALG_",
+        "DISABLE_ADDMM_",
+    ),
+    *("CUBLAS", "CUDNN_", "TORCH_CUDNN_", "ROCBLAS_", "MIOPEN_", "TORCH_ROCM_"),
+    *("CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING", "CUDA_DEVICE_MAX_", "CUDA_MPS_ACTIVE_"),
+    *("CUDA_FORCE_PTX", "HIP_LAUNCH_BLOCKING", "AMD_SERIALIZE_", "HIP_FORCE_DEV_KERNARG"),
+    *("PYTORCH_ALLOC_", "PYTORCH_CUDA_ALLOC_", "PYTORCH_HIP_ALLOC_", "PYTORCH_NO_CUDA_MEMORY_"),
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "ATEN_CPU_", "ONEDNN_", "DNNL_", "LD_PRELOAD"),
+)
+# Images set the last to describe themselves.
+_NOT_INFLUENTIAL = ("CACHE_DIR", "_VERSION")
 
 
 class Environment:
@@ -39,7 +56,9 @@ class Environment:
         self._variables = variables
         self._parent = self._start()
         self._platforms: dict[str, Platform] = {}
-        self.gpus = 0  # known once a platform is
+        # Known once a platform is.
+        self.gpus = 0
+        self.requires: dict[str, tuple[str, ...]] = {}
 
     def _start(self) -> WarmParent:
         try:
@@ -72,7 +91,7 @@ class Environment:
                     raise
                 raise BadInput(f"{self.python} cannot run torch: {error}") from error
             self._platforms[kind] = probed.platform
-            self.gpus = probed.gpus
+            self.gpus, self.requires = probed.gpus, probed.requires
         return self._platforms[kind]
 
     @property
@@ -80,7 +99,9 @@ class Environment:
         return {
             name: without_secrets(text)
             for name, text in sorted(self._variables.items())
-            if name.startswith(_INFLUENTIAL) and name not in _QUIET and "CACHE_DIR" not in name
+            if name.startswith(_INFLUENTIAL)
+            and name not in _QUIET
+            and not name.endswith(_NOT_INFLUENTIAL)
         }
 
     @contextlib.contextmanager

@@ -1,18 +1,25 @@
 """Finds the interpreter that a request names, or builds it with uv and keeps it."""
 
+import functools
 import hashlib
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import time
+import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from harness.core.device import BUILT_MARK
 from harness.core.request import Env
-from harness.runner.versions import requirement, satisfies
+from harness.runner.versions import is_met, name_in, requirement
 from harness.system.errors import BadInput
+from harness.system.files import replacing
 from harness.system.locks import file_lock
 from harness.system.observer import Observer
 
@@ -38,41 +45,65 @@ def variables_for(python: str) -> dict[str, str]:
 
 
 def interpreter_for(env: Env, cache: Path, observer: Observer) -> str:
-    """A build keeps the base interpreter's torch, unless another version is asked for."""
+    """A build keeps the base interpreter's torch, unless another one is asked for."""
     base = env.python or sys.executable
     if not os.access(base, os.X_OK):
         raise BadInput(f"env.python: there is no program at {base}.")
     if not (env.pins or env.packages):
         return base
     found = _inspect(base)
-    missing = {
-        name: version
-        for name, version in env.pins.items()
-        if not satisfies(found["versions"].get(name), version)
-    }
-    if "torch" in missing and env.python and "torch" in found["versions"]:
+    asked = [*(requirement(*pin) for pin in env.pins.items()), *env.packages]
+    wanted = [each for each in asked if not _is_at_hand(each, found, env, observer)]
+    lacks_pin = env.torch and requirement("torch", env.torch) in wanted
+    if lacks_pin and env.python and "torch" in found["versions"]:
         raise BadInput(
             f"env.torch is {env.torch}, but {base} has torch {found['versions']['torch']}. "
             "Leave out env.python to have that version installed."
         )
-    if not (missing or env.packages):
+    if not wanted:
         return base
-    shared = None if "torch" in missing else found
-    pins = env.pins if shared is None else missing
+    # Another torch brings its own Triton, so the one at hand counts for nothing then.
+    if any(name_in(each) == "torch" for each in wanted):
+        wanted = asked
     # A wheel that was built again under its old name is another package.
     stamps = [Path(each).stat().st_mtime_ns for each in env.packages if Path(each).is_file()]
-    key = json.dumps([base, shared, pins, env.packages, stamps, env.index_url])
-    folder = cache / "environments" / hashlib.sha256(key.encode()).hexdigest()[:16]
-    with file_lock(folder.with_suffix(".lock")):
-        if not ((folder / "ready").exists() and (folder / "bin" / "python").exists()):
-            wanted = [*(requirement(*pin) for pin in pins.items()), *env.packages]
+    key = json.dumps([base, found, wanted, env.triton, stamps, env.index_url, env.constraints])
+    newest = cache / "environments" / hashlib.sha256(key.encode()).hexdigest()[:16]
+    with file_lock(newest.with_suffix(".lock")):
+        if env.renew or not (newest / "bin" / "python").exists():
+            # In a folder of its own, since another run may still be using the one before.
+            folder = newest.with_name(f"{newest.name}-{uuid.uuid4().hex[:8]}")
             observer.step(f"installing {' '.join(wanted)}")
             try:
-                _build(folder, base, wanted, env, shared)
+                _build(folder, base, wanted, env, found)
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
-    return str(folder / "bin" / "python")
+            with replacing(newest) as link:
+                link.symlink_to(folder.name)
+    return str(newest.resolve() / "bin" / "python")
+
+
+def _is_at_hand(wanted: str, found: dict[str, Any], env: Env, observer: Observer) -> bool:
+    """Only torch and Triton are worth looking for, since they are large."""
+    version = found["versions"].get(name_in(wanted))
+    if not (version and is_met(wanted, version)):
+        return False
+    if not env.index_url:
+        return True
+    offered = _offered(wanted, env.index_url, env.python or sys.executable, observer)
+    return offered in (None, version)
+
+
+@functools.cache
+def _offered(wanted: str, index: str, python: str, observer: Observer) -> str | None:
+    """The version that the index itself has, whose build may not be the one at hand."""
+    options = "--no-deps", "--no-header", "--default-index", index, "--python", python
+    done = _uv(Path.cwd(), "pip", "compile", "-", *options, given=wanted)
+    if pinned := re.match(r"[\w.-]+==(\S+)", done.stdout):
+        return pinned[1]
+    observer.warn(f"env.index_url offers no {wanted}, so the one at hand is used.")
+    return None
 
 
 def _inspect(python: str) -> dict[str, Any]:
@@ -85,39 +116,46 @@ def _inspect(python: str) -> dict[str, Any]:
         raise BadInput(f"env.python: {python} is not a working Python interpreter.") from error
 
 
-def _build(
-    folder: Path, base: str, wanted: list[str], env: Env, shared: dict[str, Any] | None
-) -> None:
-    _uv(folder, wanted, "venv", "--clear", "--no-project", "--python", base, str(folder))
-    options = ["--python", str(folder / "bin" / "python")]
-    if env.index_url:
-        options += ["--index", env.index_url]
-    # uv splits the paths of these files at spaces, so they are named relative to the cache.
-    if shared:
-        (folder / "excludes.txt").write_text("torch\n" + ("" if env.triton else "triton\n"))
-        options += ["--excludes", f"{folder.name}/excludes.txt"]
-    if env.triton:
-        (folder / "overrides.txt").write_text(requirement("triton", env.triton))
-        options += ["--overrides", f"{folder.name}/overrides.txt"]
+def _build(folder: Path, base: str, wanted: list[str], env: Env, found: dict[str, Any]) -> None:
+    def run(*arguments: str) -> None:
+        # uv splits the paths of its files at spaces, so they are named relative to the cache.
+        if (done := _uv(folder.parent, *arguments)).returncode:
+            said = " ".join(done.stderr.translate(dict.fromkeys(map(ord, "×╰─▶├│"))).split())
+            raise BadInput(f"cannot build an environment with {' '.join(wanted)}: {said[:600]}")
+
+    def listing(option: str, lines: Iterable[str]) -> list[str]:
+        (folder / f"{option}.txt").write_text("\n".join(lines))
+        return [f"--{option}", f"{folder.name}/{option}.txt"]
+
+    run("venv", "--no-project", "--python", base, str(folder))
+    [site_packages] = folder.glob("lib/python*/site-packages")
+    install = ["pip", "install", "--python", str(folder / "bin" / "python")]
+    install += ["--index", env.index_url] if env.index_url else []
+    install += ["--refresh"] if env.renew else []
+    install += listing("constraints", env.constraints) if env.constraints else []
     # A folder is installed as a link, so that edits to it are never hidden by the cache.
-    listed = [f"--editable={each}" if Path(each).is_dir() else each for each in wanted]
-    _uv(folder, wanted, "pip", "install", *options, *listed, *(() if shared else _BESIDE_TORCH))
-    if shared:
-        lines = [f"import site; site.addsitedir({entry!a})\n" for entry in shared["path"]]
-        [site_packages] = folder.glob("lib/python*/site-packages")
+    install += [f"--editable={each}" if _is_folder(each) else each for each in wanted]
+    # First what was asked for, whatever it turns out to be. Excluding a name would drop it too.
+    run(*install, "--no-deps")
+    if any(site_packages.glob("torch-*.dist-info")):
+        pinned = listing("overrides", [requirement("triton", env.triton)]) if env.triton else []
+        run(*install, *pinned, *_BESIDE_TORCH)
+    else:
+        run(*install, *listing("excludes", found["versions"] or ["torch"]))
+        lines = [f"import site; site.addsitedir({entry!a})\n" for entry in found["path"]]
         (site_packages / "zz_base.pth").write_text("".join(lines))
-    (folder / "ready").touch()
+    (folder / BUILT_MARK).write_text(time.strftime("%Y-%m-%d"))
 
 
-def _uv(folder: Path, wanted: list[str], *arguments: str) -> None:
+def _is_folder(wanted: str) -> bool:
+    """A bare name is never a path."""
+    return Path(wanted).is_absolute() and Path(wanted).is_dir()
+
+
+def _uv(folder: Path, *arguments: str, given: str = "") -> "subprocess.CompletedProcess[str]":
     if importlib.util.find_spec("uv"):
         uv = [sys.executable, "-m", "uv"]
     elif not (uv := list(filter(None, [shutil.which("uv")]))):
         raise BadInput("building an environment needs uv. Install it, or use env.python.")
     command = [*uv, "--quiet", "--color=never", *arguments]
-    done = subprocess.run(
-        command, cwd=folder.parent, capture_output=True, text=True, stdin=subprocess.DEVNULL
-    )
-    if done.returncode:
-        said = " ".join(done.stderr.translate(dict.fromkeys(map(ord, "×╰─▶├│"))).split())
-        raise BadInput(f"cannot build an environment with {' '.join(wanted)}: {said[:600]}")
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, input=given)

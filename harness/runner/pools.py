@@ -15,7 +15,8 @@ from harness.system.errors import BadInput
 from harness.system.folders import cache_folder
 from harness.system.observer import Observer
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
+# Where both are set, ROCm reads the first.
+VISIBLE = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
 def device_kind(hardware: Hardware) -> str:
@@ -76,15 +77,19 @@ DEFAULT_POOL = DevicePool()
 
 def pools_for(devices: str, requests: Sequence[Request], observer: Observer) -> list[DevicePool]:
     """`devices` is "all", or numbers among the visible GPUs. With hardware=cpu they are cores."""
-    if any(_VISIBLE in request.env.vars for request in requests):
-        raise BadInput(f"choose one of devices= and env.vars.{_VISIBLE}.")
+    for name in VISIBLE:
+        if any(name in request.env.vars for request in requests):
+            raise BadInput(f"choose one of devices= and env.vars.{name}.")
     if all(request.hardware.name == "cpu" for request in requests):
         kind, cores = "core", sorted(os.sched_getaffinity(0))
         offered = [{CORE_VARIABLE: str(core), "OMP_NUM_THREADS": "1"} for core in cores]
     else:
         environment = DEFAULT_POOL.environment_for(requests[0].env, observer)
         environment.platform("auto", observer)
-        kind, offered = "GPU", [{_VISIBLE: each} for each in visible_gpus(environment.gpus)]
+        kind, offered = (
+            "GPU",
+            [dict.fromkeys(_in_use(), each) for each in visible_gpus(environment.gpus)],
+        )
     if devices == "all":
         return [DevicePool(each) for each in offered] or [DEFAULT_POOL]
     numbers = [int(each) for each in devices.split(",")]
@@ -94,8 +99,12 @@ def pools_for(devices: str, requests: Sequence[Request], observer: Observer) -> 
     return [DevicePool(offered[number]) for number in numbers]
 
 
+def _in_use() -> tuple[str, ...]:
+    return VISIBLE if VISIBLE[0] in os.environ else VISIBLE[1:]
+
+
 def visible_gpus(count: int) -> list[str]:
     """Each as CUDA_VISIBLE_DEVICES would name it alone."""
-    named = os.environ.get(_VISIBLE)
+    named = os.environ.get(_in_use()[0])
     every = map(str, range(count)) if named is None else map(str.strip, named.split(","))
     return list(every)[:count]

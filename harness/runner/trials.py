@@ -21,7 +21,9 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
     environment = pool.environment_for(request.env, observer)
     platform = environment.platform(device_kind(hardware), observer)
     if is_projected(hardware, platform):
-        return Measurement(platform, from_datasheet(hardware)), {}
+        return Measurement(
+            platform, from_datasheet(hardware), (), environment.compiler_variables
+        ), {}
     if hardware.is_datasheet:
         ceilings = from_datasheet(hardware)
     else:

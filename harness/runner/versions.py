@@ -31,3 +31,27 @@ def satisfies(version: str | None, wanted: str) -> bool:
     except InvalidSpecifier as error:
         raise BadInput(f"{wanted!r} is not a version such as 2.13.0.") from error
     return version is not None and specifier.contains(version, prereleases=True)
+
+
+def name_in(wanted: str) -> str:
+    """In its usual spelling. Empty for a file, a URL or a requirement that does not apply."""
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
+    try:
+        parsed = Requirement(wanted)
+    except InvalidRequirement:
+        return ""
+    applies = not parsed.marker or parsed.marker.evaluate({"extra": ""})
+    return canonicalize_name(parsed.name) if applies and not parsed.url else ""
+
+
+def is_met(wanted: str, version: str) -> bool:
+    from packaging.requirements import Requirement
+
+    return Requirement(wanted).specifier.contains(version, prereleases=True)
+
+
+def floats(wanted: str) -> bool:
+    """Whether a later release could fit it too."""
+    return bool(name_in(wanted)) and not re.search(r"==\s*[\w.+!]+\s*(;|$)", wanted)

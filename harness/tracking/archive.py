@@ -19,7 +19,7 @@ from harness.core.spec import FORMAT_VERSION, require_known_format
 from harness.system.errors import BadInput
 from harness.system.files import files_in, replacing
 from harness.system.limits import MOST_ARCHIVE_BYTES
-from harness.tracking.journal import Entry, dump_run, parse_run
+from harness.tracking.journal import Entry, dump_run, parse_run, storable
 from harness.tracking.records import Records
 
 _MANIFEST = "manifest.json"
@@ -34,7 +34,9 @@ def export_runs(path: Path, runs: Iterable[tuple[Records, Run]]) -> None:
     try:
         with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
             for records, run in runs:
-                members = {f"artifacts/{name}": data for name, data in records.files(run).items()}
+                members = {
+                    f"artifacts/{k}": storable(data) for k, data in records.files(run).items()
+                }
                 for name, data in {
                     "run.json": dump_run(_portable(run)).encode(),
                     **members,

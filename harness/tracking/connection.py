@@ -26,6 +26,11 @@ MLFLOW_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "6",
 }
 _PROBE_S = 3
+_WITHOUT_A_SERVER = ("file", "sqlite", "postgresql", "mysql", "mssql")
+_BUSY = re.compile(
+    r"\b(429|50[0234])\b|TEMPORARILY_UNAVAILABLE|REQUEST_LIMIT_EXCEEDED|database is locked|deadlock"
+)
+_UNREACHABLE = re.compile(r"timed out|timeout|connection|name resolution", re.IGNORECASE)
 
 
 def named_uri() -> str | None:
@@ -54,7 +59,8 @@ def exists(home: Path) -> bool:
 def artifact_root(home: Path) -> Path | None:
     """None where a server decides. MLflow's own choice would be ./mlruns."""
     uri = named_uri()
-    if uri and uri.startswith(("http", "databricks")):
+    scheme = re.match(r"([a-z]+)[\w+.-]*:|databricks", uri or "")
+    if scheme and scheme[1] not in _WITHOUT_A_SERVER:
         return None
     return (_sqlite_path(uri).parent if uri and uri.startswith("sqlite") else home) / "artifacts"
 
@@ -94,6 +100,16 @@ def connect(home: Path) -> "MlflowClient":
 def sqlite_file(home: Path) -> Path | None:
     uri = tracking_uri(home)
     return _sqlite_path(uri) if uri.startswith("sqlite") else None
+
+
+def is_busy(error: Exception) -> bool:
+    """Whether the store answered, and may well take the same request in a moment."""
+    said = f"{getattr(error, 'error_code', '')} {error}"
+    return bool(_BUSY.search(said)) and not is_unreachable(error)
+
+
+def is_unreachable(error: Exception) -> bool:
+    return bool(_UNREACHABLE.search(re.sub(r"\w*ConnectionPool", "", str(error))))
 
 
 def is_merely_slow(error: Exception) -> bool:

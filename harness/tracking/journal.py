@@ -18,6 +18,7 @@ from harness.core.run import Run
 from harness.core.spec import FORMAT_VERSION, NewerFormat, require_known_format
 from harness.system.errors import BadInput, Failure
 from harness.system.files import write_atomically
+from harness.system.secrets import without_tokens
 
 # Present in a run that came from someone else's journal.
 _IMPORTED = "imported"
@@ -41,7 +42,12 @@ def new_id() -> str:
 
 
 def dump_run(run: Run) -> str:
-    return to_json({"format_version": FORMAT_VERSION, **encode(run)})
+    return without_tokens(to_json({"format_version": FORMAT_VERSION, **encode(run)}))
+
+
+def storable(data: bytes) -> bytes:
+    """An error's message can bring a credential into any artifact."""
+    return without_tokens(data.decode("latin-1")).encode("latin-1")
 
 
 def parse_run(data: bytes) -> Run:
@@ -86,7 +92,7 @@ class Journal:
         try:
             (draft / "artifacts").mkdir(parents=True)
             for name, data in entry.files.items():
-                write_atomically(draft / "artifacts" / name, data, name.endswith(".json"))
+                write_atomically(draft / "artifacts" / name, storable(data), name.endswith(".json"))
             if imported:
                 (draft / _IMPORTED).touch()
             write_atomically(draft / "run.json", dump_run(entry.run))
@@ -117,7 +123,7 @@ class Journal:
     def update(self, run: Run, files: dict[str, bytes] | None = None) -> None:
         try:
             for name, data in (files or {}).items():
-                write_atomically(self.artifacts(run.run_id) / name, data, durable=False)
+                write_atomically(self.artifacts(run.run_id) / name, storable(data), durable=False)
             write_atomically(self._root / run.run_id / "run.json", dump_run(run))
         except OSError as error:
             raise self._unsaved(run, error) from error

@@ -21,6 +21,9 @@ _OURS = _HAS_TAG.format("journal_id", "value != ''")
 
 
 class Reader(Protocol):
+    def created_ms(self) -> int | None:
+        """When the store was made, if it says."""
+
     def experiments(self) -> dict[str, str]:
         """Names by id."""
 
@@ -33,7 +36,7 @@ class Reader(Protocol):
         """The runs that have, or once had, an id that starts with this hexadecimal prefix."""
 
     def uploaded(self) -> dict[str, float]:
-        """By journal id, when each whole run ended. A deleted one never needs another upload."""
+        """By journal id, when each run ended: -1 if it is not whole, infinity if it was deleted."""
 
 
 def visible(tags: dict[str, str]) -> dict[str, str]:
@@ -43,6 +46,12 @@ def visible(tags: dict[str, str]) -> dict[str, str]:
 class SqliteReader:
     def __init__(self, database: Path) -> None:
         self._uri = f"file:{urllib.parse.quote(str(database))}?mode=rw"
+
+    def created_ms(self) -> int | None:
+        query = "SELECT max(creation_time) FROM experiments WHERE experiment_id = 0"
+        with self._opened() as database:
+            created: int | None = database.execute(query).fetchone()[0]
+        return created
 
     def experiments(self) -> dict[str, str]:
         query = "SELECT experiment_id, name FROM experiments WHERE lifecycle_stage = 'active'"
@@ -66,10 +75,11 @@ class SqliteReader:
 
     def uploaded(self) -> dict[str, float]:
         query = """
-            SELECT t.value, r.end_time, r.lifecycle_stage = 'active'
+            SELECT t.value, CASE r.status WHEN 'RUNNING' THEN -1 ELSE r.end_time END,
+                r.lifecycle_stage = 'active'
             FROM tags t JOIN runs r USING (run_uuid)
-            WHERE t.key = 'journal_id' AND (r.status != 'RUNNING' OR r.lifecycle_stage != 'active')
-            ORDER BY 3"""
+            WHERE t.key = 'journal_id'
+            ORDER BY 3 DESC, 2"""
         with self._opened() as database:
             rows = database.execute(query).fetchall()
         return {id_: (ended or 0) if active else float("inf") for id_, ended, active in rows}

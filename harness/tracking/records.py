@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import json
+import math
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -17,9 +19,11 @@ from harness.system.errors import BadInput, Failure, explain, unknown
 from harness.system.files import files_in
 from harness.system.folders import home_folder
 from harness.tracking import connection
+from harness.tracking.edits import without_edits
 from harness.tracking.homes import remember_home
 from harness.tracking.journal import Entry, Journal, Unsaved
 from harness.tracking.reading import Reader, SqliteReader
+from harness.tracking.receipts import Receipts
 from harness.tracking.store import Store
 from harness.tracking.sweeps import SweepLog, last_attempts
 from harness.tracking.unfinished import RunLock, unfinished_ids
@@ -28,7 +32,7 @@ T = TypeVar("T")
 
 
 KEPT = "Runs are kept in the journal. `harness sync` uploads them."
-_ATTEMPTS = 4
+_PAUSES_S = 0.3, 0.7, 2.0  # before each further attempt
 
 
 class StoreError(Failure):
@@ -69,18 +73,18 @@ class Records:
             raise
         except Exception as error:  # MLflow passes on the errors of every driver beneath it
             where, cause = connection.shown_uri(self.home), " ".join(explain(error, 300).split())
-            failure = StoreError(f"MLflow at {where}: {cause}")
-            failure.refused = getattr(error, "error_code", None) == "INVALID_PARAMETER_VALUE"
-            raise failure from error
+            raise StoreError(f"MLflow at {where}: {cause}") from error
 
     def _patiently(self, action: Callable[[], T]) -> T:
         """A server that is busy gets more attempts, and one that is down does not."""
         with self._explaining():
-            for _ in range(_ATTEMPTS - 1):
+            for pause_s in _PAUSES_S:
                 try:
                     return action()
                 except Exception as error:
-                    if not connection.is_merely_slow(error):
+                    if connection.is_busy(error):
+                        time.sleep(pause_s)
+                    elif not connection.is_merely_slow(error):
                         raise
             return action()
 
@@ -110,12 +114,45 @@ class Records:
             except BadInput:
                 done = True  # nothing was begun
                 raise
+            except StoreError as error:
+                done = error.refused = self._answers_despite(error)
+                raise
             finally:
                 if own:
                     own.release(done)
         for run_id in uploaded.ids:
             remember_home(run_id, self.home)
+        with contextlib.suppress(StoreError):
+            self._receipts.add([run.run_id])
         return uploaded
+
+    def _answers_despite(self, error: StoreError) -> bool:
+        """If so it has refused one run, and the next is worth trying."""
+        if not isinstance(error.__cause__, Exception) or connection.is_unreachable(error.__cause__):
+            return False
+        try:
+            self._store.created_ms()
+        except Exception:
+            return False
+        return not connection.is_busy(error.__cause__) or "500" in str(error)
+
+    @functools.cached_property
+    def _receipts(self) -> Receipts:
+        created_ms = self._read(lambda reader: reader.created_ms())
+        return Receipts(self.home, f"{self._address} {created_ms}")
+
+    def _held(self, reader: Reader) -> dict[str, float]:
+        """As `Reader.uploaded`, with the runs that it once had and has erased."""
+        held, given = reader.uploaded(), self._receipts.ids()
+        self._receipts.add(each for each in held.keys() - given if held[each] >= 0)
+        return dict.fromkeys(given, math.inf) | held
+
+    def erased(self) -> set[str]:
+        """The journal's runs that were uploaded, and that the store no longer has at all."""
+        if not (self.uploads and connection.exists(self.home)):
+            return set()
+        held = self._read(lambda reader: reader.uploaded())
+        return self._receipts.ids() & set(self.journal.ids()) - held.keys()
 
     def lock_run(self, journal_id: str, wait: bool = False) -> RunLock | None:
         """Marks the run as unfinished. None if a living process has it."""
@@ -156,26 +193,35 @@ class Records:
                 self.journal.update(run := sweep_log.closed(sweep_log.runs()))
             if left.store == self._address:
                 whole = self.uploaded_points(sweep_log)
-                uploaded += [
-                    self.upload(r) for r in (run, *sweep_log.runs()) if r.run_id not in whole
-                ]
+                for each in (r for r in (run, *sweep_log.runs()) if r.run_id not in whole):
+                    try:
+                        uploaded.append(self.upload(each))
+                    except StoreError as error:
+                        if is_outage(error):
+                            raise
+                        self.warn(f"{error}\n{KEPT}")
                 done = True
         finally:
             left.release(done)
 
     def uploaded_points(self, sweep_log: SweepLog) -> dict[str, Run]:
-        """Those that the store has whole, by journal id."""
+        """Those that the store has whole or has erased, by journal id."""
         parents = (
             self._read(lambda reader: reader.find(sweep_log.parent.run_id))
             if sweep_log.total
             else []
         )
         stored = self._read(lambda reader: reader.runs(sweep=parents[0].run_id)) if parents else []
-        return {each.journal_id: each for each in stored if each.ended_ms}
+        whole = {each.journal_id: each for each in stored if each.ended_ms}
+        missing = [run for run in sweep_log.runs() if run.run_id not in whole]
+        if {run.run_id for run in missing} & self._receipts.ids():
+            erased = self.erased()
+            whole |= {run.run_id: as_journalled(run) for run in missing if run.run_id in erased}
+        return whole
 
     def pending(self) -> list[Run]:
         """The journal's runs that the store lacks, oldest first, so that links can be followed."""
-        ended = self._read(lambda reader: reader.uploaded()) if connection.exists(self.home) else {}
+        ended = self._read(self._held) if connection.exists(self.home) else {}
         runs = self.journalled(without=set())
         return [run for run in runs if (run.ended_ms or 0) > ended.get(run.run_id, -1)]
 
@@ -189,41 +235,63 @@ class Records:
         return sorted(runs, key=lambda run: (run.started_ms, not run.is_sweep))
 
     def runs(self, experiment: str | None = None, limit: int | None = None) -> list[Run]:
-        """Newest first. The journal stands in for a store that is missing or down."""
+        """Newest first. It warns of the journal's runs that the store has not been given."""
+        runs = self._stored(experiment, limit)
+        if limit != 1 and (unsent := self._unsent(runs, experiment)):
+            which = (
+                "1 run of this home is"
+                if len(unsent) == 1
+                else f"{len(unsent)} runs of this home are"
+            )
+            self.warn(f"{which} only in the journal, and left out. `harness sync` uploads them.")
+        return runs
+
+    def _unsent(self, stored: list[Run], experiment: str | None) -> list[Run]:
+        known = {run.journal_id for run in stored if run.ended_ms}
+        if set(self.journal.ids()) <= known or (held := self._ask(self._held)) is None:
+            return []
+        unsent = self.journalled(without=known | {each for each in held if held[each] >= 0})
+        return [r for r in unsent if experiment in (None, r.experiment) and r.ended_ms]
+
+    def _sound(self, runs: list[Run]) -> list[Run]:
+        return without_edits(runs, self.journal, self.warn)
+
+    def _stored(self, experiment: str | None, limit: int | None = None) -> list[Run]:
+        """The journal stands in for a store that is missing or down."""
         stored = self._ask(lambda store: (store.runs(experiment, limit), store.experiments()))
         if stored is None:
             every = [as_journalled(run) for run in reversed(self.journalled(set()))]
             runs = [run for run in every if experiment in (None, run.experiment)][:limit]
             names = {run.experiment for run in every}
         else:
-            runs, names = stored[0], set(stored[1].values())
+            runs, names = self._sound(stored[0]), set(stored[1].values())
         if experiment is not None and names and experiment not in names:
             raise unknown("experiment", experiment, names)
         return runs
 
     def every(self, experiment: str | None = None) -> list[Run]:
         """The store's runs, and those that have not reached it."""
-        stored = self.runs(experiment)
-        uploaded = self._ask(lambda reader: reader.uploaded()) or {}
+        stored = self._stored(experiment)
+        uploaded = self._ask(self._held) or {}
         unsent = self.journalled(without=set(uploaded) | {run.journal_id for run in stored})
         return [*stored, *(as_journalled(r) for r in unsent if experiment in (None, r.experiment))]
 
     def points(self, sweep: Run) -> list[Run]:
         """The last attempt at each, in the sweep's order, whether or not it has been uploaded."""
-        stored = self._ask(lambda reader: reader.runs(sweep=sweep.run_id)) or []
+        stored = self._sound(self._ask(lambda reader: reader.runs(sweep=sweep.run_id)) or [])
         runs = {run.journal_id: run for run in reversed(stored)}
         if self.journal.has(sweep.journal_id):
             sweep_log = SweepLog(self.journal, dataclasses.replace(sweep, run_id=sweep.journal_id))
             missing = [run for run in sweep_log.runs() if run.run_id not in runs]
             if missing and stored:  # they may have been deleted there
-                known = self._ask(lambda reader: reader.uploaded()) or {}
+                known = self._ask(self._held) or {}
                 missing = [run for run in missing if run.run_id not in known]
             runs |= {run.run_id: as_journalled(run) for run in missing}
         last = last_attempts(list(runs.values()))
         return sorted(last, key=lambda run: run.tags.get("point", run.run_id).zfill(8))
 
     def matches(self, prefix: str) -> list[Run]:
-        stored = self._ask(lambda store: store.find(prefix)) or []
+        stored = self._sound(self._ask(lambda store: store.find(prefix)) or [])
         unsent = set(self.journal.ids(prefix)) - {run.journal_id for run in stored}
         return [*stored, *(as_journalled(self.journal.run(each)) for each in sorted(unsent))]
 

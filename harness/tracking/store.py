@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import sys
@@ -26,6 +27,7 @@ _SPEC_TAG = "mlflow.harness.spec."
 _TAG_CHARACTERS = 5000
 _MOST_SPEC_TAGS = 40
 _PAGE = 250  # more could outlast a request's time limit
+_MOST_EXPERIMENTS = 100  # in one search, on Databricks
 _ACTIVE, _ALL = 1, 3  # mlflow.entities.ViewType
 
 
@@ -42,6 +44,7 @@ class Store:
         `into` is a run that already exists and is to become this one. With `reopens`, a sweep
         that is under way again replaces one that has ended.
         """
+        run = _in_utf8(run)
         with file_lock(self._home / "upload.lock"):
             found = self._only(run.run_id)
             ends_ms = run.ended_ms or (sys.maxsize if reopens else 0)
@@ -123,10 +126,16 @@ class Store:
     def experiment_of(self, run_id: str) -> str:
         return self._experiment_name(self.client.get_run(run_id).info.experiment_id)
 
-    def experiments(self) -> dict[str, str]:
-        found = _pages(lambda token: self.client.search_experiments(page_token=token))
-        self._names = {each.experiment_id: each.name for each in found}
-        return self._names
+    def created_ms(self) -> int | None:
+        """That of its default experiment, which cannot be deleted."""
+        default = self.client.get_experiment_by_name("Default")
+        return default.creation_time if default else None
+
+    def experiments(self, view: int = _ACTIVE) -> dict[str, str]:
+        found = _pages(lambda token: self.client.search_experiments(view, page_token=token))
+        names = {each.experiment_id: each.name for each in found}
+        self._names |= names
+        return names
 
     def _links(self, run: Run) -> dict[str, str]:
         links = {}
@@ -158,9 +167,7 @@ class Store:
 
     def uploaded(self) -> dict[str, float]:
         found = sorted(self._search("tags.journal_id != ''", _ALL), key=_ended_ms)
-        return {
-            each.data.tags["journal_id"]: _ended_ms(each) for each in found if _ended_ms(each) >= 0
-        }
+        return {each.data.tags["journal_id"]: _ended_ms(each) for each in found}
 
     def files(self, run_id: str) -> dict[str, bytes]:
         """Those artifacts that can still be reached."""
@@ -183,10 +190,13 @@ class Store:
         limit: int | None = None,
         experiment: str | None = None,
     ) -> list[Any]:
-        ids = [id_ for id_, name in self.experiments().items() if experiment in (None, name)]
-        size = min(limit or _PAGE, _PAGE)
-        found = _pages(lambda token: self.client.search_runs(ids, query, view, size, None, token))
-        return list(itertools.islice(found, limit)) if ids else []
+        ids = [id_ for id_, name in self.experiments(view).items() if experiment in (None, name)]
+        size, found = min(limit or _PAGE, _PAGE), list[Any]()
+        for start in range(0, len(ids), _MOST_EXPERIMENTS):
+            some = ids[start : start + _MOST_EXPERIMENTS]
+            search = functools.partial(self.client.search_runs, some, query, view, size, None)
+            found += itertools.islice(_pages(search), limit)
+        return sorted(found, key=lambda each: -(each.info.start_time or 0))[:limit]
 
     def _experiment_name(self, experiment_id: str) -> str:
         return self._names.get(experiment_id) or self.experiments()[experiment_id]
@@ -203,6 +213,18 @@ class Store:
             metrics=dict(data.metrics),
             tags=visible(data.tags),
         )
+
+
+def _in_utf8(run: Run) -> Run:
+    """A file's name may be in another encoding, which no store takes."""
+
+    def plain(text: str) -> str:
+        return text.encode(errors="backslashreplace").decode()
+
+    params, tags = (
+        {key: plain(text) for key, text in each.items()} for each in (run.params, run.tags)
+    )
+    return dataclasses.replace(run, name=plain(run.name), params=params, tags=tags)
 
 
 def _pages(fetch: Any) -> Iterator[Any]:

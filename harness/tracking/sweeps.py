@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.analysis.scores import scores_of
+from harness.analysis.versions import mixed_code
 from harness.core.codec import decode, encode
 from harness.core.point import Point
 from harness.core.run import Run
@@ -107,6 +108,7 @@ class SweepLog:
             ended_ms=time.time_ns() // 10**6,
             metrics=opened.metrics | metrics,
             tags=opened.tags
+            | ({"mixed_code": ", ".join(mixed)[:4000]} if (mixed := mixed_code(runs)) else {})
             | ({"status": "failed", "error": error} if error else {"status": "ok"}),
         )
 

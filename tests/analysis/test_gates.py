@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from tests.kit import mlflow_client
 
 SLEEPS = "import time\ndef run(x):\n    time.sleep(0.004)\n    return x * 2\n"
 RIGHT = "def run(x): return x * 2\n"
@@ -110,3 +111,47 @@ def test_one_call_gates_a_step_in_a_test(cli, task_file):
         harness.gate(*words, "gate.step=2", candidate="k.py")
     with pytest.raises(harness.BadInput, match="no step 9"):
         harness.gate(*words, "gate.step=9", candidate="k.py")
+
+
+@pytest.mark.parametrize(
+    ("table", "said"),
+    [
+        ("M,N,time_us\n8,8,9e6\n", "gives m, n, which the task does not have"),
+        ("rows,N,time_us\n8,8,9e6\n", "and not its cols"),
+        ("rows,cols,time_us\n8,8,9e6\n,16,1\n", "line 3 has no rows"),
+    ],
+)
+def test_a_row_that_may_be_for_another_shape_is_no_reference(quick, table, said):
+    Path("t.csv").write_text(table)
+    Path("k.py").write_text(RIGHT)
+    assert quick("task=softmax", "candidate=k.py", "gate.table=t.csv").refused(said)
+
+
+def test_a_grade_follows_a_refused_submission_and_no_runs_name(cli, quick, task_file):
+    def grades():
+        return {
+            Path(r["params"]["candidate"]).stem: r["tags"]["step all"]
+            for r in cli("grade", "--json").lines
+        }
+
+    words = "-m", *task_file(), "incumbent=none", "candidate.path=k_*.py", "gate.reference_us=9e6"
+    for name in "ab":
+        Path(f"k_{name}.py").write_text(RIGHT)
+    mlflow_client().update_run(quick(*words).lines[0]["run_id"], name="best try")
+    assert grades() == {"k_a": "pass", "k_b": "pass"}
+    for name in "ac":
+        Path(f"k_{name}.py").write_bytes(b"# gr\xf6\xdfe")
+    assert grades() == {"k_a": "failed", "k_b": "pass"}
+    quick(*words)
+    for name in "ac":
+        Path(f"k_{name}.py").unlink()
+    assert grades() == {"k_a": "failed", "k_b": "pass", "k_c": "failed"}
+
+
+def test_a_sweep_whose_candidate_changed_says_so_and_has_no_score(cli, quick, task_file):
+    Path("k.py").write_text(f"{RIGHT}open(__file__, 'a').write('#')\n")
+    done = quick("-m", *task_file(), "task.shape.n=8,16", "candidate=k.py")
+    assert "mixes versions of" in done.err
+    [parent] = [run for run in cli("runs", "--json").lines if "mixed_code" in run["tags"]]
+    assert "candidate.speedup_geomean" not in parent["metrics"]
+    assert "no score" in cli("show", parent["run_id"]).out

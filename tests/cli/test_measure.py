@@ -55,7 +55,7 @@ def test_a_terminal_shows_a_sweeps_progress(cli):
 
 def test_a_projected_run_has_a_floor_but_no_time(cli):
     run = cli("task=gemm", "task.shape={m:4096,n:4096,k:4096}", "hardware=MI355X", "--json").run
-    assert run["metrics"]["floor_us"] == pytest.approx(2 * 4096**3 / 2500e6)
+    assert run["metrics"]["floor_us"] == pytest.approx(2 * 4096**3 / 2516.6e6)
     assert (run["tags"]["status"], run["tags"]["bound"]) == ("projected", "compute")
     assert not {"time_us", "headroom", "tier", "device"} & {
         *run["metrics"],

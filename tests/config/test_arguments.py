@@ -143,7 +143,12 @@ def test_a_users_choices_read_the_same_however_they_were_saved(encoding):
     ("name", "text", "message"),
     [
         ("task/gemm.yaml", "name: gemm", "would never be read"),
-        ("env/old.yaml", "torch: 2.10", "Put its value in quotes"),
+        ("env/old.yaml", "vars: {A: [1]}", "Put its value in quotes"),
+        ("preset/p.yaml", "seed: 010", "line 1: YAML reads 010 as another number"),
+        ("preset/p.yaml", "repeats: 5\nrepeats: 2", "line 2 gives repeats a second time"),
+        ("preset/p.yaml", "env: &a\n  inductor: *a", "holds itself"),
+        ("preset/p.yaml", "seed: 2026-13-45", "is not YAML"),
+        pytest.param("preset/p.yaml", "a: " + "[" * 900 + "]" * 900, "too deeply", id="deep"),
         ("env/old.yaml", "torch: [", "line 1 is not YAML"),
         ("env/old.yaml", "tocrh: '2.10'", "tocrh"),
     ],

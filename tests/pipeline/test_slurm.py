@@ -94,3 +94,10 @@ def test_jobs_that_can_never_run_do_not_hang_the_sweep(quick):
     assert not list(Path(".harness/journal").iterdir())
     done = quick(*SLURM, *TINY, "hydra.launcher.partition=brief")
     assert (done.status, "PartitionTimeLimit" in done.run["tags"]["error"]) == (1, True)
+
+
+def test_a_setting_overrules_sbatchs_variable_and_the_wait_is_explained(quick, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "none")
+    monkeypatch.setenv("SBATCH_JOB_NAME", "other")
+    done = quick(*SLURM, *TINY, "hydra.launcher.partition=brief")
+    assert "waiting for Slurm: PartitionTimeLimit" in done.err

@@ -1,5 +1,6 @@
 """Other interpreters, and environments built by uv from an index of tiny wheels."""
 
+import dataclasses
 import importlib.metadata
 import sys
 import venv
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from harness.runner.environments import Environment
+from harness.system.folders import cache_folder
 from tests.kit import TINY, lean_python
 
 pytestmark = pytest.mark.slow
@@ -56,6 +59,7 @@ def index(tmp_path_factory):
     for name in ("numpy", "setuptools", "nvidia-ml-py"):
         publish(folder, name, "1.0")
     publish(folder, "sizes", "1.0", "N = 77", "Requires-Dist: torch\n")
+    publish(folder, "picky", "1.0", requires="Requires-Dist: torch<2.11\n")
     return f"env.index_url={folder.as_uri()}"
 
 
@@ -75,7 +79,12 @@ def test_variables_reach_the_worker_before_torch_does(quick, task_file):
 
 
 def test_the_installed_version_needs_no_build(quick):
-    assert quick(*TINY, f"env.torch={TORCH}", "env.index_url=file:///nowhere").status == 0
+    done = quick(*TINY, f"env.torch={TORCH}", "env.index_url=file:///nowhere")
+    assert (done.status, "installing" in done.err, "offers no torch" in done.err) == (
+        0,
+        False,
+        True,
+    )
 
 
 def test_packages_are_added_to_the_installed_torch(quick, task_file, index):
@@ -127,3 +136,64 @@ def test_an_environment_that_cannot_be_had_is_refused(quick, index):
     assert quick(*TINY, "env.python=nowhere/python").refused("no program at")
     venv.create("empty", symlinks=True)
     assert quick(*TINY, "env.python=empty").refused("No module named 'torch'")
+
+
+def test_torch_and_triton_may_be_asked_for_as_packages(quick, index):
+    runs = quick("-m", *TINY, index, "env.packages=[triton==3.5.0],[torch==2.10.3]").lines
+    seen = [(run["params"]["torch"], run["params"]["triton"]) for run in runs]
+    assert seen == [(torch.__version__, "3.5.0"), ("2.10.3", "3.4.0")]
+
+
+def test_a_package_that_needs_another_torch_is_refused(quick, index):
+    assert quick(*TINY, index, "env.packages=[picky]").refused(
+        "picky requires torch<2.11", "env.torch"
+    )
+
+
+def test_the_indexs_own_build_of_a_version_is_installed(quick, tmp_path):
+    publish(tmp_path, "torch", f"{TORCH}+cu128", renamed("torch", f"{TORCH}+cu128"))
+    for name in ("numpy", "setuptools", "nvidia-ml-py"):
+        publish(tmp_path, name, "1.0")
+    run = quick("hardware=b200", f"env.torch={TORCH}", f"env.index_url={tmp_path.as_uri()}").run
+    assert run["params"]["torch"] == f"{TORCH}+cu128"
+
+
+def test_a_floating_request_tells_its_age_is_renewed_and_is_replayed_as_it_was(
+    cli, quick, tmp_path
+):
+    publish(tmp_path, "nightly", "1.0")
+    words = "hardware=b200", "env.packages=[nightly]", f"env.index_url={tmp_path.as_uri()}"
+    first = quick(*words).run
+    publish(tmp_path, "nightly", "2.0")
+    [mark] = {each.resolve() for each in cache_folder().glob("environments/*/lib/*/*/nightly-*")}
+    (mark.parents[3] / "built-on").write_text("2020-01-01")
+    stale = quick(*words, "env.vars.AGAIN=1").run
+    assert "chosen on 2020-01-01" in stale["tags"]["warnings"]
+    runs = (
+        first,
+        stale,
+        quick(*words, "env.renew=true").run,
+        cli("replay", first["run_id"], "--json").run,
+    )
+    assert [run["params"]["package.nightly"] for run in runs] == ["1.0", "1.0", "2.0", "1.0"]
+
+
+def test_an_environment_that_cannot_see_the_gpu_is_refused(quick, monkeypatch):
+    lean_python("lean")
+    seen = Environment.platform
+
+    def with_a_gpu(self, kind, observer):
+        found = seen(self, "cpu", observer)
+        card = dataclasses.replace(found.device, kind="cuda", name="NVIDIA H200")
+        return dataclasses.replace(found, device=card) if self.python == sys.executable else found
+
+    monkeypatch.setattr(Environment, "platform", with_a_gpu)
+    assert quick(*TINY, "hardware=auto", "env.python=lean").refused("cannot use NVIDIA H200")
+
+
+def test_an_inherited_variable_that_moves_a_floor_is_logged(quick, monkeypatch):
+    monkeypatch.setenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1")
+    monkeypatch.setenv("CUDNN_VERSION", "9")
+    params = quick("task=gemm", "task.dtype=fp32", "hardware=b200").run["params"]
+    assert params["variable.TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] == "1"
+    assert "variable.CUDNN_VERSION" not in params

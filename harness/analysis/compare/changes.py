@@ -12,6 +12,7 @@ from harness.analysis.compare.pairing import UNSET, Pairing, differing_params, o
 from harness.core.measurement import Measurement
 from harness.core.results import BAD_STATUSES, CANDIDATE, Result, by_incumbent, results_of
 from harness.core.run import Run
+from harness.core.settings import VARIABLE
 from harness.system.errors import BadInput
 
 Read = Callable[[Run], Measurement | None]
@@ -120,7 +121,9 @@ def _pair(
             rows.append(Row(name, old_us, None, None, "broken"))
         elif new_us and _went_wrong(one, old):
             rows.append(Row(name, None, new_us, None, "fixed"))
-    differences = differing_params(old, new) | _other_provenance(old, new)
+    # The measurements have the variables, even of a run that did not log them as params.
+    params = {k: v for k, v in differing_params(old, new).items() if not k.startswith(VARIABLE)}
+    differences = params | _other_provenance(old, new)
     if then and now:
         differences |= _other_differences(old, new, then, now)
     lone = _tried_alone(before, after), _tried_alone(after, before)

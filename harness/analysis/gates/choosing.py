@@ -1,5 +1,6 @@
 """Chooses the reference time for a run. One that does not fit in every respect is an error."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -52,6 +53,7 @@ def chosen(times: Sequence[GateTime], spec: Spec, device: str, timer: str, sourc
         left = [each for each in left if _same(key, getattr(each, key), ours)]
         if not left:
             raise BadInput(f"{source} is for the {key} {theirs}, not {ours}. {fix}".strip())
+    _require_sizes(left, shape)
     offered = _listed(_shown({d: e.shape[d] for d in shape if d in e.shape}) for e in left)
     left = [each for each in left if fits(each, shape)]
     if not left:
@@ -61,6 +63,28 @@ def chosen(times: Sequence[GateTime], spec: Spec, device: str, timer: str, sourc
     if other := next((each for each in left if each.time_us != left[0].time_us), None):
         raise BadInput(f"{left[0].origin} and {other.origin} give one shape two times. Keep one.")
     return left[0]
+
+
+def _require_sizes(times: Sequence[GateTime], shape: Mapping[str, str]) -> None:
+    """A row that does not give a dimension is for the task's default, unless it seems to try."""
+    named = [dim for dim in shape if any(dim in each.shape for each in times)]
+    for each in times:
+        if blank := [dim for dim in named if dim not in each.shape]:
+            raise BadInput(
+                f"{each.origin} has no {blank[0]}. If the cell was merged, fill in each row."
+            )
+        foreign = [key for key, text in each.shape.items() if key not in shape and _is_size(text)]
+        if foreign and len(named) < len(shape):
+            lacking = ", ".join(dim for dim in shape if dim not in named)
+            raise BadInput(
+                f"{each.origin} gives {', '.join(foreign)}, which the task does not have, and not "
+                f"its {lacking}. Name the columns as the task names its dimensions."
+            )
+
+
+def _is_size(text: str) -> bool:
+    """Such as 4096, 4k or 64x64."""
+    return bool(re.fullmatch(r"[\[(]?\d+[kKmM]?(\s*[x\u00d7*,]\s*\d+[kKmM]?)*[\])]?", text))
 
 
 def _same(key: str, theirs: str | None, ours: str) -> bool:

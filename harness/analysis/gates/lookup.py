@@ -30,6 +30,10 @@ def with_gate_time(spec: Spec, point: Point, device: str, timer: str, find: Find
     warnings = spec.warnings
     if unsaid := [key for key in ("device", "dtype", "timer") if getattr(time, key) is None]:
         warnings += (f"The gate's table names no {' or '.join(unsaid)}, so this run's is assumed.",)
+    if unsized := [dim for dim in spec.shape if dim.lower() not in time.shape]:
+        warnings += (f"The gate's table gives no {', '.join(unsized)}, so this run's is assumed.",)
+    if gate.step and not time.step:
+        warnings += (f"gate.step={gate.step} chose nothing: {source_of(gate)} has no steps.",)
     return dataclasses.replace(spec, gate_time=time, warnings=warnings)
 
 

@@ -10,24 +10,25 @@ _ONE_GROUP = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def decimal_mark(texts: Iterable[str], delimiter: str) -> str | None:
-    """As far as a column shows it. None if a comma could be either kind of mark."""
+    """As far as a column shows it. None if a mark could be of either kind."""
     texts = [_SPACES.sub("", text) for text in texts]
     for text in texts:
         marks = re.findall("[.,]", text)
         if marks and _NUMBER.fullmatch(text) and not _ONE_GROUP.fullmatch(text):
             repeated = marks.count(marks[-1]) > 1
             return _other(marks[-1]) if repeated else str(marks[-1])
-    if not any("," in text for text in texts):
-        return "."
+    has_comma, has_point = (any(mark in text for text in texts) for mark in ",.")
     # Spreadsheets turn to semicolons because the comma is their decimal mark.
-    return "," if delimiter == ";" else None
+    if delimiter == ";":
+        return None if has_point else ","
+    return None if has_comma else "."
 
 
 def positive_number(text: str, mark: str | None) -> float:
     """Raises ValueError, with what was expected."""
     plain = _SPACES.sub("", text)
-    if mark is None and "," in plain:
-        raise ValueError("a time without a comma, which could mark decimals or thousands")
+    if mark is None and _ONE_GROUP.fullmatch(plain):
+        raise ValueError(f"a time whose {plain[-4]!r} could not mark both decimals and thousands")
     mark = mark or "."
     grouped = rf"[1-9][0-9]{{0,2}}(\{_other(mark)}[0-9]{{3}})+(\{mark}[0-9]*)?"
     if re.fullmatch(grouped, plain):

@@ -19,7 +19,14 @@ class NotCompiled(RuntimeError):
     pass
 
 
-def compiled(name: str, function: Callable[..., Any], mode: str | None = None) -> Implementation:
+def compiled(
+    name: str,
+    function: Callable[..., Any],
+    mode: str | None = None,
+    asked: dict[str, Any] | None = None,
+) -> Implementation:
+    """`asked` are the user's options for Inductor, which a mode would otherwise overrule."""
+
     def entry(*inputs: Any) -> Any:
         return function(*inputs)
 
@@ -27,14 +34,20 @@ def compiled(name: str, function: Callable[..., Any], mode: str | None = None) -
     # object for each implementation, none can inherit another's.
     code = entry.__code__.replace(co_name=name)
     own = types.FunctionType(code, entry.__globals__, name, closure=entry.__closure__)
-    return Implementation(name, torch.compile(own, mode=mode, dynamic=False), compiled=True)
+    if mode and asked:
+        options = {k: v for k, v in internals.mode_options(mode).items() if k not in asked}
+        call = torch.compile(own, options=options, dynamic=False)
+    else:
+        call = torch.compile(own, mode=mode, dynamic=False)
+    return Implementation(name, call, compiled=True)
 
 
 class CompileWatch:
     """What torch's private names tell of one compile. `warn` hears of any that is missing."""
 
-    def __init__(self, warn: Warn) -> None:
-        self._warn = warn
+    def __init__(self, warn: Warn, asked: dict[str, Any]) -> None:
+        self._warn, self._asked = warn, asked
+        self._overruled: dict[str, Any] = {}
         self._graphs: int | None = None
         self.graph_breaks: tuple[str, ...] = ()
         self.code: list[str] = []
@@ -47,7 +60,7 @@ class CompileWatch:
         watches: dict[str, Callable[[], Context]] = {
             "a failed compile could go unnoticed": internals.raising_compile_errors,
             "graph breaks go unnoticed": lambda: internals.counting_graphs(self._on_graphs),
-            "the generated code is not kept": lambda: internals.collecting_code(self.code.append),
+            "the generated code is not kept": lambda: internals.collecting_code(self._on_code),
             _NO_TRAFFIC: lambda: internals.counting_bytes(self._on_bytes),
         }
         with internals.quiet_tuning(), contextlib.ExitStack() as stack:
@@ -57,6 +70,15 @@ class CompileWatch:
         if self._graphs == 0 and not self.code:
             cause = f" ({self.graph_breaks[0]})" if self.graph_breaks else ""
             raise NotCompiled(f"torch.compile captured no graph and fell back to eager{cause}")
+        for name, value in self._overruled.items():
+            raise NotCompiled(
+                f"env.inductor.{name} is {self._asked[name]}, but it was compiled with {value}"
+            )
+
+    def _on_code(self, code: str) -> None:
+        self.code.append(code)
+        seen = {name: internals.inductor_option(name) for name in self._asked}
+        self._overruled |= {name: each for name, each in seen.items() if each != self._asked[name]}
 
     def _on_graphs(self, graphs: int, breaks: list[str]) -> None:
         self._graphs = graphs

@@ -29,6 +29,7 @@ class Problem:
     accepts: Callable[[Any], bool]  # whether an answer is right
     is_right: Callable[[str], bool]  # whether the implementation of that name has passed its check
     built_in: bool  # such a task names its library call, if there is one
+    inductor: dict[str, Any]  # the user's options
 
 
 @dataclass(frozen=True)

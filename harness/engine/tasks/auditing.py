@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from harness.core.ceilings import Ceilings
+from harness.core.datasheets import unknown_peaks
 from harness.core.events import Sink, Step, TaskSized
 from harness.core.request import Request
 from harness.core.roofline import floor_of
@@ -52,7 +53,8 @@ def size_each(
 
 
 def _size(request: Request, ceilings: Ceilings, cache: Path) -> tuple[Spec, Growth | None]:
-    has_tf32, counts = "tf32" in ceilings.precisions, not request.hardware.is_classic
+    has_tf32 = "tf32" in (*ceilings.precisions, *unknown_peaks(ceilings.name))
+    counts = not request.hardware.is_classic
     rules = Rules(has_tf32, counts, request.seed, torch.device("cpu"))
     spec, task = describe_task(request, sources_of(request.task), cache, rules)
     floor_us = floor_of(spec.work, ceilings).us

@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.core.request import Request
+from harness.core.request import Request, Tolerance
+from harness.core.settings import NO_EFFECT
 from harness.core.spec import Sources, Spec
+from harness.engine.tasks.loaders import loader_of, loaders
 from harness.engine.tasks.loading import named_function, tasks_of
 from harness.engine.tasks.shapes import resolve_shape
 from harness.engine.tasks.sizing import NeedsData, Rules, size_task
@@ -43,8 +45,19 @@ def describe_task(
     work = dataclasses.replace(sized.work, floor_us=asked.floor_us)
     if not (work.flops or work.bytes or work.link_bytes or work.floor_us):
         raise BadInput(f"{asked.name} computes and moves nothing, so it has no floor.")
-    found = sized.tensor_bytes, index, sized.source, sized.unit, sized.warnings
+    warnings = (*_idle(request, sources, task), *sized.warnings)
+    found = sized.tensor_bytes, index, sized.source, sized.unit, warnings
     return Spec(request, sources, sized.dtype, shape, work, *found), task
+
+
+def _idle(request: Request, sources: Sources, task: Task) -> Iterator[str]:
+    """Says which settings this task has no use for."""
+    own = getattr(loader_of(sources.entry, sources.texts[sources.entry]), "KEYS", ())
+    for key in (key for each in loaders() for key in getattr(each, "KEYS", ()) if key not in own):
+        if getattr(request.task, key):
+            yield f"task.{key} {NO_EFFECT} on a task of this format."
+    if task.check and request.check != Tolerance():
+        yield f"check {NO_EFFECT}, since the task has a check of its own."
 
 
 def _chosen(tasks: list[Task], shapes: str, rules: Rules) -> int:

@@ -96,7 +96,7 @@ class _Calibration:
 
 def _other_way(a: torch.Tensor, b: torch.Tensor) -> Call:
     """A product of the same size that reaches another of the vendor's kernels."""
-    if a.dtype == torch.float8_e4m3fn:
+    if a.dtype == torch_dtype("fp8"):
         one = torch.ones((), device=a.device)
         options: dict[str, Any] = {"out_dtype": torch.bfloat16, "use_fast_accum": True}
         return functools.partial(scaled_mm, a, b.T, one, one, **options)

@@ -78,6 +78,7 @@ class Bench:
             lambda answer: not (oracle.blind_spot or oracle.check(answer).complaint),
             self.correct.__contains__,
             built_in,
+            self._spec.request.env.inductor,
         )
 
     @functools.cached_property
@@ -149,7 +150,10 @@ class Bench:
         return self._oracle.draws(is_thorough=True)
 
     def _compile(self, implementation: Implementation) -> None:
-        name, watch = implementation.name, CompileWatch(self._log.warn)
+        name, watch = (
+            implementation.name,
+            CompileWatch(self._log.warn, self._spec.request.env.inductor),
+        )
         self._inputs.fresh()
         started = time.monotonic()
         try:

@@ -1,14 +1,11 @@
 """Carries out each kind of job, by handing it to the part of the engine that does such work."""
 
-import contextlib
 import dataclasses
-import platform
 from pathlib import Path
 
 import torch
 
 from harness.core import events, jobs
-from harness.core.device import Platform
 from harness.core.events import Sink, Step
 from harness.core.request import Request, TaskRequest, TimerSettings
 from harness.engine.internals import require_inductor_options
@@ -29,6 +26,7 @@ from harness.engine.timing.timers import create_timer, timer_names
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
 from harness.engine.trials.incumbents import time_extra, time_incumbents
 from harness.engine.worker.channel import Channel
+from harness.engine.worker.probing import probe
 from harness.system.errors import unknown
 
 
@@ -37,7 +35,7 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
     send = channel.send
     match job:
         case jobs.Probe():
-            send(_probe(_device_of(job)))
+            send(probe(_device_of(job)))
         case jobs.Diagnose():
             send(_diagnose(_device_of(job)))
         case jobs.ListCatalogue():
@@ -80,16 +78,6 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
 def _device_of(job: jobs.Job) -> Device:
     assert job.device
     return open_device(job.device)
-
-
-def _probe(device: Device) -> events.Probed:
-    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
-    with contextlib.suppress(ImportError):
-        import triton
-
-        versions["triton"] = triton.__version__
-    found = Platform(device.info(), versions | device.versions())
-    return events.Probed(found, torch.cuda.device_count())
 
 
 def _diagnose(device: Device) -> events.Diagnosed:

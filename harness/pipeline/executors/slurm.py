@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import io
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -33,16 +34,14 @@ _POLL_S = 1.0, 15.0  # at first, and at most
 _DISK_LAG_S = 10.0
 _MOST_SILENCE_S = 600.0
 # Reasons for pending that no wait will end.
-_HOPELESS = (
-    "PartitionTimeLimit",
-    "PartitionConfig",
-    "PartitionNodeLimit",
-    "BadConstraints",
-    "MaxWall",
-    "requeued held",
-    "InvalidAccount",
-    "InvalidQOS",
+_HOPELESS = re.compile(
+    r"Max\w*Per(Job|Node)|MaxWall|MaxMemPerLimit|QOSMin|NotAllowed|Invalid(Account|QOS)"
+    r"|Partition(TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|requeued held"
 )
+_PATIENCE_S = 60  # with one of Slurm's commands
+# SBATCH_NAME overrules a script's own option. These are the names that are not the option's.
+_AS_VARIABLE = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "ARRAY_INX"}
+_OWN_OPTIONS = ("job_name", "output", "error", "open_mode", "array", "requeue", "wait")
 
 
 def on_slurm(pipeline: Pipeline, settings: dict[str, Any]) -> Executor:
@@ -59,15 +58,17 @@ def on_slurm(pipeline: Pipeline, settings: dict[str, Any]) -> Executor:
     def executor(sweep_log: SweepLog, points: dict[int, Point]) -> Done:
         name, jobs = f"harness-{sweep_log.parent.run_id}", dict[int, Any]()
         tried = {index: len(sweep_log.attempts(index)) for index in points}
-        _cancel(name)  # those of an earlier command that was killed
+        parameters = _parameters(settings, points)
+        queue = _Queue(name, parameters["additional_parameters"], pipeline.observer)
+        queue.cancel()  # those of an earlier command that was killed
         try:
             folder = home / "slurm" / sweep_log.parent.run_id
             submitter = submitit.SlurmExecutor(folder)
-            submitter.update_parameters(job_name=name, **_parameters(settings, points))
+            submitter.update_parameters(job_name=name, **parameters)
             sent = [(i, _self_contained(p, pipeline)) for i, p in points.items() if p.request]
             for start in range(0, len(sent), _MOST_IN_AN_ARRAY):
                 some = sent[start : start + _MOST_IN_AN_ARRAY]
-                with _submitting(), submitter.batch():
+                with _submitting(parameters), submitter.batch():
                     for index, point in some:
                         jobs[index] = submitter.submit(
                             measure_in_job, home, sweep_log, index, point
@@ -78,9 +79,9 @@ def on_slurm(pipeline: Pipeline, settings: dict[str, Any]) -> Executor:
                 )  # a refusal
                 yield index
             pipeline.observer.step("waiting for Slurm")
-            yield from _gather(sweep_log, name, jobs, points, tried)
+            yield from _gather(sweep_log, queue, jobs, points, tried)
         finally:
-            _cancel(name)
+            queue.cancel()
 
     return executor
 
@@ -122,9 +123,12 @@ def _self_contained(point: Point, pipeline: Pipeline) -> Point:
 
 
 @contextlib.contextmanager
-def _submitting() -> Iterator[None]:
+def _submitting(parameters: dict[str, Any]) -> Iterator[None]:
     """Slurm keeps a job's environment on its own disks, and the job needs no store."""
-    hidden = {k: os.environ.pop(k) for k in list(os.environ) if k.startswith("MLFLOW_TRACKING_")}
+    options = [*_OWN_OPTIONS, *parameters["additional_parameters"], *parameters]
+    names = {f"SBATCH_{_AS_VARIABLE.get(key, key)}".upper().replace("-", "_") for key in options}
+    names |= {key for key in os.environ if key.startswith("MLFLOW_TRACKING_")}
+    hidden = {key: os.environ.pop(key) for key in names & set(os.environ)}
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # submitit repeats its error there
             yield
@@ -140,7 +144,7 @@ def _submitting() -> Iterator[None]:
 
 def _gather(
     sweep_log: SweepLog,
-    name: str,
+    queue: "_Queue",
     jobs: dict[int, Any],
     points: dict[int, Point],
     tried: dict[int, int],
@@ -149,7 +153,7 @@ def _gather(
     started = heard = time.monotonic()
     while jobs:
         time.sleep(min(_POLL_S[1], max(_POLL_S[0], (time.monotonic() - started) / 20)))
-        queued, now = _queue(name), time.monotonic()
+        queued, now = queue.reasons(), time.monotonic()
         heard = heard if queued is None else now
         if now - heard > _MOST_SILENCE_S:
             raise Failure(
@@ -162,7 +166,7 @@ def _gather(
                     log = str(job.paths.stdout)
                     said = "was cancelled, was pre-empted or died"
                     said += f". Its log is {log}" if Path(log).exists() else " before it began"
-                elif reason and any(word in reason for word in _HOPELESS):
+                elif reason and _HOPELESS.search(reason):
                     said = f"can never start: {reason}"
                 else:
                     continue
@@ -172,22 +176,40 @@ def _gather(
             yield index
 
 
-def _queue(name: str) -> dict[str, str] | None:
-    """By job id, why it is pending. None if Slurm does not answer."""
-    command = ["squeue", "--noheader", "--array", "--all", f"--name={name}", "--format=%i|%r"]
-    # A user's own defaults for squeue could hide the jobs.
-    variables = {key: text for key, text in os.environ.items() if not key.startswith("SQUEUE_")}
-    try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=60, check=True, env=variables
-        )
-    except subprocess.SubprocessError:
-        return None
-    return {
-        job: reason for job, _, reason in (line.partition("|") for line in done.stdout.splitlines())
-    }
+class _Queue:
+    """One sweep's jobs."""
 
+    def __init__(self, name: str, options: dict[str, Any], observer: Observer) -> None:
+        self._observer, self._said = observer, {"None"}
+        named = options.get("clusters") or options.get("cluster")
+        clusters = named or os.environ.get("SBATCH_CLUSTERS")
+        self._which = [f"--name={name}", *([f"--clusters={clusters}"] if clusters else [])]
 
-def _cancel(name: str) -> None:
-    with contextlib.suppress(subprocess.SubprocessError):
-        subprocess.run(["scancel", f"--name={name}"], capture_output=True, timeout=1)
+    def reasons(self) -> dict[str, str] | None:
+        """By job id, why it is pending. None if Slurm does not answer."""
+        try:
+            listed = self._run("squeue", "--noheader", "--array", "--all", "--format=%i|%r")
+        except subprocess.SubprocessError:
+            return None
+        reasons = dict(line.split("|", 1) for line in listed.splitlines() if "|" in line)
+        for reason in sorted(set(reasons.values()) - self._said):
+            self._said.add(reason)
+            self._observer.step(f"waiting for Slurm: {reason}")
+        return reasons
+
+    def cancel(self) -> None:
+        try:
+            self._run("scancel")
+        except (subprocess.SubprocessError, KeyboardInterrupt) as error:
+            command = " ".join(["scancel", *self._which])
+            self._observer.warn(f"this sweep's jobs could not be cancelled. Run: {command}")
+            if isinstance(error, KeyboardInterrupt):
+                raise
+
+    def _run(self, program: str, *options: str) -> str:
+        # A user's own defaults for the program could hide the jobs.
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(f"{program.upper()}_")}
+        command = [program, *options, *self._which]
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=_PATIENCE_S, check=True, env=variables
+        ).stdout

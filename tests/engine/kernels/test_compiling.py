@@ -2,7 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
+from harness.engine.internals import inductor_options, require_inductor_options
 from tests.kit import artifacts_of
 
 pytestmark = pytest.mark.slow
@@ -61,3 +63,25 @@ def library(x):
 
 def test_an_unknown_inductor_option_is_refused(quick):
     assert quick("env.inductor.max_fusion_siz=7").refused("Did you mean max_fusion_size")
+
+
+@pytest.mark.slow
+def test_an_inductor_option_overrules_a_modes_own(trial, task_file):
+    options = "env.inductor={coordinate_descent_tuning:false,force_disable_caches:false}"
+    assert (
+        trial(*task_file(), "incumbent=max_autotune", options).tags["max_autotune.status"] == "ok"
+    )
+
+
+@pytest.mark.slow
+def test_a_compile_that_did_not_have_its_option_fails(trial, task_file, monkeypatch):
+    plain = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, **_: plain(f, options={"max_fusion_size": 3}))
+    tags = trial(*task_file(), "incumbent=compile", "env.inductor.max_fusion_size=5").tags
+    assert "max_fusion_size is 5, but it was compiled with 3" in tags["compile.reason"]
+
+
+def test_an_alias_is_an_inductor_option():
+    require_inductor_options({"force_disable_caches": True})
+    with inductor_options({"force_disable_caches": True}):
+        assert torch.compiler.config.force_disable_caches

@@ -66,7 +66,7 @@ def write_definition(folder="scaled", definition=DEFINITION, x=None, **saving):
 
 
 def test_a_grader_is_measured_at_its_largest_shape_without_running_its_script(cli, quick):
-    run = quick(*file(write_grader("norm") / "tests/verify_env.py")).run
+    run = quick(*file(write_grader("norm") / "tests/verify_env.py"), "timer.max_s=2").run
     assert run["params"].items() >= {"task": "norm", "dtype": "bf16", "shape.rows": "32"}.items()
     assert (run["metrics"]["bytes"], run["metrics"]["flops"]) == (4 * 32 * 4096, 5 * 32 * 4096)
     assert "warnings" not in run["tags"]

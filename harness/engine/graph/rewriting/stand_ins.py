@@ -17,6 +17,7 @@ from harness.engine.graph.patterns.products import Factors, Product, factors_of
 from harness.engine.graph.rewriting.axes import running_dtype
 from harness.engine.graph.tracing import source_of
 from harness.engine.internals import int_mm, scaled_mm
+from harness.engine.tensors import torch_dtype
 
 _FASTEST_FIRST = [
     SDPBackend.CUDNN_ATTENTION,
@@ -68,7 +69,7 @@ class _Maker:
             dtype = running_dtype(precision)
             a, b = self._random("a", dtype, batch, rows, k), self._random("b", dtype, batch, n, k)
             return functools.partial(torch.bmm, a, b.mT)
-        dtype = torch.int8 if precision == "int8" else torch.float8_e4m3fn
+        dtype = torch_dtype(precision)
         m, k, n = (_ALIGNMENT * max(2, math.ceil(e / _ALIGNMENT)) for e in (rows, k, n * batch))
         a, b = self._random("a", dtype, m, k), self._random("b", dtype, n, k).mT
         if precision == "int8":

@@ -5,4 +5,5 @@ from harness.engine.kernels.implementation import Implementation, Problem
 
 
 def implementations(problem: Problem) -> list[Implementation]:
-    return [compiled("max_autotune", problem.task.reference, "max-autotune-no-cudagraphs")]
+    mode = "max-autotune-no-cudagraphs"
+    return [compiled("max_autotune", problem.task.reference, mode, problem.inductor)]

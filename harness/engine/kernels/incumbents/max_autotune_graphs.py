@@ -5,4 +5,6 @@ from harness.engine.kernels.implementation import Implementation, Problem
 
 
 def implementations(problem: Problem) -> list[Implementation]:
-    return [compiled("max_autotune_graphs", problem.task.reference, "max-autotune")]
+    return [
+        compiled("max_autotune_graphs", problem.task.reference, "max-autotune", problem.inductor)
+    ]

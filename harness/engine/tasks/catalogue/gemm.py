@@ -13,7 +13,8 @@ from torch import Tensor
 SHAPE = {"m": 8192, "n": 8192, "k": 8192}
 CPU_SHAPE = {"m": 1024, "n": 1024, "k": 1024}
 
-_PRODUCT_DTYPES = {torch.float8_e4m3fn: torch.bfloat16, torch.int8: torch.int32}
+_FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+_PRODUCT_DTYPES = {**dict.fromkeys(_FP8, torch.bfloat16), torch.int8: torch.int32}
 
 
 def make_inputs(
@@ -37,7 +38,7 @@ def reference(a: Tensor, b: Tensor) -> Tensor:
 def library(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == torch.int8:
         return torch._int_mm(a, b.T)
-    if a.dtype == torch.float8_e4m3fn:
+    if a.dtype in _FP8:
         one = _one(a.device)
         return torch._scaled_mm(a, b.T, one, one, out_dtype=torch.bfloat16)
     return a @ b.T

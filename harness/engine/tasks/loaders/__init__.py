@@ -2,8 +2,8 @@
 
 - `MARK`, a pattern that only its format's files contain, and `SUFFIX`, how their names end;
 - `load(sources, asked, cache)`, which gives a Task for each shape that the file lists;
-- optionally `ENTRIES`, where the file lies in a task's own folder, and `gather(path, asked)`,
-  which reads its Sources.
+- optionally `ENTRIES`, where the file lies in a task's own folder; `gather(path, asked)`, which
+  reads its Sources; and `KEYS`, the settings under `task` that only this format reads.
 """
 
 import functools

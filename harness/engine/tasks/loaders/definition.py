@@ -23,6 +23,7 @@ from harness.system.files import read_text
 SUFFIX = ".json"
 MARK = r'\A(?=[\s\S]*"axes"\s*:)(?=[\s\S]*"outputs"\s*:|[\s\S]*"reference"\s*:)'
 ENTRIES = ("definition.json",)
+KEYS = ("workloads",)
 
 Record = dict[str, Any]
 

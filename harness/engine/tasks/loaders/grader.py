@@ -21,6 +21,7 @@ from harness.system.errors import BadInput, NoFloor, unknown
 SUFFIX = ".py"
 MARK = r"^\s*GRADER_SHAPES\b|^def canonical_work\b"
 ENTRIES = ("tests/verify_env.py", "verify_env.py")
+KEYS = ("reference", "args", "unit")
 
 _UNITS = {"GB/s": "bytes", "TFLOP/s": "flops"}
 _CONTAINER_FOLDER = "/app"
