@@ -127,6 +127,7 @@ def test_a_row_that_may_be_for_another_shape_is_no_reference(quick, table, said)
     assert quick("task=softmax", "candidate=k.py", "gate.table=t.csv").refused(said)
 
 
+@pytest.mark.slow
 def test_a_grade_follows_a_refused_submission_and_no_runs_name(cli, quick, task_file):
     def grades():
         return {
@@ -148,6 +149,7 @@ def test_a_grade_follows_a_refused_submission_and_no_runs_name(cli, quick, task_
     assert grades() == {"k_a": "failed", "k_b": "pass", "k_c": "failed"}
 
 
+@pytest.mark.slow
 def test_a_sweep_whose_candidate_changed_says_so_and_has_no_score(cli, quick, task_file):
     Path("k.py").write_text(f"{RIGHT}open(__file__, 'a').write('#')\n")
     done = quick("-m", *task_file(), "task.shape.n=8,16", "candidate=k.py")

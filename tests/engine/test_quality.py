@@ -75,6 +75,7 @@ def test_no_built_in_task_has_a_flaw(name, tmp_path):
     assert list(found) == ["unused_input"] * twice
 
 
+@pytest.mark.slow
 def test_an_audit_shrinks_a_task_without_changing_its_meaning(bare, task_file):
     task_file(POSITIVE, "tasks/positive.py")
     task_file("def reference(x): os._exit(1) if x.device.type == 'cpu' else x", "tasks/dies.py")

@@ -19,12 +19,13 @@ def test_a_secret_is_taken_out_and_the_rest_stays(text, shown):
     assert without_secrets(text) == shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "word",
     [
-        "env.vars={A:1},{HF_TOKEN:sekret888}",
-        "env.vars.MY_PASSWORD=fine,'two sekret888'",
-        "env.vars.OTHER=1,hf_sekret999",
+        "env.vars={},{HF_TOKEN:sekret888}",
+        "env.vars={},{A:1, my_password: 'two, sekret888'}",
+        "env.vars={},{OTHER:hf_sekret999}",
         "label=a,hf_sekret999",
         "env.index_url=file:///a,https://x/?token=sekret888",
         "hydra.launcher.setup=export MY_TOKEN=sekret888",
@@ -42,6 +43,7 @@ def test_no_secret_is_stored(quick, task_file, monkeypatch, word):
     assert b"sekret" not in stored + done.out.encode()
 
 
+@pytest.mark.slow
 def test_an_export_leaves_out_a_token_that_was_stored_before_it_was_known(cli, monkeypatch):
     cli("hardware=b200", "label=hf_sekret999")
     monkeypatch.setenv("HF_TOKEN", "hf_sekret999")

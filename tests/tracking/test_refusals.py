@@ -63,6 +63,7 @@ def test_what_was_deleted_stays_deleted_unless_it_is_asked_for(cli):
     assert len(cli("sync", "--erased", "--json").lines) == 1
 
 
+@pytest.mark.slow
 def test_no_search_names_more_than_a_hundred_experiments(cli, monkeypatch):
     first, client = cli(CARD, "--json").run["run_id"], mlflow_client()
     for number in range(101):
@@ -92,6 +93,7 @@ def test_only_a_store_without_a_server_keeps_artifacts_in_the_home(monkeypatch, 
     assert artifact_root(Path("home")) == (Path("home/artifacts") if is_local else None)
 
 
+@pytest.mark.slow
 def test_a_report_says_what_only_the_journal_has(cli):
     cli(CARD)
     with sqlite3.connect(".harness/mlflow.db") as database:

@@ -50,12 +50,13 @@ def parse_table(text: str, name: str) -> list[GateTime]:
             rows.append((f"{name}, line {number}", row))
     if not rows:
         raise BadInput(f"{name} has no rows under its header.")
+    mark = decimal_mark((row[time] for _, row in rows), delimiter)
+    times = [_gate_time(origin, row, time, mark) for origin, row in rows]
     for label in (each for each in _LABELS if each in header):
         blank = [origin for origin, row in rows if not row[label]]
         if 0 < len(blank) < len(rows):
             raise BadInput(f"{blank[0]} has no {label}. If the cell was merged, fill in each row.")
-    mark = decimal_mark((row[time] for _, row in rows), delimiter)
-    return [_gate_time(origin, row, time, mark) for origin, row in rows]
+    return times
 
 
 def _split(text: str, name: str) -> tuple[str, Line, list[Line]]:

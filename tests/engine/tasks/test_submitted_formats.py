@@ -82,6 +82,7 @@ def test_a_problem_is_found_and_sized_at_its_largest_benchmark(bare):
 
 
 @pytest.mark.parametrize("verdict", ["is_close, 'too far'", "'' if is_close else 'too far'"])
+@pytest.mark.slow
 def test_its_own_check_decides(quick, verdict):
     for name, answer in {"near": "1.005 * data[0].exp()", "idle": "data[1]"}.items():
         text = f"from task import input_t\ndef custom_kernel(data: input_t): return {answer}"
