@@ -30,7 +30,7 @@ _WITHOUT_A_SERVER = ("file", "sqlite", "postgresql", "mysql", "mssql")
 _BUSY = re.compile(
     r"\b(429|50[0234])\b|TEMPORARILY_UNAVAILABLE|REQUEST_LIMIT_EXCEEDED|database is locked|deadlock"
 )
-_UNREACHABLE = re.compile(r"timed out|timeout|connection|name resolution", re.IGNORECASE)
+_UNREACHABLE = re.compile(r"timed out|timeout(?!_s)|connection|name resolution", re.IGNORECASE)
 
 
 def named_uri() -> str | None:
@@ -104,12 +104,16 @@ def sqlite_file(home: Path) -> Path | None:
 
 def is_busy(error: Exception) -> bool:
     """Whether the store answered, and may well take the same request in a moment."""
-    said = f"{getattr(error, 'error_code', '')} {error}"
-    return bool(_BUSY.search(said)) and not is_unreachable(error)
+    return bool(_BUSY.search(_cause(error))) and not is_unreachable(error)
 
 
 def is_unreachable(error: Exception) -> bool:
-    return bool(_UNREACHABLE.search(re.sub(r"\w*ConnectionPool", "", str(error))))
+    return bool(_UNREACHABLE.search(re.sub(r"\w*ConnectionPool", "", _cause(error))))
+
+
+def _cause(error: Exception) -> str:
+    """Without the statement that a database echoes, which holds the run's own words."""
+    return f"{getattr(error, 'error_code', '')} {error}".partition("[SQL:")[0]
 
 
 def is_merely_slow(error: Exception) -> bool:

@@ -55,6 +55,7 @@ def causal(a, b):
         (lambda a, b: (a - b).relu().relu(), torch.rand, ""),
         (lambda a, b: (a @ b).tanh().sum(1), torch.randn, ""),
         (lambda a, b: (a @ b * b).sum(1), torch.randn, ""),
+        (lambda a, b: ((a @ b).view(32, 4, 8) * b[:, :4, None]).sum(1), torch.randn, ""),
         (lambda a, b: a @ b @ a, torch.randn, ""),
         (lambda a, b: F.dropout(a) + b, torch.randn, ""),
         (causal, torch.randn, ""),

@@ -17,7 +17,7 @@ import torch
 
 from harness.core.request import Tolerance
 from harness.engine.checking.bounds import TOLERATED, Bound, rounding_error, usual_bound
-from harness.engine.checking.differences import Difference
+from harness.engine.checking.differences import Difference, pieces_of
 from harness.engine.checking.draws import Draws, secret_seed
 from harness.engine.checking.expected import Expected, NotWidened
 from harness.engine.checking.inputs import SeededInputs
@@ -78,7 +78,7 @@ class Oracle:
             return Finding(self._compare(outputs, self._other, bounds).error)
         if not finding.complaint or self.is_random:
             return finding
-        with contextlib.suppress(Exception):  # not every reference can run while it is watched
+        with contextlib.suppress(torch.OutOfMemoryError):
             tied = self._compare(outputs, self._expected, bounds, allows_ties=True)
             finding = (
                 tied if not tied.complaint or (tied.error or 0) < (finding.error or 0) else finding
@@ -254,14 +254,16 @@ class Oracle:
         return None
 
     def _passed(self, only_zeros: bool) -> list[str]:
-        """Says which plainly wrong answers the check would pass, on the first part."""
+        """Says which plainly wrong answers the check would pass, on the start of the outputs."""
         part, expected = next(self._expected.parts())
-        by = "the task's check" if self._task.check else "the default bounds"
-        by = "check.rtol and check.atol" if self._tolerance and not self._task.check else by
+        by = "check.rtol and check.atol" if self._tolerance else "the default bounds"
+        if self._task.check:
+            by = "the task's check"
+        else:
+            expected = [next(pieces_of(each)) for each in outputs_in(expected)]
         spoils = spoils_for(outputs_in(expected))[: 1 if only_zeros else None]
-        return [
-            f"{each.name} would pass {by}" for each in spoils if self._passes(each, part, expected)
-        ]
+        passed = (each for each in spoils if self._passes(each, part, expected))
+        return [f"{each.name} would pass {by}" for each in passed]
 
     def _passes(self, spoil: Spoil, part: Part, expected: Any) -> bool:
         if self._task.check:
@@ -269,10 +271,9 @@ class Oracle:
                 return not self._ask_the_task(map_tensors(spoil.apply, expected), expected, part)
             except Exception:  # it did not accept it
                 return False
-        differences = self._blank(self._expected)
-        for difference, want, form in zip(
-            differences, outputs_in(expected), self.forms, strict=True
-        ):
+        # By each row's own scale, since the start of an output need not be typical of it.
+        differences = [Difference(0, self._tolerance, own.fills_from) for own in self._expected.own]
+        for difference, want, form in zip(differences, expected, self.forms, strict=True):
             difference.add(spoil.apply(want).to(form[1]), want, part.origin)
         return all(map(Bound.holds_for, self._bounds, differences))
 

@@ -15,7 +15,23 @@ from torch import Tensor
 from harness.engine.internals import TorchDispatchMode, dense_parts, is_mutating, storage_id
 from harness.engine.tensors import Inputs, tensors_in
 
-_SELECTING = ("argmax", "argmin", "max.dim", "min.dim", "topk", "sort")
+# With the dimensions that a pooling's indices count through.
+_POOLING = {
+    f"{kind}{n}d{end}": n
+    for n in (2, 3)
+    for kind, end in (("max_pool", "_with_indices"), ("adaptive_max_pool", ""))
+}
+_SELECTING = (
+    "argmax",
+    "argmin",
+    "max.dim",
+    "min.dim",
+    "median.dim",
+    "kthvalue",
+    "topk",
+    "sort",
+    *_POOLING,
+)
 _COMPARING = ("gt", "ge", "lt", "le", "sign", "sgn")
 _ROUNDING = ("round", "floor", "ceil", "trunc")
 _BINNING = ("floor_divide", "bucketize", "searchsorted")
@@ -46,6 +62,10 @@ class Decision:
         return self.name in _SELECTING
 
     @property
+    def pools(self) -> bool:
+        return self.name in _POOLING
+
+    @property
     def compares(self) -> bool:
         return self.name in _COMPARING
 
@@ -55,7 +75,9 @@ class Decision:
     @property
     def dim(self) -> int | None:
         """Of a selection. None: it is over all elements."""
-        position = 2 if self.name == "topk" else 1
+        if self.pools:
+            return -1
+        position = 2 if self.name in ("topk", "kthvalue") else 1
         dim: int | None = self.setting(position, "dim", None if "arg" in self.name else -1)
         return dim
 
@@ -71,6 +93,9 @@ class Decision:
         """The operand and the indices in the form that `gather` takes, and the dimension."""
         if self.dim is None:
             return self.operand.flatten(), indices.flatten(), 0
+        if self.pools:
+            first = -_POOLING[self.name]
+            return self.operand.flatten(first), indices.flatten(first), -1
         keeps = indices.dim() == self.operand.dim()
         return self.operand, indices if keeps else indices.unsqueeze(self.dim), self.dim
 
@@ -106,7 +131,7 @@ class _Deciding(TorchDispatchMode):
         data = [self._rounded[each] for each in given if each in self._rounded]
         if _is_decision(name, args, kwargs, has_data=bool(data)):
             plain = (
-                getattr(getattr(torch.ops.aten, name), func.overloadname)
+                getattr(getattr(torch.ops.aten, name), _overload(func))
                 if is_mutating(func)
                 else func
             )
@@ -127,7 +152,11 @@ class _Deciding(TorchDispatchMode):
 
 def _name(func: Any) -> str:
     name = str(func.overloadpacket.__name__).removesuffix("_")
-    return f"{name}.dim" if name in ("max", "min") and func.overloadname == "dim" else name
+    return f"{name}.dim" if name in ("max", "min", "median") and _overload(func) == "dim" else name
+
+
+def _overload(func: Any) -> str:
+    return str(func.__name__).partition(".")[2]
 
 
 def _floating_storages(tree: Any) -> list[int]:

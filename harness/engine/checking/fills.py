@@ -7,8 +7,8 @@ import torch
 
 from harness.engine.checking.differences import pieces_of
 
-# Magnitudes are counted by powers of two, between these.
-_LOWEST, _HIGHEST = -64, 128
+# Magnitudes are counted by powers of two, above this one.
+_LOWEST = -64
 # Fills are 32 or more, span three powers at most, and have two empty ones below them.
 _LEAST_POWER, _MOST_SPAN, _LEAST_GAP = 5, 3, 2
 
@@ -21,9 +21,10 @@ class Magnitudes:
 
     def add(self, output: torch.Tensor) -> None:
         for piece in pieces_of(output) if output.is_floating_point() and output.numel() else ():
-            powers = piece.float().abs().log2_().nan_to_num_(-1e3, -1e3, -1e3)
-            counts = powers.histc(_HIGHEST - _LOWEST, _LOWEST, _HIGHEST).tolist()
-            self._powers |= {_LOWEST + at for at, count in enumerate(counts) if count}
+            powers = piece.float().abs().log2_().nan_to_num_(_LOWEST, _LOWEST, _LOWEST)
+            # Torch refuses histc where a task has asked for deterministic algorithms.
+            counts = powers.sub_(_LOWEST).clamp_(min=0).int().flatten().bincount().tolist()
+            self._powers |= {_LOWEST + at for at, count in enumerate(counts) if at and count}
 
     @property
     def fills_from(self) -> float:

@@ -5,6 +5,7 @@ decision is made again and again on values that are nudged by their rounding err
 of the answer may agree with any of those runs.
 """
 
+import contextlib
 from collections.abc import Callable
 
 import torch
@@ -15,15 +16,16 @@ from harness.engine.checking.decisions import Decide, Decision
 Run = Callable[[Decide], list[Tensor]]  # the reference's outputs, with its decisions made so
 
 _MOST_RUNS = 256
-# An element that this many nudged runs have left alone depends on no near-tie.
-_SETTLED_AFTER = 32
+# A row that this many nudged runs have left alone depends on no near-tie.
+_SETTLED_AFTER = 48
 # Near-ties never explain this relative error, once a few runs have been tried.
 _HOPELESS, _HOPELESS_AFTER = 0.5, 4
 # Of the whole nudge. Small ones find the likely flips in a crowded tie, and large ones the rare.
-_SHARES = (1.0, 0.5, 0.25)
+_SHARES = (1.0, 0.5, 1.0, 0.25)
 # Scores often pass through an exponential, which magnifies their error.
 _SELECTION_MARGIN = 2
-_EXACT_TIE = 1e-12
+_MOSTLY = 0.8
+_EXACT_TIE, _TINY = 1e-12, 1e-300
 _LEAST_FILL = 1e3
 
 
@@ -36,7 +38,7 @@ class Noting:
 
     def __call__(self, decision: Decision) -> Tensor:
         self.choices.append(decision.choice())
-        if decision.selects:
+        if decision.selects and not decision.pools:  # whose indices must lie in their windows
             self.selections.append(decision.number)
         return self.choices[-1]
 
@@ -55,31 +57,49 @@ def nearest_answer(
     the elements that are too far from an answer.
     """
     noting = Noting()
-    plain = run(noting)
+    try:
+        plain = run(noting)
+    except Exception:  # not every reference can run while it is watched
+        return None
     if not noting.choices:
         return None
     shown = _shown_indices(noting, plain, outputs)
     is_hidden = len(shown) < len(noting.choices)
     del noting
     nearest = first = run(_Nudging(shown, error, None)) if shown else plain
-    moved = [torch.zeros_like(each, dtype=torch.bool) for each in outputs]
+    still = [torch.ones_like(each, dtype=torch.bool) for each in outputs]
     for turn in range(_MOST_RUNS if is_hidden else 0):
         wrong = misfits(nearest)
         if not any(each.any() for each in wrong):
             break
         if turn >= _SETTLED_AFTER and any(
-            (a & ~b).any() for a, b in zip(wrong, moved, strict=True)
+            each.any() for each in map(torch.logical_and, wrong, still)
         ):
             break
         if turn == _HOPELESS_AFTER and any(map(_is_hopeless, outputs, nearest)):
             break
-        other = run(_Nudging(shown, error, turn))
-        if [each.shape for each in other] == [each.shape for each in outputs]:
-            moved = [
-                m | (_wide(a) != _wide(b)) for m, a, b in zip(moved, first, other, strict=True)
+        with contextlib.suppress(RuntimeError, AssertionError):  # it may give other sizes
+            other = run(_Nudging(shown, error, turn))
+            still = [
+                rows & _same_rows(a, b) for rows, a, b in zip(still, first, other, strict=True)
             ]
             nearest = list(map(_nearer, outputs, nearest, other))
-    return nearest
+    return first if any(map(_is_rescaled, outputs, first, nearest)) else nearest
+
+
+def _same_rows(one: Tensor, other: Tensor) -> Tensor:
+    same = _wide(one) == _wide(other)
+    return same.all(-1, keepdim=True) if same.dim() > 1 else same
+
+
+def _is_rescaled(got: Tensor, plain: Tensor, nearest: Tensor) -> bool:
+    """Where each element has a near-tie, as in quantising, they could take up an error of scale."""
+    if not got.is_floating_point() or got.numel() < _MOST_RUNS:
+        return False
+    got, plain, nearest = (_wide(each).nan_to_num(0, 0, 0) for each in (got, plain, nearest))
+    error, left = (got - plain).norm(), (got - nearest).norm()
+    along = ((got - plain) * plain).sum().abs() / plain.norm()
+    return bool(along > _MOSTLY * error and left > (1 - _MOSTLY) * error)
 
 
 def _wide(tensor: Tensor) -> Tensor:
@@ -132,7 +152,9 @@ class _Nudging:
         else:
             generator = torch.Generator(operand.device).manual_seed(turn << 20 | decision.number)
             noise = torch.empty_like(nudge).uniform_(-1, 1, generator=generator)
-            nudge *= noise * _SHARES[turn % len(_SHARES)]
+            share = _SHARES[turn % len(_SHARES)]
+            # The whole nudge goes to its limits, apart from a trace that still breaks exact ties.
+            nudge *= noise * share if share < 1 else (noise.sign() + noise / 8) / 1.125
         if decision.compares:
             # Equality is no accident of rounding, as with a rectifier's zeros.
             nudge = nudge * (operand != decision.setting(1, "other", 0))
@@ -149,7 +171,9 @@ class _Nudging:
         # Sums cancel, so a small value has the error of a typical one. Fills are not typical.
         dim = decision.dim if decision.selects and decision.dim is not None else -1
         unmasked = size.masked_fill(size >= _LEAST_FILL, torch.nan)
-        return error * (size + unmasked.nanmedian(dim, keepdim=True).values.nan_to_num(0))
+        leeway = error * (size + unmasked.nanmedian(dim, keepdim=True).values.nan_to_num(0))
+        # Zeros tie too.
+        return leeway.clamp(min=_TINY) if decision.selects else leeway
 
     def _followed(self, decision: Decision, theirs: Tensor) -> Tensor:
         """The kernel's indices in each row where they are as good as the reference's."""
@@ -161,9 +185,9 @@ class _Nudging:
         operand, ours, dim = decision.along(own)
         theirs = theirs.reshape(ours.shape)
         inside = theirs.clamp(0, operand.shape[dim] - 1)
-        leeway, values = self._leeway(decision), operand.double()
+        leeway, values = self._leeway(decision).reshape(operand.shape), operand.double()
         got, want = values.gather(dim, inside), values.gather(dim, ours)
-        if not decision.setting(4, "sorted", True):
+        if decision.name == "topk" and not decision.setting(4, "sorted", True):
             (got, _), (want, order) = got.sort(dim), want.sort(dim)
             ours_in_order = ours.gather(dim, order)
         else:

@@ -55,14 +55,21 @@ def _gains(product: Step, factor: float) -> bool:
 
 
 def _is_linear_in(step: Step, view: View) -> bool:
-    """With factors that are the same along some axis, so that a sum can pass through."""
+    """With factors that vary along one axis at most, which can move into an operand."""
     own = [each for each in step.reads if each.buffer is view.buffer]
     if step.name in (*_SUMS, *_COPIES, "add", "sub", "rsub"):
         return step.writes[0].elements <= view.elements
     is_factor = step.name == "mul" or (step.name == "div" and step.args[0] in own)
     others = [each for each in step.reads if each not in own]
-    is_spread = all(each.value.distinct < view.elements for each in others)
+    is_spread = all(_axes(each) <= 1 and each.value.distinct < view.elements for each in others)
     return is_factor and len(own) == 1 and is_spread and step.writes[0].elements <= view.elements
+
+
+def _axes(view: View) -> int:
+    """Those that it varies along."""
+    return sum(
+        size > 1 and stride > 0 for size, stride in zip(view.shape, view.value.strides, strict=True)
+    )
 
 
 def _is_cheaper_regrouped(first: Step, second: Step, view: View) -> bool:

@@ -50,9 +50,18 @@ def in_groups(scores, bias, groups=2):
     return scores.masked_fill(~kept[..., None], -torch.inf).flatten(1).topk(3).indices.int()
 
 
-def quantise(x, rounding=torch.round):
+def quantise(x, rounding=torch.Tensor.round_):
     scale = x.float().abs().amax(-1, keepdim=True) / 127
     return rounding(x.float() / scale).clamp(-127, 127).to(torch.int8)
+
+
+def requantised(x):
+    scale = x.abs().amax(-1, keepdim=True) / 127
+    return (x / scale).round() * scale
+
+
+def pooled(x):
+    return F.max_pool2d(x, 2, return_indices=True)[1]
 
 
 def to_fp8(x, top=448):
@@ -133,6 +142,36 @@ CASES = {
         [(64, 512)],
         [lambda x: (x * (448 / x.float().abs().amax(-1, True))).bfloat16().to(FP8)],
         [lambda x: to_fp8(x, 400)],
+    ),
+    "quantised and back": (
+        requantised,
+        [(128, 512)],
+        [in_fp32(requantised)],
+        [lambda x: 1.03 * x],
+    ),
+    "a maximum and its place": (
+        lambda x: tuple(x.max(0)),
+        [(4096, 256)],
+        [lambda x: (x.amax(0), 4095 - x.flip(0).argmax(0))],
+        [lambda x: (x.amax(0), x.argmin(0))],
+    ),
+    "an argmax of everything": (
+        lambda x: x.clamp(max=2).argmax(),
+        [(16, 64)],
+        [lambda x: 1023 - x.clamp(max=2).flatten().flip(0).argmax()],
+        [torch.argmin],
+    ),
+    "a median": (
+        lambda x: x.median(-1).indices,
+        [(16, 4095)],
+        [lambda x: 4094 - x.flip(-1).median(-1).indices],
+        [lambda x: x.kthvalue(2000).indices],
+    ),
+    "pooling": (
+        lambda x: pooled(x.relu()),
+        [(4, 16, 16)],
+        [lambda x: 255 - pooled(x.relu().flip(1, 2)).flip(1, 2)],
+        [lambda x: pooled(x.relu()).roll(1, 1)],
     ),
     "a threshold": (
         lambda a, b: (a @ b).relu() > 0,

@@ -41,7 +41,7 @@ def reference(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int) -> Te
         rows, slots = torch.where(chosen == expert)
         gate, value = (wide[rows] @ up[expert].to(wide.dtype).T).chunk(2, -1)
         own = (F.silu(gate) * value) @ down[expert].to(wide.dtype).T
-        out.index_add_(0, rows, own * weights[rows, slots, None])
+        out.index_add_(0, rows, own.to(out.dtype) * weights[rows, slots, None])
     return out.to(x.dtype)
 
 
