@@ -9,6 +9,8 @@ import pytest
 import harness
 from tests.kit import mlflow_client
 
+pytestmark = pytest.mark.slow
+
 SLEEPS = "import time\ndef run(x):\n    time.sleep(0.004)\n    return x * 2\n"
 RIGHT = "def run(x): return x * 2\n"
 TABLE = "step,n,time_ms\n1,8,500\n1,16,500\n2,8,0.5\n"
@@ -74,7 +76,6 @@ def test_the_courses_gate_selects_its_recipe_and_refuses_another_device(cli):
     assert cli(*words).refused("for the device b200")
 
 
-@pytest.mark.slow
 def test_a_table_from_runs_gates_later_ones_and_a_replay_needs_no_table(cli, judge):
     runs = judge(SLEEPS, "-m", "task.shape.n=8,16").lines
     Path("ours.csv").write_text(cli("table", runs[0]["tags"]["sweep"], "--step", "a").out)
@@ -87,7 +88,6 @@ def test_a_table_from_runs_gates_later_ones_and_a_replay_needs_no_table(cli, jud
     assert cli("replay", gated[0]["run_id"], "--json").run["tags"]["gate"] == "pass"
 
 
-@pytest.mark.slow
 def test_a_course_is_graded_by_step(cli, quick, task_file):
     Path("times.csv").write_text(TABLE)
     for name, text in (("=a", SLEEPS), ("b", RIGHT + "def v2(x): return x\n")):
@@ -100,7 +100,6 @@ def test_a_course_is_graded_by_step(cli, quick, task_file):
     assert [row[1:] for row in rows[1:]] == [["pass", "slow", "1"], ["pass", "wrong", "1"]]
 
 
-@pytest.mark.slow
 def test_one_call_gates_a_step_in_a_test(cli, task_file):
     Path("times.csv").write_text(TABLE)
     Path("k.py").write_text(SLEEPS)
@@ -127,7 +126,6 @@ def test_a_row_that_may_be_for_another_shape_is_no_reference(quick, table, said)
     assert quick("task=softmax", "candidate=k.py", "gate.table=t.csv").refused(said)
 
 
-@pytest.mark.slow
 def test_a_grade_follows_a_refused_submission_and_no_runs_name(cli, quick, task_file):
     def grades():
         return {
@@ -149,7 +147,6 @@ def test_a_grade_follows_a_refused_submission_and_no_runs_name(cli, quick, task_
     assert grades() == {"k_a": "failed", "k_b": "pass", "k_c": "failed"}
 
 
-@pytest.mark.slow
 def test_a_sweep_whose_candidate_changed_says_so_and_has_no_score(cli, quick, task_file):
     Path("k.py").write_text(f"{RIGHT}open(__file__, 'a').write('#')\n")
     done = quick("-m", *task_file(), "task.shape.n=8,16", "candidate=k.py")

@@ -277,6 +277,7 @@ RANDOM = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RANDOM)
 def test_a_random_output_must_have_the_references_distribution(name):
     reference, size, honest, wrong = RANDOM[name]

@@ -8,6 +8,8 @@ import pytest
 
 from harness.engine.kernels import challengers
 
+pytestmark = pytest.mark.slow
+
 DOUBLE = "def double(x):\n    return x + x\n"
 SLOW = "import time\ndef reference(x):\n    time.sleep(0.02)\n    return 2 * x\n"
 
@@ -38,7 +40,6 @@ def test_without_one_the_two_verdicts_are_the_same(trial, task_file):
     assert (run.metrics["torch_headroom"], run.tags["torch_tier"]) == (run.headroom, run.tier)
 
 
-@pytest.mark.slow
 def test_each_that_goes_wrong_costs_its_own_row_alone(quick, task_file):
     write(
         good=DOUBLE,
@@ -84,7 +85,6 @@ def test_an_installed_function_has_its_version_and_its_gradient(quick, task_file
 
 
 @pytest.mark.parametrize(("reference", "dot"), [("lib/own.py:double", ""), ("lib.own:double", ".")])
-@pytest.mark.slow
 def test_a_replay_runs_the_stored_code(quick, cli, task_file, reference, dot):
     write("lib", own=f"from {dot}adding import double\n", adding=DOUBLE)
     first = quick(*task_file(), f"incumbent.extra.mine={reference}").run
@@ -94,7 +94,6 @@ def test_a_replay_runs_the_stored_code(quick, cli, task_file, reference, dot):
     assert again["tags"]["mine.sha256"] == first["tags"]["mine.sha256"]
 
 
-@pytest.mark.slow
 def test_a_replay_can_swap_one_or_leave_it_out_and_says_so(quick, cli, task_file):
     write(own=DOUBLE)
     first = quick(*task_file(SLOW), "incumbent.extra.mine=own.py:double").run["run_id"]
@@ -119,7 +118,6 @@ def test_someone_elses_needs_trust(quick, cli, move_to):
     assert "torch.softmax(x, -1)" in refused.out + refused.err
 
 
-@pytest.mark.slow
 def test_a_sweep_over_files_and_a_gate_take_it_too(quick, task_file):
     write("own", a="run = lambda x: 2 * x\n", b="run = lambda x: x + x\n")
     gated = "incumbent=none", "candidate.path=own/a.py", "gate=incumbent"
@@ -146,7 +144,6 @@ def test_a_bad_one_is_refused(quick, task_file, typed, words):
     assert quick(*task_file(), f"incumbent.extra.{typed}").refused(words)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("hardware", ["cpu", pytest.param("auto", marks=pytest.mark.gpu)])
 def test_a_triton_kernel_is_timed_and_claims_no_traffic(quick, hardware):
     kernel = Path(challengers.__file__).with_name("rmsnorm.py")
