@@ -42,6 +42,8 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
     def repeat(attempt: Callable[..., tuple[Trial, dict[str, str]]], is_own: bool) -> None:
         for _ in range(request.repeats):
             with environment.compile_caches(request, platform) as caches:
+                if is_own:
+                    environment.settle()
                 folders = kernel_caches(caches) if is_own else caches
                 trial, made = despite_damage(attempt, folders, observer)
             trials.append(trial)
@@ -59,7 +61,6 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
             attempt = functools.partial(incumbents_trial, environment, spec, device.kind, ceilings)
             repeat(attempt, is_own=False)
         for name, sources in kernels.items():
-            environment.settle()
             # This may start importing torch.
             used.append(pool.kernel_environment(request.env, sources, device, observer))
             repeat(functools.partial(kernel_trial, used[-1], spec, name, device.kind), is_own=True)
