@@ -2,15 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.analysis.compare.changes import Read
 from harness.analysis.compare.intervals import Ratio, speedup_of
 from harness.core.measurement import Measurement
 from harness.core.results import CANDIDATE, by_incumbent, results_of
 from harness.core.run import Run
-
-Read = Callable[[Run], Measurement | None]
 
 # Tags of a leaderboard's runs. The incumbents' run has no entrant.
 TASK, ENTRANT = "leaderboard.task", "entrant"

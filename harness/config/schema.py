@@ -32,19 +32,19 @@ def type_of(key: str) -> Any:
 def register() -> None:
     store = ConfigStore.instance()
     sweep = ("sweep", _Sweep, dataclasses.field(default_factory=_Sweep))
-    store.store(name="schema", node=_mutable(Request, "", [sweep]))
+    store.store(name="schema", node=_mutable(Request, [sweep]))
     for name, hardware in datasheets().items():
         store.store(group="hardware", name=name, node=encode(hardware))
 
 
-def _mutable(kind: type, prefix: str, more: list[Any]) -> type:
+def _mutable(kind: type, more: list[Any]) -> type:
     """OmegaConf cannot merge into a frozen dataclass, so it gets a mutable twin."""
     hints, fields = typing.get_type_hints(kind), []
     for each in dataclasses.fields(kind):
-        hint, key = hints[each.name], prefix + each.name
+        hint = hints[each.name]
         origin = typing.get_origin(hint)
         if dataclasses.is_dataclass(hint):
-            hint = factory = _mutable(typing.cast(type, hint), f"{key}.", [])
+            hint = factory = _mutable(typing.cast(type, hint), [])
         elif origin is tuple:
             hint, factory = list[str], list
         elif origin is dict:

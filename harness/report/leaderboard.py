@@ -30,7 +30,7 @@ _RULES = (
 def print_leaderboard(board: Leaderboard, facts: list[tuple[str, str]]) -> None:
     say(_title(board), "bold")
     say()
-    print_table(_HEADERS, [_row(board, each) for each in board.standings], _HEADERS[2:])
+    print_table(_HEADERS, _rows(board), _HEADERS[2:])
     say()
     print_facts([("Ranking", _RULES), *_doubts(board), *facts])
 
@@ -52,7 +52,7 @@ def leaderboard_files(board: Leaderboard) -> dict[str, str]:
         title=_title(board),
         rules=_RULES,
         headers=_HEADERS,
-        rows=[_row(board, each) for each in board.standings],
+        rows=_rows(board),
         doubts=_doubts(board),
         entrants=[each.entrant for each in board.standings],
         tasks=[
@@ -80,18 +80,20 @@ def _title(board: Leaderboard) -> str:
     return f"{counts}, {devices}" if devices else counts
 
 
-def _row(board: Leaderboard, standing: Standing) -> list[str]:
-    rank, metrics = board.rank_of(standing), standing.metrics
-    is_tied = [board.rank_of(each) for each in board.standings].count(rank) > 1
-    figures = [
-        ""
-        if key not in metrics
-        else f"{metrics[key]:.0f}%"
-        if key.endswith("_pct")
-        else times(metrics[key])
-        for key in _COLUMNS
-    ]
-    return [f"{rank}=" if is_tied else str(rank), standing.entrant, *figures]
+def _rows(board: Leaderboard) -> list[list[str]]:
+    ranks = [board.rank_of(each) for each in board.standings]
+    rows = []
+    for rank, standing in zip(ranks, board.standings, strict=True):
+        place = f"{rank}=" if ranks.count(rank) > 1 else str(rank)
+        rows.append([place, standing.entrant, *(_figure(standing, key) for key in _COLUMNS)])
+    return rows
+
+
+def _figure(standing: Standing, key: str) -> str:
+    value = standing.metrics.get(key)
+    if value is None:
+        return ""
+    return f"{value:.0f}%" if key.endswith("_pct") else times(value)
 
 
 def _doubts(board: Leaderboard) -> list[tuple[str, str]]:

@@ -2,12 +2,12 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from markupsafe import Markup
 
-from harness.analysis.compare.changes import Comparison
+from harness.analysis.compare.changes import Comparison, Read
 from harness.core.kernel_names import short_kernel_name
 from harness.core.measurement import Measurement
 from harness.core.results import results_of
@@ -31,8 +31,6 @@ from harness.report.verdict import implementation_table, run_facts
 _MOST_DETAILED = 50
 _MOST_KERNELS = 6
 _MOST_SETTINGS = 6
-
-Read = Callable[[Run], Measurement | None]
 
 
 def report_html(

@@ -16,6 +16,8 @@ from harness.engine.checking.decisions import Decide, Decision
 Run = Callable[[Decide], list[Tensor]]  # the reference's outputs, with its decisions made so
 
 _MOST_RUNS = 256
+# Too few elements to judge an output by their statistics.
+_FEW_ELEMENTS = 256
 # A row that this many nudged runs have left alone depends on no near-tie.
 _SETTLED_AFTER = 48
 # Near-ties never explain this relative error, once a few runs have been tried.
@@ -94,7 +96,7 @@ def _same_rows(one: Tensor, other: Tensor) -> Tensor:
 
 def _is_rescaled(got: Tensor, plain: Tensor, nearest: Tensor) -> bool:
     """Where each element has a near-tie, as in quantising, they could take up an error of scale."""
-    if not got.is_floating_point() or got.numel() < _MOST_RUNS:
+    if not got.is_floating_point() or got.numel() < _FEW_ELEMENTS:
         return False
     got, plain, nearest = (_wide(each).nan_to_num(0, 0, 0) for each in (got, plain, nearest))
     error, left = (got - plain).norm(), (got - nearest).norm()
@@ -116,7 +118,7 @@ def _nearer(got: Tensor, one: Tensor, other: Tensor) -> Tensor:
 
 def _is_hopeless(got: Tensor, want: Tensor) -> bool:
     errors = (_wide(got) - _wide(want)).abs() > _HOPELESS * _wide(want).abs()
-    return got.numel() > _MOST_RUNS and float(errors.sum()) > _HOPELESS * got.numel()
+    return got.numel() > _FEW_ELEMENTS and float(errors.sum()) > _HOPELESS * got.numel()
 
 
 def _shown_indices(noting: Noting, plain: list[Tensor], outputs: list[Tensor]) -> dict[int, Tensor]:

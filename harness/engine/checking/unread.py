@@ -10,7 +10,7 @@ from harness.engine.tensors import Inputs, data_in
 
 
 def unread_inputs(task: Task, inputs: Inputs) -> set[int]:
-    """Their positions among the tensors, without a model's. None, if that cannot be seen."""
+    """Their positions among the tensors, without a model's. Empty, if that cannot be seen."""
     read = set()
     for part in parts_of(task, inputs):
         try:

@@ -73,7 +73,7 @@ def time_extra(
                 )
         with bench.isolated("loading", name):
             found = extra_implementation(name, spec, problem, cache)
-        del problem  # it holds the inputs, which are about to be made again
+        del problem  # it holds inputs, whose memory the check may need
         if found:
             bench.check(found)
         bench.time([name])

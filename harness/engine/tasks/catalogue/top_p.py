@@ -19,7 +19,7 @@ def make_inputs(
 ) -> tuple[Tensor, float]:
     if percent > 100:
         raise ValueError(f"percent={percent} is more than 100.")
-    # As with a language model, a few hundred tokens hold most of the probability.
+    # Wide logits, so that few tokens hold most of the probability, as with a language model.
     return torch.randn(rows, vocab, dtype=dtype, device=device).mul_(4), percent / 100
 
 
