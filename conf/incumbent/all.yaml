@@ -1,1 +1,1 @@
-names: [eager, compile, max_autotune, library, autocast, rewritten]
+names: [eager, compile, max_autotune, library, autocast, rewritten, libraries]

@@ -134,7 +134,7 @@ def _incumbent(incumbent: Config) -> Config:
     """The user's own are always timed, so naming them among the rest adds nothing."""
     extra = {}
     for name, reference in incumbent["extra"].items():
-        require_extra_name(name, choices_in(BUILT_IN)["incumbent"])
+        require_extra_name(name)
         if not split_module(reference):
             path, named = _kernel_file(f"incumbent.extra.{name}", reference)
             reference = f"{path}{named}"

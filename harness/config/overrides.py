@@ -75,7 +75,7 @@ def extra_names(arguments: Sequence[str]) -> list[str]:
     keys = [each.partition("=")[0] for setting in settings for each in setting.overrides]
     names = [key.removeprefix("++incumbent.extra.") for key in keys]
     for name in names:
-        require_extra_name(name, taken=())
+        require_extra_name(name)
     return names
 
 

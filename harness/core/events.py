@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.core.device import Platform
-from harness.core.measurement import Outcome, Patterns
+from harness.core.measurement import Libraries, Outcome, Patterns
 from harness.core.sizing import Sizing
 from harness.core.spec import Spec
 
@@ -62,6 +62,11 @@ class OutcomeChanged(Event):
 @dataclass(frozen=True)
 class PatternsFound(Event):
     patterns: Patterns
+
+
+@dataclass(frozen=True)
+class LibrariesFound(Event):
+    libraries: Libraries
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class TimeIncumbents(Job):
 
 @dataclass(frozen=True)
 class TimeExtra(Job):
-    """Check and time one of the user's own incumbents."""
+    """Check and time a kernel library, or one of the user's own incumbents."""
 
     spec: Spec
     name: str

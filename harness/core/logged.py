@@ -122,7 +122,7 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         "torch_tier": tier_of(verdict.torch_headroom) if verdict.torch_headroom else None,
         "torch_best": verdict.torch_best.incumbent if verdict.torch_best else None,
         "likely_tier": tier_of(verdict.likely_us / verdict.floor.us) if verdict.likely_us else None,
-        "untried": ",".join(measurement.patterns.untried),
+        "untried": ",".join(measurement.patterns.untried + measurement.missing_libraries),
         "rewritten.patterns": ",".join(measurement.patterns.found),
         "env.built_on": measurement.platform.built_on,
         "flaws": ",".join(measurement.flaws),
@@ -150,6 +150,7 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         tags |= {f"{name}.status": result.status, f"{name}.reason": result.reason}
         tags[f"{name}.why"] = why(result, spec.work, verdict.floor, measurement.ceilings)
         tags[f"{name}.version"] = result.outcomes[0].version
+        tags[f"{name}.untimed"] = result.outcomes[0].untimed
         if result is verdict.best:
             tags["why"] = tags[f"{name}.why"]
         if result.time_us and name == result.incumbent:

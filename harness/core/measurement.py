@@ -67,6 +67,8 @@ class Outcome:
     moved_bytes: int | None = None  # by its operators, or by the kernels that they were fused into
     version: str | None = None  # of the installed package that it comes from
     flaws: tuple[str, ...] = ()  # of the task, which a candidate's judge looks for
+    is_library: bool = False  # it is a kernel library's, and so not torch's
+    untimed: str | None = None  # the set-up that a server would do once
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,20 @@ class Patterns:
 
 
 @dataclass(frozen=True)
+class Libraries:
+    """Those that have a kernel for the task on this device."""
+
+    installed: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Trial:
     outcomes: tuple[Outcome, ...]
     timer: str | None = None  # the one that ran, which may be a fallback
     warnings: tuple[str, ...] = ()
     patterns: Patterns = Patterns()
+    libraries: Libraries = Libraries()
 
 
 @dataclass(frozen=True)
@@ -100,6 +111,10 @@ class Measurement:
     def flaws(self) -> tuple[str, ...]:
         outcomes = (each for trial in self.trials for each in trial.outcomes)
         return tuple(dict.fromkeys(flaw for each in outcomes for flaw in each.flaws))
+
+    @property
+    def missing_libraries(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for each in self.trials for name in each.libraries.missing))
 
     @property
     def patterns(self) -> Patterns:

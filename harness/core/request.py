@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,8 +95,14 @@ class Hardware:
         return self.memory_gbps is not None
 
 
-# Logged names begin with these, as they do with an incumbent's.
-_RESERVED = ("baseline", "candidate", "gate", "harness", "mlflow", "shape", "source", "sweep")
+EVERY_LIBRARY = "libraries"  # among the incumbents, it stands for each kernel library that fits
+_USUAL = ("eager", "compile", "max_autotune", "library", "autocast", "rewritten", EVERY_LIBRARY)
+# A user's own incumbent cannot have these names. It may have a library's, whose place it takes.
+_RESERVED = (
+    *(*_USUAL, "max_autotune_graphs", "all", "quick", "classic", "none"),
+    # Logged names begin with these, as they do with an incumbent's.
+    *("baseline", "candidate", "gate", "harness", "mlflow", "shape", "source", "sweep"),
+)
 
 
 @dataclass(frozen=True)
@@ -111,16 +116,16 @@ class Incumbents:
 
     def __post_init__(self) -> None:
         for name in self.extra:
-            require_extra_name(name, self.names)
+            require_extra_name(name)
 
 
-def require_extra_name(name: str, taken: Iterable[str]) -> None:
+def require_extra_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise BadInput(
             f"{name!r} in incumbent.extra is not a name. Begin with a letter, and use up to 64 "
             "letters, digits and underscores."
         )
-    if name.lower() in (*_RESERVED, *taken):
+    if name.lower() in _RESERVED:
         raise BadInput(f"the harness uses the name {name}. Give incumbent.extra.{name} another.")
 
 
@@ -304,6 +309,4 @@ class Request:
 
 def default_request() -> Request:
     """What conf/config.yaml composes to, apart from the task, for callers without Hydra."""
-    names = ("eager", "compile", "max_autotune", "library", "autocast", "rewritten")
-    every = Incumbents("all", names)
-    return Request(hardware=Hardware("auto"), incumbent=every)
+    return Request(hardware=Hardware("auto"), incumbent=Incumbents("all", _USUAL))

@@ -25,8 +25,8 @@ _LEAST_CHAIN = 16
 
 CAVEAT_MEANINGS = {
     "incumbent_failed": "An incumbent has no time, so the headroom is only an upper bound.",
-    "upper_bound": "No incumbent had the best call or the floor's precision for a part of the "
-    "task, so the headroom is only an upper bound.",
+    "upper_bound": "A better call, a narrower precision or a kernel library was not tried, so "
+    "the headroom is only an upper bound.",
     "wrong_floor": "The time is far under the floor, so the floor is wrong and the tier means "
     "nothing. Check the task's work.",
     "serial_chain": "Each of many steps needs the one before, so no kernel can reach the floor.",
@@ -92,7 +92,9 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     by_name = {each.name: each for each in results_of(measurement)}
     candidate, results = by_name.pop(CANDIDATE, None), list(by_name.values())
     best = _fastest(results)
-    torch_best = _fastest([r for r in results if r.incumbent not in spec.request.incumbent.extra])
+    own_names = spec.request.incumbent.extra
+    of_torch = [r for r in results if not (r.incumbent in own_names or r.outcomes[0].is_library)]
+    torch_best = _fastest(of_torch)
 
     as_written = [each for each in results if each.incumbent != "rewritten"]
     found = [
@@ -114,7 +116,8 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     caveats = tuple(name for name in CAVEAT_MEANINGS if any(each.get(name) for each in found))
     status = "projected" if not measurement.trials else "failed" if results and not best else "ok"
     gate = _gate(spec, measurement, candidate, best)
-    likely_us = measurement.patterns.likely_us if best else None
+    likely_us = measurement.patterns.likely_us
+    likely_us = min(likely_us, best.time_us) if likely_us and best and best.time_us else None
     return Verdict(status, floor, results, best, caveats, candidate, *gate, likely_us, torch_best)
 
 
@@ -153,7 +156,9 @@ def _tier_caveats(
     noise = math.hypot(best.noise or 0, between)
     return {
         "incumbent_failed": any(each.status in BAD_STATUSES for each in results),
-        "upper_bound": bool(measurement.patterns.untried),
+        # No library could move a T4.
+        "upper_bound": bool(measurement.patterns.untried)
+        or (bool(measurement.missing_libraries) and tier_of(headroom) != "T4"),
         "wrong_floor": headroom < (_FAR_BELOW_ON_CPU if kind == "cpu" else FAR_BELOW_FLOOR),
         "below_floor": headroom < 1,
         "near_boundary": tier_of(headroom / (1 + noise)) != tier_of(headroom * (1 + noise)),

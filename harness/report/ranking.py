@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from harness.core.run import Run
-from harness.report.figures import counted, digits, headroom_of
+from harness.report.figures import counted, digits, headroom_of, times
 from harness.report.formats import csv_text, filled_columns, markdown_table, markdown_text
 
 _FIGURES = ("time µs", "floor µs", "headroom", "recoverable µs")
@@ -20,7 +20,7 @@ def ranked(runs: Sequence[Run]) -> list[Run]:
 
 def ranking_markdown(runs: Sequence[Run]) -> str:
     """It opens with the devices and versions, and leaves out columns that would be empty."""
-    headers = ["task", "label", "tier", *_FIGURES, "best", "caveats", "why"]
+    headers = ["task", "label", "tier", *_FIGURES, "best", "torch alone", "caveats", "why"]
     rows = [
         [
             run.name,
@@ -31,6 +31,7 @@ def ranking_markdown(runs: Sequence[Run]) -> str:
             headroom_of(run),
             digits(recoverable_us(run), 3),
             run.tags.get("best", ""),
+            _after_torch(run),
             " ".join(run.caveats),
             run.tags.get("why") or run.tags.get("error", ""),
         ]
@@ -38,6 +39,13 @@ def ranking_markdown(runs: Sequence[Run]) -> str:
     ]
     table = markdown_table(*filled_columns(headers, rows), _FIGURES)
     return f"{markdown_text(summary(runs))}\n\n{table}\n"
+
+
+def _after_torch(run: Run) -> str:
+    """Empty where torch won."""
+    if run.tags.get("torch_best") in (None, run.tags.get("best")):
+        return ""
+    return f"{run.tags['torch_tier']}, {times(run.metrics['torch_headroom'])}"
 
 
 def ranking_csv(runs: Sequence[Run]) -> str:

@@ -133,8 +133,9 @@ def _verdict(run: Run) -> Facts:
     if (torch_best := run.tags.get("torch_best", run.tags["best"])) != run.tags["best"]:
         after_torch = f"{run.tags['torch_tier']}, headroom {times(run.metrics['torch_headroom'])}"
         facts.append(("Torch alone", f"{after_torch}, by {torch_best}."))
-    if untried := run.tags.get("untried"):
-        facts.append(("Untried", f"torch's best call for its {untried.replace(',', ' and ')}."))
+    if untimed := run.tags.get(f"{run.tags['best']}.untimed"):
+        facts.append(("Untimed", f"{run.tags['best']}: {untimed}, which a server does once."))
+    facts += _untried(run)
     if (likely_us := run.metrics.get("likely_us")) and run.floor_us:
         said = (
             f"{run.tags['likely_tier']}, headroom {times(likely_us / run.floor_us)}: plain calls "
@@ -155,6 +156,16 @@ def _verdict(run: Run) -> Facts:
     if patterns := run.tags.get("rewritten.patterns"):
         facts.append(("Patterns", patterns.replace(",", ", ")))
     return facts
+
+
+def _untried(run: Run) -> Facts:
+    names = list(filter(None, run.tags.get("untried", "").split(",")))
+    # A library has a row, which says how to get it.
+    libraries = [name for name in names if f"{name}.reason" in run.tags]
+    said = [f"{name}: {run.tags[f'{name}.reason']}" for name in libraries]
+    if patterns := [name for name in names if name not in libraries]:
+        said.insert(0, f"torch's best call for its {' and '.join(patterns)}.")
+    return [("Untried", each) for each in said]
 
 
 def _headline(run: Run) -> Cell:

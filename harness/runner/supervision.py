@@ -1,22 +1,25 @@
 """Gets one trial out of workers that may hang or die."""
 
+import contextlib
 import dataclasses
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness.core.ceilings import Ceilings
 from harness.core.events import (
     CandidateFailed,
     CodeGenerated,
+    LibrariesFound,
     OutcomeChanged,
     PatternsFound,
     TimerChosen,
     Warned,
 )
 from harness.core.jobs import JudgeCandidate, TimeExtra, TimeIncumbents
-from harness.core.measurement import Outcome, Patterns, Trial
+from harness.core.measurement import Libraries, Outcome, Patterns, Trial
+from harness.core.request import EVERY_LIBRARY
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.runner.environments import Environment
@@ -57,7 +60,8 @@ def incumbents_trial(
             break
         if not failure.name:
             reached = {name.partition(".")[0] for name in outcomes}
-            unreached = [name for name in spec.request.incumbent.names if name not in reached]
+            asked = [name for name in spec.request.incumbent.names if name != EVERY_LIBRARY]
+            unreached = [name for name in asked or [EVERY_LIBRARY] if name not in reached]
             for name in [*outcomes, *unreached]:
                 _mark(outcomes, name, failure)
             break
@@ -88,7 +92,7 @@ def kernel_trial(
     caches: dict[str, str],
     observer: Observer,
 ) -> tuple[Trial, dict[str, str]]:
-    """That of the candidate or of an extra incumbent, and by file name what was printed."""
+    """That of a library, an extra incumbent or the candidate, and its files by name."""
     sources = spec.candidate if name == CANDIDATE else spec.extra.get(name)
     builds = Path(caches["TORCH_EXTENSIONS_DIR"], sources.sha256[:32] if sources else "installed")
     variables = caches | {"TORCH_EXTENSIONS_DIR": str(builds)}
@@ -101,22 +105,31 @@ def kernel_trial(
         if name == CANDIDATE
         else TimeExtra(spec, name, device=kind)
     )
+    is_users = name == CANDIDATE or name in spec.request.incumbent.extra
+    with _sole_builder(builds) if is_users else contextlib.nullcontext():
+        report = environment.run(job, observer, spec.request.timeout_s, variables)
+    outcome = next((e.outcome for e in reversed(report.every(OutcomeChanged))), Outcome(name, ""))
+    if failure := report.failure:
+        reason = f"{failure.reason} (while {failure.doing})"
+        outcome = Outcome(name, failure.status, reason, version=outcome.version)
+    log = report.output + "".join(event.traceback for event in report.every(CandidateFailed))
+    file = "candidate.log" if name == CANDIDATE else f"incumbents/{name}.log"
+    files = {f"code/{event.name}.py": event.code for event in report.every(CodeGenerated)}
+    return _trial_of([outcome], report), files | ({file: log} if log else {})
+
+
+@contextlib.contextmanager
+def _sole_builder(builds: Path) -> Iterator[None]:
     with file_lock(builds.with_suffix(".lock")):
         # A build that was killed leaves torch's own lock, on which the next would wait for ever.
         for stale in builds.glob("*/lock"):
             stale.unlink()
-        report = environment.run(job, observer, spec.request.timeout_s, variables)
-    if failure := report.failure:
-        outcome = Outcome(name, failure.status, f"{failure.reason} (while {failure.doing})")
-    else:
-        outcome = report.every(OutcomeChanged)[-1].outcome
-    log = report.output + "".join(event.traceback for event in report.every(CandidateFailed))
-    file = "candidate.log" if name == CANDIDATE else f"incumbents/{name}.log"
-    return _trial_of([outcome], report), {file: log} if log else {}
+        yield
 
 
 def _trial_of(outcomes: Iterable[Outcome], report: Report) -> Trial:
     timer = next((event.name for event in report.every(TimerChosen)), None)
     warnings = tuple(event.text for event in report.every(Warned))
     patterns = next((event.patterns for event in report.every(PatternsFound)), Patterns())
-    return Trial(tuple(outcomes), timer, warnings, patterns)
+    libraries = next((event.libraries for event in report.every(LibrariesFound)), Libraries())
+    return Trial(tuple(outcomes), timer, warnings, patterns, libraries)

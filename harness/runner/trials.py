@@ -51,7 +51,7 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
             if not any(outcome.timing for outcome in trial.outcomes):
                 break
 
-    # Users' kernels come last, each in its own process, so that they can reach nothing else.
+    # Others' kernels come last, each in its own process, so that they can reach nothing else.
     kernels = {name: spec.extra.get(name) for name in request.incumbent.extra}
     if spec.candidate:
         kernels[CANDIDATE] = spec.candidate
@@ -60,6 +60,7 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
         if request.incumbent.names:
             attempt = functools.partial(incumbents_trial, environment, spec, device.kind, ceilings)
             repeat(attempt, is_own=False)
+            kernels = dict.fromkeys(trials[0].libraries.installed) | kernels
         for name, sources in kernels.items():
             # This may start importing torch.
             used.append(pool.kernel_environment(request.env, sources, device, observer))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from harness.engine.graph.rewriting.guesses import Form
 from harness.engine.kernels.recorded import Left, Recorded
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
@@ -25,7 +26,7 @@ class Problem:
     device: torch.device
     dtype: str
     recorded: Recorded
-    forms: list[tuple[tuple[int, ...], torch.dtype, torch.device]]  # of the right outputs
+    forms: Callable[[], list[Form]]  # of the right outputs
     accepts: Callable[[Any], bool]  # whether an answer is right
     is_right: Callable[[str], bool]  # whether the implementation of that name has passed its check
     built_in: bool  # such a task names its library call, if there is one

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,6 +44,7 @@ class Bench:
         self.device = device.torch_device
         self.correct: dict[str, Implementation] = {}
         self.obstacles: dict[str, str] = {}  # why a kind of pattern could not be rewritten
+        self._built_s: dict[str, float] = defaultdict(float)
         log.step("making the inputs")
         self._inputs = SeededInputs(task, spec, device.torch_device)
         self._inputs.fresh()
@@ -64,25 +66,29 @@ class Bench:
 
     def problem(self) -> Problem:
         """Incumbents are forward passes, even where their gradients are to be timed."""
-        task, oracle, asked = self._forward, self._oracle, self._spec.request.task
+        asked = self._spec.request.task
         built_in = asked.path is None and asked.expr is None
-        if self._task.backward and not (built_in or task.library):
-            oracle = self._forward_oracle
         return Problem(
-            task,
+            self._forward,
             self.forward_inputs(),
             self._device.torch_device,
             self._spec.dtype,
             self.recorded,
-            oracle.forms,
-            lambda answer: not (oracle.blind_spot or oracle.check(answer).complaint),
+            lambda: self._forward_oracle.forms,
+            self._accepts,
             self.correct.__contains__,
             built_in,
             self._spec.request.env.inductor,
         )
 
+    def _accepts(self, answer: Any) -> bool:
+        oracle = self._forward_oracle
+        return not (oracle.blind_spot or oracle.check(answer).complaint)
+
     @functools.cached_property
     def _forward_oracle(self) -> Oracle:
+        if not self._task.backward:
+            return self._oracle
         inputs = SeededInputs(self._forward, self._spec, self._device.torch_device)
         return self._oracle_of(self._forward, inputs)
 
@@ -169,10 +175,18 @@ class Bench:
         self._log.send(CodeGenerated(file, "\n\n".join(watch.code)))
 
     def _build(self, implementation: Implementation) -> None:
-        call, started = self._bound(implementation), time.monotonic()
-        call()
+        with self.building(implementation.name):
+            self._bound(implementation)()
+
+    @contextlib.contextmanager
+    def building(self, name: str) -> Iterator[None]:
+        """Adds to its compile time."""
+        self._log.step("compiling", name)
+        started = time.monotonic()
+        yield
         self._device.synchronize()
-        self._log.report(implementation.name, compile_s=time.monotonic() - started)
+        self._built_s[name] += time.monotonic() - started
+        self._log.report(name, compile_s=self._built_s[name])
 
     def _watch_operators(self, implementation: Implementation) -> None:
         """In a call of its own, since some operators take another path when they are watched."""

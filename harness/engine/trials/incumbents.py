@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.core.ceilings import Ceilings
 from harness.core.events import Sink
 from harness.core.measurement import Timing, Trial
+from harness.core.request import EVERY_LIBRARY
 from harness.core.roofline import floor_of
 from harness.core.spec import Spec
 from harness.core.verdict import LAUNCH_US
@@ -19,6 +20,7 @@ from harness.engine.tasks.task import Task
 from harness.engine.timing.devices import Device
 from harness.engine.trials.bench import Bench
 from harness.engine.trials.doubts import report_patterns
+from harness.engine.trials.libraries import libraries_among, report_libraries, time_library
 from harness.engine.trials.log import TrialLog
 from harness.engine.trials.settings import applied
 from harness.engine.trials.shortcuts import Shortcuts
@@ -41,7 +43,10 @@ def time_incumbents(
         floor_us = floor_of(spec.work, ceilings).us
         shortcuts = Shortcuts(bench, floor_us, ceilings) if asked.until_t4 else None
         rewrites = "rewritten" in asked.names
-        for incumbent in (name for name in asked.names if name not in settled):
+        libraries = libraries_among(asked.names, list(asked.extra))
+        for incumbent in asked.names:
+            if incumbent in (*settled, *libraries, EVERY_LIBRARY):
+                continue
             if shortcuts and shortcuts.is_t4:
                 bench.skip(incumbent, "the tier was T4 already")
                 rewrites &= incumbent != "rewritten"
@@ -53,31 +58,38 @@ def time_incumbents(
             timings |= _time_as_a_graph(bench, task, timings, floor_us)
         if timings and (rewrites or spec.work.matrix_flops):
             report_patterns(bench, log, rewrites, floor_us, timings)
+        if libraries and not (shortcuts and shortcuts.is_t4):
+            unsettled = [name for name in libraries if name not in settled]
+            report_libraries(bench, log, unsettled, asked.names, bool(task.backward))
     return log.trial
 
 
 def time_extra(
     task: Task, spec: Spec, name: str, device: Device, cache: Path, send: Sink, footprint: Footprint
 ) -> Trial:
-    """One of the user's own. `footprint` is from before the task was loaded."""
+    """A library, or one of the user's own. `footprint` is from before the task was loaded."""
     log = TrialLog(send)
     with _bench(log, task, spec, device) as bench:
-        problem, found = bench.problem(), None
         footprint.erase()  # the task and the kernel may each have their own `helpers`
-        if name not in spec.extra:
-            version = installed_version(spec.request.incumbent.extra[name])
-            log.report(name, version=version)
-            if not version:
-                log.warn(
-                    f"{name} has no version and is not stored, so a replay may run other code."
-                )
-        with bench.isolated("loading", name):
-            found = extra_implementation(name, spec, problem, cache)
-        del problem  # it holds inputs, whose memory the check may need
-        if found:
-            bench.check(found)
-        bench.time([name])
+        if name in spec.request.incumbent.extra:
+            _time_own(bench, log, spec, name, cache)
+        else:
+            time_library(bench, log, name, bool(task.backward))
     return log.trial
+
+
+def _time_own(bench: Bench, log: TrialLog, spec: Spec, name: str, cache: Path) -> None:
+    if name not in spec.extra:
+        version = installed_version(spec.request.incumbent.extra[name])
+        log.report(name, version=version)
+        if not version:
+            log.warn(f"{name} has no version and is not stored, so a replay may run other code.")
+    found = None
+    with bench.isolated("loading", name):
+        found = extra_implementation(name, spec, bench.problem(), cache)
+    if found:
+        bench.check(found)
+    bench.time([name])
 
 
 @contextlib.contextmanager

@@ -3,8 +3,16 @@
 import dataclasses
 from typing import Any
 
-from harness.core.events import OutcomeChanged, PatternsFound, Sink, Step, TimerChosen, Warned
-from harness.core.measurement import Outcome, Patterns, Trial
+from harness.core.events import (
+    LibrariesFound,
+    OutcomeChanged,
+    PatternsFound,
+    Sink,
+    Step,
+    TimerChosen,
+    Warned,
+)
+from harness.core.measurement import Libraries, Outcome, Patterns, Trial
 
 
 class TrialLog:
@@ -13,13 +21,12 @@ class TrialLog:
         self._outcomes: dict[str, Outcome] = {}
         self._timer: str | None = None
         self._warnings: list[str] = []
-        self._patterns = Patterns()
+        self._patterns, self._libraries = Patterns(), Libraries()
 
     @property
     def trial(self) -> Trial:
-        return Trial(
-            tuple(self._outcomes.values()), self._timer, tuple(self._warnings), self._patterns
-        )
+        outcomes, warnings = tuple(self._outcomes.values()), tuple(self._warnings)
+        return Trial(outcomes, self._timer, warnings, self._patterns, self._libraries)
 
     def step(self, doing: str, name: str = "") -> None:
         self.send(Step(doing, name))
@@ -38,6 +45,10 @@ class TrialLog:
     def patterns(self, found: Patterns) -> None:
         self._patterns = found
         self.send(PatternsFound(found))
+
+    def libraries(self, found: Libraries) -> None:
+        self._libraries = found
+        self.send(LibrariesFound(found))
 
     def report(self, name: str, **facts: Any) -> None:
         """Adds to what is known of an implementation."""

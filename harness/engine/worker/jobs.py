@@ -7,11 +7,12 @@ import torch
 
 from harness.core import events, jobs
 from harness.core.events import Sink, Step
-from harness.core.request import Request, TaskRequest, TimerSettings
+from harness.core.request import EVERY_LIBRARY, Request, TaskRequest, TimerSettings
 from harness.engine.internals import require_inductor_options
 from harness.engine.kernels.candidates import candidate_sources
 from harness.engine.kernels.extra import extra_sources
 from harness.engine.kernels.incumbents import incumbent_names
+from harness.engine.kernels.libraries import library_names
 from harness.engine.quality.auditing import with_flaws
 from harness.engine.tasks.auditing import size_each
 from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
@@ -120,9 +121,10 @@ def _describe(job: jobs.Describe, cache: Path, send: Sink) -> events.Event:
 
 
 def _check_choices(request: Request) -> None:
+    known = [*incumbent_names(), *library_names(), EVERY_LIBRARY]
     for name in request.incumbent.names:
-        if name not in incumbent_names():
-            raise unknown("incumbent", name, incumbent_names())
+        if name not in known:
+            raise unknown("incumbent", name, known)
     if request.timer.name not in timer_names():
         raise unknown("timer", request.timer.name, timer_names())
     require_inductor_options(request.env.inductor)

@@ -4,10 +4,11 @@ import warnings
 
 import torch
 
-from harness.engine.graph.rewriting import rewrite
+from harness.engine.graph.rewriting import BY_LIBRARY, rewrite
 from harness.engine.graph.rewriting.choices import families_in, first_choice, options_of
 from harness.engine.kernels.recorded import Recorded
 from harness.engine.tensors import tensors_in
+from tests.engine.graph.paged_kernel import KERNEL
 
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 
@@ -34,7 +35,30 @@ def rewrites(reference, make):
             except Exception as error:
                 error.add_note(each.program.source)
                 raise
+        with torch.device("cpu"):
+            by_library = _by_library(recorded)
+        if by_library:
+            # A library plans for the lengths and pages that it was shown.
+            call = recorded.called_with_inputs(by_library.program.function())
+            inputs = [
+                new if torch.is_tensor(new) and new.is_floating_point() and new.dim() else old
+                for old, new in zip(inputs_from(make, 0), inputs_from(make, 1), strict=True)
+            ]
+            if list(map(_form, inputs)) != list(map(_form, inputs_from(make, 0))):
+                inputs = inputs_from(make, 0)
+            _require_close(tensors_in(call(*inputs)), tensors_in(reference(*inputs)))
     return [each.kind for each in recorded.patterns], found
+
+
+def _form(value):
+    return getattr(value, "shape", None)
+
+
+def _by_library(recorded):
+    if "attention" not in families_in(recorded.patterns):
+        return None
+    found = rewrite(recorded.graph, recorded.patterns, first_choice(DEVICE), DEVICE, KERNEL)
+    return found if BY_LIBRARY in found.options else None
 
 
 def _distinct(recorded):

@@ -16,6 +16,7 @@ from harness.engine.graph.patterns.products import (
     is_wide,
 )
 from harness.engine.graph.rewriting.attention import write_attention
+from harness.engine.graph.rewriting.batches import AttentionKernel
 from harness.engine.graph.rewriting.choices import Choice, Unserved, family_of, options_of
 from harness.engine.graph.rewriting.convolutions import write_convolution
 from harness.engine.graph.rewriting.experts import write_experts
@@ -25,6 +26,7 @@ from harness.engine.graph.rewriting.quantised import write_quantised
 from harness.engine.graph.rewriting.sequences import write_sequences
 from harness.engine.graph.steps import Graph, Step
 
+BY_LIBRARY = "library"  # the option of attention that a kernel library serves
 NARROW = "products"  # the option of a widened product, which has no other
 # A loop that becomes no more calls than this loses little to a single one.
 _FEW_CALLS = 4
@@ -33,8 +35,8 @@ _MOST_CALLS, _MOST_READS = 32, 8
 
 
 class Rewritten:
-    def __init__(self, program: Program, choice: Choice) -> None:
-        self.program, self._choice = program, choice
+    def __init__(self, program: Program, choice: Choice, kernel: AttentionKernel | None) -> None:
+        self.program, self._choice, self._kernel = program, choice, kernel
         self.options: set[str] = set()  # those that some pattern was written with
         self.done: list[Pattern] = []
         self.left: dict[str, str] = {}  # why, for each kind of pattern
@@ -81,8 +83,13 @@ class Rewritten:
         family = family_of(pattern)
         if family not in self._choice.options:
             raise Mismatch("no call of torch's gave its answer")
-        refusals = []
-        for option in (self._choice.options[family], *options_of(family, self.program.device)):
+        refusals, options = (
+            [],
+            (self._choice.options[family], *options_of(family, self.program.device)),
+        )
+        if self._kernel and family == "attention":
+            options = BY_LIBRARY, *options
+        for option in options:
             try:
                 self._with(pattern, option)
             except Unserved as why:
@@ -95,10 +102,11 @@ class Rewritten:
 
     def _with(self, pattern: Pattern, option: str) -> None:
         program, careful = self.program, self._choice.careful
+        backend = self._kernel if self._kernel and option == BY_LIBRARY else option
         if isinstance(pattern, Attention):
-            write_attention(program, pattern, option)
+            write_attention(program, pattern, backend)
         elif isinstance(pattern, Sequences):
-            write_sequences(program, pattern, option)
+            write_sequences(program, pattern, backend)
         elif isinstance(pattern, Experts):
             write_experts(program, pattern, careful)
         elif isinstance(pattern, Convolution):
@@ -108,14 +116,18 @@ class Rewritten:
 
 
 def rewrite(
-    graph: Graph, patterns: list[Pattern], choice: Choice, device: torch.device
+    graph: Graph,
+    patterns: list[Pattern],
+    choice: Choice,
+    device: torch.device,
+    kernel: AttentionKernel | None = None,
 ) -> Rewritten:
     """Raises Mismatch if the graph cannot be run again from its steps."""
     if graph.obstacle:
         raise Mismatch(graph.obstacle)
 
     def written(as_products: list[Pattern]) -> Rewritten:
-        found = Rewritten(Program(graph, device), choice)
+        found = Rewritten(Program(graph, device), choice, kernel)
         for pattern in patterns:
             (found.write_products if pattern in as_products else found.write)(pattern)
         _read_on_the_host(found)

@@ -28,6 +28,15 @@ from harness.engine.graph.rewriting.axes import (
     window_of,
 )
 from harness.engine.graph.rewriting.backends import Operands, Results
+from harness.engine.graph.rewriting.batches import (
+    LN_2,
+    AttentionKernel,
+    Batch,
+    begins_alike,
+    is_in_base_two,
+    planned,
+    scale_and_cap,
+)
 from harness.engine.graph.rewriting.choices import Unserved
 from harness.engine.graph.rewriting.formulas import Formulas
 from harness.engine.graph.rewriting.program import Program
@@ -43,16 +52,20 @@ from harness.engine.graph.tracing import At
 _LOWEST_FILL = -1e30
 
 
-def write_attention(program: Program, attention: Attention, backend: str) -> None:
+def write_attention(program: Program, attention: Attention, backend: str | AttentionKernel) -> None:
     require_plain_weights(attention)
     _Writer(program, attention, backend).write()
 
 
 class _Writer:
-    def __init__(self, program: Program, attention: Attention, backend: str) -> None:
+    def __init__(
+        self, program: Program, attention: Attention, backend: str | AttentionKernel
+    ) -> None:
         assert attention.values
         assert attention.result
-        self._attention, self._backend, self._scores = attention, backend, attention.scores
+        self._attention, self._scores = attention, attention.scores
+        self._backend = backend if isinstance(backend, str) else ""
+        self._kernel = None if isinstance(backend, str) else backend
         self._block = block = program.block(attention.products[0])
         band = attention.visibility.band
         self._mask = all_of(self._scores.masks) if self._scores.masks else None
@@ -83,7 +96,9 @@ class _Writer:
         with_keys = moving(digits, shared)
         rows = [each for each in digits if each.axis == 1]
         positions = moving(rows, layouts_in(self._mask)) if self._mask else []
-        if not positions and not self._band:
+        # For a library, the few rows of decoding are heads that share their keys.
+        is_decoding = self._kernel and size_of(rows) <= backends.MOST_DECODE_ROWS
+        if not positions and not self._band and not is_decoding:
             positions = sorted(rows, key=lambda each: each.size)[-1:]
         group = [each for each in digits if each not in with_keys + positions]
         self._count, self._length = size_of(positions), self._attention.sizes[KEYS]
@@ -96,6 +111,9 @@ class _Writer:
             and heads[0].stride_in(query) != group[0].size * group[0].stride_in(query)
         ):
             heads = []  # the two could be joined only by copying the queries
+        if self._kernel and heads and positions and not group:
+            # Libraries pack positions, which takes no copy if the heads count as sequences.
+            heads = [] if heads[0].stride_in(query) > positions[0].stride_in(query) else heads
         batch = [each for each in with_keys if each not in heads]
         if backends.folds_groups(self._backend):
             if self._is_causal:
@@ -121,7 +139,10 @@ class _Writer:
         self._first, self._length = first, end - first
 
     def write(self) -> None:
-        if self._backend == "flex":
+        if self._kernel:
+            out, own_lse = self._planned(self._kernel)
+            lse = f"({own_lse} * {LN_2!r})" if self._kernel.is_base_two else own_lse
+        elif self._backend == "flex":
             out, lse = self._flex()
         elif self._scores.changed is not None:
             raise Unserved("only flex_attention changes scores")
@@ -138,7 +159,10 @@ class _Writer:
         for statistic, offsets in self._statistics:
             own, name = block.program.block(self._attention.products[0]), lse
             own.needs.append(block)
-            if statistic.formula is not Variable.LSE:
+            is_base_two = self._kernel and self._kernel.is_base_two
+            if is_base_two and is_in_base_two(self._attention, statistic.formula):
+                name = own_lse
+            elif statistic.formula is not Variable.LSE:
                 own.is_plain = False
                 text = Formulas(own, self._axes, lse=f"{lse}[..., None]").text(statistic.formula)
                 name = own.let("statistic", f"{text}[..., 0]")
@@ -206,6 +230,30 @@ class _Writer:
         lengths = f"None, None, {self._count}, {self._length}"
         out, lse = backends.flash(self._block, self._operands(heads_first=False), window, lengths)
         return self._block.let("out", f"{out}.transpose(1, 2)"), lse
+
+    def _planned(self, kernel: AttentionKernel) -> Results:
+        if self._scores.biases or (self._mask and not self._band):
+            raise Unserved("it takes no bias, and no mask but a band")
+        given, (scale, cap) = self._operands(heads_first=False), scale_and_cap(self._attention)
+        count, heads, keys = size_of(self._axes[0]), size_of(self._axes[1]), self._keys[0]
+        batch = Batch(
+            query_starts=torch.arange(count + 1, dtype=torch.int32) * self._count,
+            lengths=torch.full((count,), self._length, dtype=torch.int32),
+            pages=torch.arange(count, dtype=torch.int32),
+            page=self._length,
+            heads=heads,
+            key_heads=size_of(self._key_axes[1]),
+            widths=given.widths,
+            dtype=given.dtype,
+            scale=given.scale * scale,
+            cap=cap,
+            window=window_of(self._band, self._count, self._length),
+            is_latent=keys.text == self._values.text
+            and begins_alike(keys.layout, self._values.layout),
+            wants_lse=given.wants_lse,
+        )
+        out, lse = planned(self._block, kernel, batch, given, (count, self._count, heads))
+        return self._block.let("out", f"{out}.transpose(1, 2)"), f"{lse}.transpose(1, 2)"
 
     def _flex(self) -> Results:
         scores, block = self._scores, self._block

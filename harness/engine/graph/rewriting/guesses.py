@@ -1,38 +1,76 @@
-"""Finds a whole task's library call by its answer, where its graph does not show one.
+"""Finds the operation that a whole task is by its answer, where its graph shows no pattern.
 
-That is so for a row operator, which needs no pattern since a compiler fuses it, and for attention
-that is specified tile by tile.
+That is so for a row operator, which a compiler fuses within a larger task, and for attention that
+is specified tile by tile.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.engine.graph.rewriting.operations import Clues, Operation
+from harness.engine.graph.steps import Graph
 from harness.engine.internals import tree_leaves
 from harness.engine.tensors import Inputs, tensors_in
 
-# Each guess has a name, and a function of the task's tensors.
-Guesses = Iterator[tuple[str, Callable[..., Tensor]]]
+Form = tuple[tuple[int, ...], torch.dtype, torch.device]  # of an output
 
 
-def guessed_call(
-    inputs: Inputs, shape: tuple[int, ...], dtype: torch.dtype, accepts: Callable[[Any], bool]
-) -> tuple[str, Callable[..., Any]] | None:
-    """The first guess that gives the reference's answer."""
-    tensors = tensors_in(inputs)
-    outlines = [torch.empty_like(each, device="meta") for each in tensors]
-    numbers = [each for each in tree_leaves(inputs) if type(each) is float]
-    for name, function in (*_attentions(tensors, numbers), *_row_operators(tensors, numbers)):
-        call = functools.partial(_apply, function, dtype)
+@dataclass(frozen=True)
+class Match:
+    operation: Operation
+    picks: tuple[int, ...]  # which of its results each output is
+    forms: list[Form]
+
+    def calling(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """From a function of the operation's operands to one of the reference's form."""
+
+        def call(*inputs: Any) -> Any:
+            results = tensors_in(kernel(*self.operation.operands(tensors_in(inputs))))
+            if self.operation.heads_first:
+                results[0] = results[0].transpose(1, 2)
+            outputs = tuple(
+                results[pick].reshape(shape).to(dtype)
+                for pick, (shape, dtype, _) in zip(self.picks, self.forms, strict=True)
+            )
+            return outputs[0] if len(outputs) == 1 else outputs
+
+        return call
+
+
+def clues_of(graph: Graph, inputs: Inputs, forms: list[Form]) -> Clues:
+    leaves = tree_leaves([inputs, [(step.args, step.kwargs) for step in graph.steps]])
+    return Clues(
+        tensors_in(inputs),
+        list(dict.fromkeys(each for each in leaves if type(each) is float)),
+        {step.name for step in graph.steps},
+        any(step.matrix_flops for step in graph.steps),
+        [shape for shape, _, _ in forms],
+    )
+
+
+def first_match(
+    tried: Iterable[Operation], inputs: Inputs, forms: list[Form], accepts: Callable[[Any], bool]
+) -> Match | None:
+    outlines = [torch.empty_like(each, device="meta") for each in tensors_in(inputs)]
+    wanted = [(torch.Size(shape).numel(), dtype.is_floating_point) for shape, dtype, _ in forms]
+    for operation in tried:
         try:
             # On meta tensors first: a result of the wrong shape can be enormous.
-            if function(*outlines).shape == shape and accepts(call(*inputs)):
-                return name, call
+            results = tensors_in(operation.plain(*operation.operands(outlines)))
+            offered = [(each.numel(), each.is_floating_point()) for each in results]
+            for picks in itertools.permutations(range(len(results)), len(forms)):
+                if [offered[pick] for pick in picks] != wanted:
+                    continue
+                match = Match(operation, picks, forms)
+                if operation.is_random or accepts(match.calling(operation.plain)(*inputs)):
+                    return match
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError):
             continue
     return None
@@ -43,17 +81,15 @@ def attention_name(heads_first: bool, mask: str, scale: float | None) -> str:
     return f"scaled_dot_product_attention({order}, {mask}{f', scale={scale:g}' if scale else ''})"
 
 
-def _apply(function: Callable[..., Tensor], dtype: torch.dtype, *inputs: Any) -> Tensor:
-    return function(*tensors_in(inputs)).to(dtype)
-
-
-def _attentions(tensors: list[Tensor], numbers: list[float]) -> Guesses:
+def possible_attentions(inputs: Inputs) -> Iterator[Operation]:
+    tensors = tensors_in(inputs)
     if len(tensors) not in (3, 4) or any(each.dim() not in (3, 4) for each in tensors[:3]):
         return
+    numbers = [each for each in tree_leaves(inputs) if type(each) is float]
     masks = ["mask", "inverted mask"] if len(tensors) == 4 else ["no mask", "causal"]
     for heads_first, mask, scale in itertools.product((True, False), masks, (None, *numbers, 1.0)):
-        name = attention_name(heads_first, mask, scale)
-        yield name, functools.partial(_attention, heads_first, mask, scale)
+        plain = functools.partial(_attention, heads_first, mask, scale)
+        yield Operation("attention", attention_name(heads_first, mask, scale), plain, tuple)
 
 
 def _attention(heads_first: bool, mask: str, scale: float | None, *tensors: Tensor) -> Tensor:
@@ -66,29 +102,3 @@ def _attention(heads_first: bool, mask: str, scale: float | None, *tensors: Tens
     options = {"is_causal": mask == "causal", "enable_gqa": q.shape[1] != k.shape[1]}
     result = arranged(F.scaled_dot_product_attention(q, k, v, given, scale=scale, **options))
     return result if tensors[0].dim() == 4 else result[0]
-
-
-def _row_operators(tensors: list[Tensor], numbers: list[float]) -> Guesses:
-    if len(tensors) == 1:
-        for dim in range(-1, -1 - tensors[0].dim(), -1):
-            yield f"softmax(x, {dim})", functools.partial(torch.softmax, dim=dim)
-            yield f"log_softmax(x, {dim})", functools.partial(torch.log_softmax, dim=dim)
-    if len(tensors) == 2 and _are_classes(tensors[1], tensors[0]):
-        for how in ("none", "mean"):
-            yield f"cross_entropy({how})", functools.partial(F.cross_entropy, reduction=how)
-    # Weights of the input's own shape would make a single row of it, which takes seconds.
-    if any(each.dim() >= tensors[0].dim() for each in tensors[1:]):
-        return
-    for norm, eps in itertools.product((F.rms_norm, F.layer_norm), (*numbers, 1e-6, 1e-5)):
-        if 1 <= len(tensors) <= (2 if norm is F.rms_norm else 3):
-            yield f"{norm.__name__}(eps={eps:g})", functools.partial(_norm, norm, eps)
-
-
-def _are_classes(targets: Tensor, logits: Tensor) -> bool:
-    """One that is out of range would fault the GPU."""
-    fits = targets.dtype == torch.int64 and logits.dim() == 2 and targets.shape == logits.shape[:1]
-    return fits and bool(((targets >= 0) & (targets < logits.shape[1])).all())
-
-
-def _norm(norm: Any, eps: float, x: Tensor, *weights: Tensor) -> Any:
-    return norm(x, weights[0].shape if weights else x.shape[-1:], *weights, eps=eps)

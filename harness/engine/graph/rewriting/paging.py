@@ -37,6 +37,15 @@ class Paging:
     page: int
     stride: int
 
+    def used_pages(self) -> Tensor:
+        """Those that hold each sequence's keys, one sequence after another."""
+        counts = (self.lengths.values + self.page - 1) // self.page
+        firsts = torch.arange(self.sequences) * self.stride // self.page
+        firsts = self.starts.values[:-1] if self.starts else firsts
+        before = counts.cumsum(0) - counts
+        used = (firsts - before).repeat_interleave(counts) + torch.arange(int(counts.sum()))
+        return self.table.values.flatten()[used] if self.table else used
+
 
 def paging_of(parts: list[Attention]) -> Paging:
     graph, given = parts[0].graph, integers_in(parts[0].graph)

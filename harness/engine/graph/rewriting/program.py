@@ -138,7 +138,7 @@ class Program:
     def __init__(self, graph: Graph, device: torch.device) -> None:
         self.graph, self.device = graph, device
         self.substitutes: dict[State, _Substitute] = {}
-        self.held: dict[str, torch.Tensor] = {}  # the arguments of `prepare`
+        self.held: dict[str, Any] = {}  # the arguments of `prepare`
         self.steps: set[Step] = set()  # those that are written as they were recorded
         self.is_plain = True
         self.source = ""

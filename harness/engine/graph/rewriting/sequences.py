@@ -19,6 +19,15 @@ from harness.engine.graph.rewriting.axes import (
     window_of,
 )
 from harness.engine.graph.rewriting.backends import Operands, Results
+from harness.engine.graph.rewriting.batches import (
+    LN_2,
+    AttentionKernel,
+    Batch,
+    begins_alike,
+    is_in_base_two,
+    planned,
+    scale_and_cap,
+)
 from harness.engine.graph.rewriting.bounds import evenly
 from harness.engine.graph.rewriting.choices import Unserved
 from harness.engine.graph.rewriting.formulas import Formulas
@@ -37,7 +46,7 @@ _FINITE_FILL = -3e4  # fp16 holds it
 _SHORT_CHUNK, _LONG_CHUNK = 64, 256  # tokens
 
 
-def write_sequences(program: Program, loop: Sequences, backend: str) -> None:
+def write_sequences(program: Program, loop: Sequences, backend: str | AttentionKernel) -> None:
     for part in loop.parts:
         if part.obstacle:
             raise Mismatch(part.obstacle)
@@ -47,17 +56,20 @@ def write_sequences(program: Program, loop: Sequences, backend: str) -> None:
 class _Writer:
     """Its tensors have the dimensions tokens, heads and width."""
 
-    def __init__(self, program: Program, loop: Sequences, backend: str) -> None:
+    def __init__(self, program: Program, loop: Sequences, backend: str | AttentionKernel) -> None:
         self._paging = paging = paging_of(loop.parts)
         self._model = model = paging.model
         assert model.values
-        self._backend, self._block = backend, program.block(loop.products[0])
-        self._block.is_plain = False
+        self._backend = backend if isinstance(backend, str) else ""
+        self._kernel = None if isinstance(backend, str) else backend
         self._has_gaps = len(loop.parts) < paging.sequences
+        self._block = program.block(loop.products[0])
+        self._block.is_plain = bool(self._kernel) and not self._has_gaps
         self._dtype = running_dtype(model.products[0].precision)
         require_plain_weights(model)
         band, scores = model.visibility.band, model.scores
-        if scores.biases or scores.changed is not None or row_factor(model) is not None:
+        is_changed = scores.changed is not None and not self._kernel
+        if scores.biases or is_changed or row_factor(model) is not None:
             raise Mismatch("no variable-length call takes a bias, a cap or a sink")
         if scores.masks and not (band and is_constant(all_of(scores.masks))):
             raise Mismatch("no variable-length call takes its mask")
@@ -114,8 +126,12 @@ class _Writer:
         paging, block = self._paging, self._block
         if self._backend == "flex":
             raise Unserved("a variable-length call does all that flex_attention would")
-        self._lengths = block.let("lengths", f"{paging.lengths.text(block)}.int()")
         self._table = None
+        if self._has_gaps or not self._kernel:
+            self._lengths = block.let("lengths", f"{paging.lengths.text(block)}.int()")
+        if self._kernel:
+            self._give(*self._planned(self._kernel))
+            return
         if paging.table:
             pages = self._cached[0][1].sizes[0]
             text = f"{paging.table.text(block)}.flatten().clamp(0, {pages - 1})"
@@ -152,7 +168,10 @@ class _Writer:
                 .tensor()
             )
             text += f"[{picks or self._table}]" if picks or self._table else ""
-            text += ".flatten(0, 1)" if len(tokens.axes) > 1 and not picks else ""
+            if self._kernel:
+                text += "[:, None]" if len(tokens.axes) == 1 else ""
+            elif len(tokens.axes) > 1 and not picks:
+                text += ".flatten(0, 1)"
             text += f".to({dtype}){key_form}"
             named[text] = named.get(text) or block.let("kv", text)
             cached.append(named[text])
@@ -163,6 +182,34 @@ class _Writer:
         return Operands(
             queries, cached[:-1], cached[-1], (sum(widths), last), dtype, abs(scales[0]), wants_lse
         )
+
+    def _planned(self, kernel: AttentionKernel) -> Results:
+        paging, given, (scale, cap) = self._paging, self._operands(), scale_and_cap(self._model)
+        keys, values = self._cached[0][0], self._cached[-1][0]
+        starts = paging.query_starts or evenly(paging.sequences, 1)
+        batch = Batch(
+            query_starts=starts.values.int(),
+            lengths=paging.lengths.values.int(),
+            pages=paging.used_pages().int(),
+            page=paging.page,
+            heads=size_of(self._heads),
+            key_heads=size_of(self._key_heads),
+            widths=given.widths,
+            dtype=given.dtype,
+            scale=given.scale * scale,
+            cap=cap,
+            window=self._window,
+            is_latent=keys.view.value == values.view.value
+            and begins_alike(keys.layout, values.layout),
+            wants_lse=given.wants_lse,
+        )
+        out, lse = planned(self._block, kernel, batch, given, (self._tokens, batch.heads))
+        if kernel.is_base_two and self._statistic is not None:
+            if is_in_base_two(self._model, self._statistic):
+                self._statistic = Variable.LSE  # it is wanted as it is
+            else:
+                lse = f"({lse} * {LN_2!r})"
+        return out, lse
 
     def _starts(self) -> tuple[str, str]:
         """Of each sequence's queries, and of its keys."""

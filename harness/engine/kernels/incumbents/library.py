@@ -11,8 +11,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from harness.engine.graph.rewriting.guesses import guessed_call
+from harness.engine.graph.rewriting.guesses import clues_of, first_match, possible_attentions
 from harness.engine.graph.rewriting.one_call import one_call
+from harness.engine.graph.rewriting.operations import possible_operations
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.recorded import Left
 
@@ -49,10 +50,12 @@ def _matching_call(problem: Problem) -> Implementation:
         call = recorded.called_with_inputs(program.function())
         if problem.accepts(call(*problem.inputs)):
             return Implementation("library", call, found=name)
-    if len(problem.forms) == 1:
-        [(shape, dtype, _)] = problem.forms
-        if guess := guessed_call(problem.inputs, shape, dtype, problem.accepts):
-            return Implementation("library", guess[1], found=guess[0])
+    inputs, forms = problem.inputs, problem.forms()
+    others = possible_operations(clues_of(recorded.graph, inputs, forms))
+    tried = [*possible_attentions(inputs), *(each for each in others if each.is_one_call)]
+    if match := first_match(tried, inputs, forms, problem.accepts):
+        operation = match.operation
+        return Implementation("library", match.calling(operation.plain), found=operation.name)
     raise NotApplicable("the task names no library call, and none that was tried matches it")
 
 

@@ -1,0 +1,1 @@
+names: [cut_cross_entropy]

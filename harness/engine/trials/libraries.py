@@ -1,0 +1,58 @@
+"""Which kernel libraries fit a task, and the trial of one."""
+
+from collections.abc import Sequence
+
+from harness.core.measurement import Libraries
+from harness.core.request import EVERY_LIBRARY
+from harness.engine.kernels.extra import installed_version
+from harness.engine.kernels.implementation import NotApplicable
+from harness.engine.kernels.libraries import library_named, library_names
+from harness.engine.kernels.offers import Offers
+from harness.engine.trials.bench import Bench
+from harness.engine.trials.log import TrialLog
+
+
+def libraries_among(incumbents: Sequence[str], own: Sequence[str]) -> list[str]:
+    """One of the user's `own` takes the place of a library of its name."""
+    is_every = EVERY_LIBRARY in incumbents
+    return [
+        each for each in library_names() if (is_every or each in incumbents) and each not in own
+    ]
+
+
+def report_libraries(
+    bench: Bench, log: TrialLog, names: list[str], asked: Sequence[str], is_gradient: bool
+) -> None:
+    """One that does not fit gets a row only if it was `asked` for by name."""
+    offers, fitting, missing = Offers(bench.problem(), is_gradient), [], []
+    for name in names:
+        with bench.isolated("preparing", name):
+            try:
+                offers.of(name)
+            except NotApplicable:
+                if name in asked:
+                    raise
+                continue
+            library = library_named(name)
+            if library.is_installed:
+                fitting.append(name)
+                continue
+            missing.append(name)
+            how = f"Add env=libraries, or run: pip install {library.package}"
+            raise NotApplicable(f"it would fit, but is not installed. {how}")
+    if EVERY_LIBRARY in asked and len(asked) == 1 and not fitting + missing:
+        bench.skip(EVERY_LIBRARY, "no kernel library fits this task on this device")
+    log.libraries(Libraries(tuple(fitting), tuple(missing)))
+
+
+def time_library(bench: Bench, log: TrialLog, name: str, is_gradient: bool) -> None:
+    log.report(name, version=installed_version(library_named(name).module), is_library=True)
+    found = None
+    with bench.isolated("preparing", name):
+        offer = Offers(bench.problem(), is_gradient).of(name)
+        log.report(name, untimed=offer.untimed)
+        with bench.building(name):
+            found = offer.build()
+    if found:
+        bench.check(found)
+    bench.time([name])
