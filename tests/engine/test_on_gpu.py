@@ -169,6 +169,8 @@ def test_compiled_incumbents_are_right_and_fuse_what_eager_does_not(cli):
 def test_tritons_cache_keys_name_the_assembler_that_inductor_uses(cli, task_file):
     more = """
 def check(output, expected, inputs):
+    if not torch.equal(output, expected):  # as in the trial of this check, before any compile
+        return "they differ"
     from triton.backends.nvidia.compiler import get_ptxas_version as version
     major, minor = torch.cuda.get_device_capability()
     assert version(10 * major + minor) == version.__wrapped__(10 * major + minor)

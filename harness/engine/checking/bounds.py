@@ -14,6 +14,7 @@ _TF32_BOUND = torch.finfo(torch.float16).eps
 # The worst of a billion elements lies a few times further out than the typical one.
 _WORST_OVER_L2 = 4
 _OVER_OWN_ERROR = 3
+_MOST_OVER_TYPICAL = 10  # so that a typical row of zeros still fails
 # Looser bounds would pass an output that is 5% too large, or that lacks a typical row.
 _LOOSEST_L2, _LOOSEST_WORST = 0.05, 0.4
 
@@ -39,6 +40,15 @@ class Bound:
 
 
 TOLERATED = Bound(math.inf, 1.0)  # the user's rtol and atol are in the allowances
+
+
+def gradient_scale(own: Difference) -> float:
+    """The least size that an element of a gradient is taken to have.
+
+    A backward kernel reads the forward pass's rounded output. So a row whose large terms cancel, as
+    in causal attention's first queries, has the error of the large rows beside it.
+    """
+    return max(own.scale, min(own.loudest / 4, _MOST_OVER_TYPICAL * own.scale))
 
 
 def rounding_error(dtype: torch.dtype, tf32: bool) -> float:

@@ -16,7 +16,13 @@ from typing import Any
 import torch
 
 from harness.core.request import Tolerance
-from harness.engine.checking.bounds import TOLERATED, Bound, rounding_error, usual_bound
+from harness.engine.checking.bounds import (
+    TOLERATED,
+    Bound,
+    gradient_scale,
+    rounding_error,
+    usual_bound,
+)
 from harness.engine.checking.differences import Difference, pieces_of
 from harness.engine.checking.draws import Draws, secret_seed
 from harness.engine.checking.expected import Expected, NotWidened
@@ -176,7 +182,8 @@ class Oracle:
         return any(map(Bound.is_too_loose_for, widened, usual))
 
     def _blank(self, expected: Expected) -> list[Difference]:
-        return [Difference(own.scale, self._tolerance, own.fills_from) for own in expected.own]
+        scale_of = gradient_scale if self._task.backward else lambda own: own.scale
+        return [Difference(scale_of(own), self._tolerance, own.fills_from) for own in expected.own]
 
     def _compare(
         self,

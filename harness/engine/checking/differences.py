@@ -22,6 +22,7 @@ class Difference:
     error_squares: float = 0.0
     expected_squares: float = 0.0
     elements: int = 0
+    loudest: float = 0.0  # the root mean square of the largest expected row
     # The largest error of an element, in units of that element's allowance.
     worst: float = 0.0
     worst_at: str = ""
@@ -82,6 +83,7 @@ class Difference:
         self.error_squares += error_squares
         self.expected_squares += float(row_squares.sum())
         self.elements += count
+        self.loudest = max(self.loudest, math.sqrt(float(row_squares.max()) / got.shape[-1]))
         if self.tolerance:
             allowance = size * (self.tolerance.rtol or 0) + (self.tolerance.atol or 0)
         elif inexact:

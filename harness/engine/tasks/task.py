@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from harness.core.dtypes import TORCH_NAMES
 from harness.engine.placing import placed_on
@@ -47,6 +48,18 @@ class Task:
             torch.default_generator.manual_seed(seed)  # seeding every kind of device is slow
         else:
             torch.manual_seed(seed)
-        with placed_on(device):
+        with placed_on(device), _ZerosForEmpty():
             made = self.make_inputs(**shape, dtype=torch_dtype(dtype), device=device)
         return tuple(made) if isinstance(made, tuple | list) else (made,)
+
+
+class _ZerosForEmpty(TorchFunctionMode):
+    """Memory just freed may hold the reference's answer, for a kernel to leave there."""
+
+    _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        made = func(*args, **(kwargs or {}))
+        if func in self._EMPTY and made.layout == torch.strided and not made.is_meta:
+            made.untyped_storage().fill_(0)
+        return made

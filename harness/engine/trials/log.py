@@ -19,6 +19,7 @@ class TrialLog:
     def __init__(self, send: Sink) -> None:
         self.send = send
         self._outcomes: dict[str, Outcome] = {}
+        self._step: Step | None = None
         self._timer: str | None = None
         self._warnings: list[str] = []
         self._patterns, self._libraries = Patterns(), Libraries()
@@ -29,7 +30,9 @@ class TrialLog:
         return Trial(outcomes, self._timer, warnings, self._patterns, self._libraries)
 
     def step(self, doing: str, name: str = "") -> None:
-        self.send(Step(doing, name))
+        if (step := Step(doing, name)) != self._step:
+            self._step = step
+            self.send(step)
 
     def warn(self, text: str) -> None:
         if text not in self._warnings:

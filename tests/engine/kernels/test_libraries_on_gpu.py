@@ -58,6 +58,8 @@ def tags_of(cli, task_file):
 @pytest.mark.parametrize(("name", "case", "is_gradient"), KERNELS)
 def test_a_library_serves_an_operation(tags_of, name, case, is_gradient):
     tags = tags_of(name, task_text(*CASES[case]), f"task.backward={is_gradient}")
+    if "Please upgrade Triton" in tags.get(f"{name}.reason", ""):
+        pytest.skip("the library refuses this Triton on this card")
     assert tags[f"{name}.status"] == "ok", tags.get(f"{name}.reason")
     assert (tags[f"{name}.call"], tags["best"]) == (CASES[case][2], name)
 

@@ -62,3 +62,27 @@ def test_a_gradient_is_not_compared_with_its_forward_pass(cli, quick):
 )
 def test_a_task_without_a_gradient_is_refused(quick, words):
     assert quick(*words.split(), "task.backward=true").refused("gradient")
+
+
+CAUSAL = """
+del work
+DTYPE = "bf16"
+def make_inputs(n, *, dtype, device):
+    return [torch.randn(1, 16, 512, 128).to(dtype) for _ in "qkv"]
+def library(q, k, v):
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+def reference(q, k, v):
+    return library(q.float(), k.float(), v.float()).to(q.dtype)
+def forgetful(q, k, v):
+    kept = torch.arange(512)[:, None] != 400
+    return library(torch.where(kept, q, q.detach()), k, v)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("call", "status"), [("library", "ok"), ("forgetful", "wrong")])
+def test_flash_attentions_causal_gradient_passes_unless_it_lacks_a_small_row(
+    trial, task_file, call, status
+):
+    words = "task.backward=true", "incumbent=library", f"task.library={call}", "timer.calls=1"
+    assert trial(*task_file(CAUSAL), *words).tags["library.flash.status"] == status

@@ -120,14 +120,18 @@ def test_a_python_solution_returns_its_outputs_or_writes_them(solved, function, 
 
 
 @pytest.mark.slow
-def test_a_solution_of_several_cpp_files_is_built_with_its_flags(solved):
+@pytest.mark.parametrize("is_bound", [True, False])
+def test_a_solution_of_several_cpp_files_is_built_with_its_flags(solved, is_bound):
     spec = {"destination_passing_style": False, "compile_options": {"cflags": ["-DTIMES=3", "-O0"]}}
-    assert solved("main.cpp::go", WITH_TORCH, **spec).run["tags"]["candidate.status"] == "ok"
+    unbound = '#include "times.h"\nat::Tensor go(at::Tensor x) { return x.mul(times()); }'
+    files = WITH_TORCH if is_bound else WITH_TORCH | {"main.cpp": unbound}
+    assert solved("main.cpp::go", files, **spec).run["tags"]["candidate.status"] == "ok"
 
 
 @pytest.mark.slow
 def test_a_solution_may_be_bound_with_tvm_ffi(solved):
-    tags = solved("main.cpp::go", {"main.cpp": WITH_TVM}).run["tags"]
+    files = {"main.cpp": f"#ifdef WANTED\n{WITH_TVM}\n#endif"}
+    tags = solved("main.cpp::go", files, compile_options={"cflags": ["-DWANTED"]}).run["tags"]
     assert tags["candidate.status"] == "ok", tags["candidate.reason"]
 
 

@@ -1,7 +1,9 @@
 from pathlib import Path
 
 import pytest
+import torch
 
+from harness.engine.tasks.task import Task
 from tests.kit import ROOT, TASK, artifacts_of
 
 
@@ -51,3 +53,12 @@ def test_what_a_task_prints_stays_out_of_the_json(quick, task_file):
 def test_a_file_that_cannot_be_understood_is_refused(quick, task_file, more, words):
     done = quick(*task_file(more))
     assert done.refused(*words), done.err
+
+
+def test_an_empty_input_holds_nothing_from_before():
+    def make_inputs(*, dtype, device):
+        torch.ones(4096)
+        return torch.empty(4096), torch.ones(4096).new_empty(4096)
+
+    made = Task({}, make_inputs, print).inputs({}, "fp32", torch.device("cpu"), 0)
+    assert not any(each.any() for each in made)

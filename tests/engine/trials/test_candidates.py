@@ -270,8 +270,13 @@ def test_challengers_are_right_at_ragged_shapes(quick, words, device):
 
 
 @pytest.mark.gpu
-def test_a_cuda_file_is_built_and_timed(judge):
-    done = judge((ROOT / "examples/kernels/scale.cu").read_text(), "hardware=auto", name="k.cu")
+def test_a_cuda_file_is_built_and_timed_and_may_use_hoppers_own_instructions(judge):
+    import torch
+
+    text = (ROOT / "examples/kernels/scale.cu").read_text()
+    if torch.cuda.get_device_capability() == (9, 0):
+        text += '__global__ void fence() { asm volatile("wgmma.fence.sync.aligned;"); }\n'
+    done = judge(text, "hardware=auto", name="k.cu")
     assert (verdict(done), done.run["metrics"]["candidate.kernels"]) == (("ok", ""), 1)
 
 

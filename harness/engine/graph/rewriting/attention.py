@@ -111,9 +111,9 @@ class _Writer:
             and heads[0].stride_in(query) != group[0].size * group[0].stride_in(query)
         ):
             heads = []  # the two could be joined only by copying the queries
-        if self._kernel and heads and positions and not group:
-            # Libraries pack positions, which takes no copy if the heads count as sequences.
-            heads = [] if heads[0].stride_in(query) > positions[0].stride_in(query) else heads
+        is_outermost = heads and heads[0].stride_in(shared[0]) > shared[0].along(KEYS, 1)
+        if self._kernel and is_outermost and not (positions and group):
+            heads = []  # libraries pack tokens, which takes no copy if heads count as sequences
         batch = [each for each in with_keys if each not in heads]
         if backends.folds_groups(self._backend):
             if self._is_causal:

@@ -12,6 +12,7 @@ from harness.engine.tasks.sources import folder_with
 from harness.system.files import absolute, read_text, write_atomically
 
 SUFFIXES = (".cu", ".cpp", ".cc")
+Options = dict[str, list[str]]  # it may have cflags, cuda_cflags and ld_flags
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 _BINDING = """\
 #include <torch/extension.h>
@@ -35,12 +36,22 @@ def texts(files: Iterable[Path], root: Path) -> dict[str, str]:
             name = file.relative_to(root).as_posix()
             if name not in found:
                 found[name] = read_text(file)
-                pending += [file.parent / each for each in _INCLUDE.findall(found[name])]
+                pending += [file.parent / each for each in included(found[name])]
     return found
 
 
+def included(text: str) -> list[str]:
+    return _INCLUDE.findall(text)
+
+
 def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any]) -> Any:
-    name = name or "run"
+    return bound(sources, name or "run", cache, {})
+
+
+def bound(
+    sources: Sources, name: str, cache: Path, options: Options, beside: Iterable[str] = ()
+) -> Any:
+    """`beside` are those of its sources that are compiled apart from its entry."""
     # Always a copy: the build tools cannot take every character that a user's path may hold.
     entry = f"kernel{Path(sources.entry).suffix.lower()}"
     renamed = {entry if key == sources.entry else key: text for key, text in sources.texts.items()}
@@ -49,21 +60,24 @@ def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any])
         file, binding = file.with_stem(f"bind_{name}"), _BINDING.format(entry=entry, name=name)
         if not file.exists():
             write_atomically(file, binding)
-    return getattr(built(name, [str(file)], file.parent, {}), name)
+    units = [str(file), *(str(file.parent / each) for each in beside)]
+    return getattr(built(name, units, file.parent, options), name)
 
 
-def built(name: str, units: list[str], folder: Path, options: dict[str, list[str]]) -> Any:
-    """`options` may have cflags, cuda_cflags and ld_flags."""
+def built(name: str, units: list[str], folder: Path, options: Options) -> Any:
     from torch.utils import cpp_extension
 
-    return cpp_extension.load(
-        f"candidate_{name}",
-        units,
-        extra_cflags=["-O3", *options.get("cflags", ())],
-        extra_cuda_cflags=["-O3", *options.get("cuda_cflags", ())],
-        extra_ldflags=list(options.get("ld_flags", ())),
-        extra_include_paths=[str(folder)],
-    )
+    return cpp_extension.load(f"candidate_{name}", units, **flags(folder, options))
+
+
+def flags(folder: Path, options: Options) -> dict[str, Any]:
+    """As torch's builder and tvm-ffi's both take them."""
+    return {
+        "extra_cflags": ["-O3", *options.get("cflags", ())],
+        "extra_cuda_cflags": ["-O3", *options.get("cuda_cflags", ())],
+        "extra_ldflags": list(options.get("ld_flags", ())),
+        "extra_include_paths": [str(folder)],
+    }
 
 
 def architecture() -> str:

@@ -27,11 +27,16 @@ def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any])
     # Always a copy: the build tools cannot take every character that a user's path may hold.
     folder = folder_with(Sources(files.entry, files.texts), cache)
     units = [str(folder / each) for each in files.texts if each.endswith(extension.SUFFIXES)]
+    options = spec.get("compile_options") or {}
     if any("TVM_FFI_DLL_EXPORT" in text for text in files.texts.values()):
-        return getattr(_with_tvm_ffi(units, folder), name)
+        return getattr(_with_tvm_ffi(units, folder, options), name)
     if not any("PYBIND11_MODULE" in text for text in files.texts.values()):
-        return extension.load(files, name, cache, given)
-    return getattr(extension.built(name, units, folder, spec.get("compile_options") or {}), name)
+        # A file that another includes is compiled there.
+        included = {Path(e).name for text in files.texts.values() for e in extension.included(text)}
+        others = [each for each in files.texts if Path(each).name not in included]
+        beside = [e for e in others if e.endswith(extension.SUFFIXES) and e != files.entry]
+        return extension.bound(files, name, cache, options, beside)
+    return getattr(extension.built(name, units, folder, options), name)
 
 
 def writes_outputs(sources: Sources) -> bool | None:
@@ -40,7 +45,7 @@ def writes_outputs(sources: Sources) -> bool | None:
     return None if said is None else bool(said)
 
 
-def _with_tvm_ffi(units: list[str], folder: Path) -> Any:
+def _with_tvm_ffi(units: list[str], folder: Path, options: extension.Options) -> Any:
     try:
         from tvm_ffi import cpp
     except ModuleNotFoundError as error:
@@ -48,7 +53,7 @@ def _with_tvm_ffi(units: list[str], folder: Path) -> Any:
     cuda = [each for each in units if each.endswith(".cu")]
     others = [each for each in units if each not in cuda]
     return cpp.load(
-        "candidate", cpp_files=others, cuda_files=cuda, extra_include_paths=[str(folder)]
+        "candidate", cpp_files=others, cuda_files=cuda, **extension.flags(folder, options)
     )
 
 
