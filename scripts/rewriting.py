@@ -15,6 +15,7 @@ from benchmarks.serving import write_tasks
 from harness.report.figures import times
 
 INCUMBENTS = "incumbent=[eager,rewritten]"
+SERVING = "incumbent=[eager,rewritten,libraries]"
 SEARCHING = "\ntorch.backends.cudnn.benchmark = True\nModelNew = Model\n"
 
 
@@ -49,8 +50,14 @@ def specs() -> None:
 def serving(definitions: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         paths = write_tasks(Path(definitions), Path(folder))
-        runs = [harness("task=file", f"task.path={path}", INCUMBENTS)[0] for path in paths]
-    table(HEADERS, [figures(run) for run in runs])
+        runs = [harness("task=file", f"task.path={path}", SERVING)[0] for path in paths]
+    rows = [[*figures(run), *after_libraries(run)] for run in runs]
+    table(f"{HEADERS}|best µs|by|headroom|tier", rows)
+
+
+def after_libraries(run: Line) -> list[str]:
+    metrics, tags = run["metrics"], run["tags"]
+    return [f"{metrics['time_us']:,.0f}", tags["best"], times(metrics["headroom"]), tags["tier"]]
 
 
 def searched(*problems: str) -> None:
