@@ -28,7 +28,7 @@ commands:
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.description = "Measure how much speed is left in a task after torch's best tools."
+    parser.description = "Measure how much speed is left in a task after the best standard tools."
     parser.epilog = _EXAMPLES + "\n".join(f"  {k:<11} {v}" for k, v in COMMANDS.items())
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c values")

@@ -177,3 +177,9 @@ def check(output, expected, inputs):
 """
     run = cli(*task_file(more), "incumbent=compile", "cache=cold", "--json").run
     assert run["tags"]["compile.status"] == "ok", run["tags"]
+
+
+def test_an_option_of_inductors_overrules_the_tuned_modes_own(cli):
+    words = "task=softmax", "task.shape={rows:64,cols:4096}", "incumbent=max_autotune"
+    run = cli(*words, "env.inductor.coordinate_descent_tuning=false", "--json").run
+    assert run["tags"]["max_autotune.status"] == "ok", run["tags"]

@@ -281,6 +281,13 @@ def test_a_cuda_file_is_built_and_timed_and_may_use_hoppers_own_instructions(jud
 
 
 @pytest.mark.gpu
+def test_a_large_reference_reads_the_same_as_its_own_candidate(judge):
+    words = "hardware=auto", "incumbent=eager", f"task.shape.n={2**26}", "timer.max_s=1"
+    speedup = judge("run = lambda x: x * 2", *words).run["metrics"]["candidate.speedup"]
+    assert speedup == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.gpu
 def test_a_candidate_that_faults_the_gpu_harms_no_later_one(judge):
     faults = "import torch\ndef run(x): return x[torch.full_like(x, 10**9, dtype=torch.long)]"
     assert verdict(judge(faults, "hardware=auto"))[0] == "failed"

@@ -140,7 +140,7 @@ class Calls:
         ]
         watched = [*exposed, *tensors_in(self.values.models)]
         before = self._checksums.of(watched)
-        self._make_way(cold)
+        self._make_way(timed, cold)
 
         self._log.step("running", CANDIDATE)
         started = time.perf_counter_ns()
@@ -188,9 +188,12 @@ class Calls:
         forms = self.forms if self.out_param else []
         return [fill(torch.empty(shape, dtype=dtype, device=on)) for shape, dtype, on in forms]
 
-    def _make_way(self, cold: bool) -> None:
+    def _make_way(self, timed: bool, cold: bool) -> None:
         if self._device.torch_device.type == "cuda":
-            if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > _MOST_CACHED_BYTES:
+            cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            # The driver clears freed memory in the background, which would take bandwidth from a
+            # timed call. By then the host's allocator has all the room that a call needs.
+            if cached > _MOST_CACHED_BYTES and not timed:
                 self._device.release_memory()
             if cold:
                 self._device.flush_cache()  # here, where it is in no trace of the host's
