@@ -7,9 +7,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.api import BadInput, Run, gate, load_runs, measure, roofline
+    from harness.api import (
+        BadInput,
+        Run,
+        bench,
+        compare,
+        gate,
+        history,
+        load_runs,
+        measure,
+        roofline,
+        sweep,
+    )
 
-__all__ = ["BadInput", "Run", "gate", "load_runs", "measure", "roofline"]
+__all__ = [
+    "BadInput",
+    "Run",
+    "bench",
+    "compare",
+    "gate",
+    "history",
+    "load_runs",
+    "measure",
+    "roofline",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,15 +8,28 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from harness.core.numbers import require_positive
 from harness.core.point import Point
 from harness.core.run import Run
+from harness.core.statistics import THRESHOLD_PCT
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 
 if TYPE_CHECKING:
     import pandas
 
-__all__ = ["BadInput", "Run", "gate", "load_runs", "measure", "roofline"]
+__all__ = [
+    "BadInput",
+    "Run",
+    "bench",
+    "compare",
+    "gate",
+    "history",
+    "load_runs",
+    "measure",
+    "roofline",
+    "sweep",
+]
 
 Folder = str | os.PathLike[str] | None
 _SHORT_KEYS = {"shape": "task.shape", "dtype": "task.dtype", "path": "task.path"}
@@ -53,7 +66,7 @@ def measure(*overrides: str, config_dir: Folder = None, **settings: Any) -> Run:
 
     point, *more = _points(overrides, config_dir, settings)
     if more:
-        raise BadInput("measure() makes one run. Call it once for each point of the sweep.")
+        raise BadInput("measure() makes one run. Use sweep() for several.")
     return Pipeline(Observer()).run(point)
 
 
@@ -108,20 +121,94 @@ def load_runs(experiment: str | None = None) -> "pandas.DataFrame":
     Columns have the logged names. Where a name is both a param and a metric, as a shape's
     dimensions are, the column holds the number.
     """
-    import pandas
-
+    from harness.report.frames import runs_frame
     from harness.tracking.records import Records
 
-    def own(run: Run) -> dict[str, Any]:
-        named = {key: getattr(run, key) for key in ("run_id", "name", "experiment")}
-        return named | {"started": pandas.Timestamp(run.started_ms, unit="ms", tz="UTC")}
+    return runs_frame(
+        [run for run in Records(warnings.warn).runs(experiment) if not run.is_summary]
+    )
 
-    runs = [run for run in Records(warnings.warn).runs(experiment) if not run.is_summary]
-    frame = pandas.DataFrame([run.tags | run.params | run.metrics | own(run) for run in runs])
-    # These exist even in a frame without a timed run, so that a filter on them never raises.
-    first = ["run_id", "name", "experiment", "started", "task", "dtype", "status", "tier"]
-    first += ["headroom", "time_us", "floor_us"]
-    return frame.reindex(columns=[*first, *sorted(set(frame.columns) - set(first))])
+
+@_in_turn
+def bench(
+    fn: Callable[..., Any],
+    *inputs: Any,
+    reference: Callable[..., Any] | None = None,
+    log: bool = False,
+) -> Run:
+    """Times `fn(*inputs)` in this process, and gives its time, floor and headroom.
+
+    The work is counted from `reference` if there is one, and `fn` must then give its answer.
+    """
+    from harness.pipeline.bench import bench_run
+
+    if not callable(fn) or not callable(reference or fn):
+        raise BadInput("bench() takes a function and then its inputs, as in bench(torch.relu, x).")
+    return bench_run(fn, inputs, reference, log, Observer())
+
+
+@_in_turn
+def sweep(*overrides: str, config_dir: Folder = None, **settings: Any) -> "pandas.DataFrame":
+    """Measures every combination, as `harness -m` does, and gives the rows of `load_runs`.
+
+        sweep("task=gemm", "task.shape.m=1024,4096")
+        sweep(task=["gemm", "softmax"], dtype=["bf16", "fp16"], incumbent=["eager", "library"])
+
+    A list or a range is swept over, unless its key takes a list. Such a key takes a list of lists.
+    """
+    from harness.config.placement import split_placement
+    from harness.config.points import points_of
+    from harness.pipeline.dispatch import as_logged, run_many
+    from harness.pipeline.expand import expanded, renewed
+    from harness.pipeline.run import Pipeline
+    from harness.report.frames import runs_frame
+
+    placement, words = split_placement([*overrides, *_words(settings, sweeps=True)])
+    if placement.resume is not None:
+        raise BadInput(f"go on with it on the command line: harness resume={placement.resume}")
+    observer = Observer()
+    points = expanded(renewed(points_of(words, True, _path(config_dir)), observer), observer)
+    _, runs = run_many(Pipeline(observer), placement, points, {"arguments": as_logged(words)})
+    return runs_frame(runs)
+
+
+@_in_turn
+def compare(
+    *runs: str | Run,
+    by: str | None = None,
+    baseline: str | None = None,
+    experiment: str | None = None,
+    mixed: bool = False,
+    threshold: float = THRESHOLD_PCT,
+) -> "pandas.DataFrame":
+    """As `harness compare --csv`: a row for each task and implementation. `threshold` is in %."""
+    from harness.pipeline.stored import compared, require_comparable, select
+    from harness.report.frames import comparison_frame
+
+    ids = [each if isinstance(each, str) else each.run_id for each in runs]
+    if not all(ids):
+        raise BadInput("only logged runs can be compared. Give bench() log=True.")
+    require_positive("threshold", threshold)
+    require_comparable(ids, by, baseline)
+    selection = select(ids, experiment, warnings.warn)
+    comparisons = compared(selection, by, baseline, mixed, threshold / 100)
+    for text in {text for each in comparisons for pair in each.pairs for text in pair.warnings}:
+        warnings.warn(text, stacklevel=3)
+    if left := sum(len(c.pairing.old_only) + len(c.pairing.new_only) for c in comparisons):
+        warnings.warn(f"runs without a partner: {left}.", stacklevel=3)
+    return comparison_frame(comparisons)
+
+
+@_in_turn
+def history(experiment: str | None = None, threshold: float = THRESHOLD_PCT) -> "pandas.DataFrame":
+    """As `harness history`: a row for each step in time. `threshold` is in percent."""
+    from harness.pipeline.stored import followed, select
+    from harness.report.frames import history_frame
+    from harness.report.history import findings_in
+
+    require_positive("threshold", threshold)
+    selection = select([], experiment, warnings.warn)
+    return history_frame(findings_in(*followed(selection, 0, threshold / 100, warnings.warn)))
 
 
 def _points(
@@ -130,10 +217,7 @@ def _points(
     from harness.config.points import points_of
     from harness.pipeline.expand import expanded, renewed
 
-    typed = [
-        each for key, value in settings.items() for each in _typed(_SHORT_KEYS.get(key, key), value)
-    ]
-    points = points_of([*overrides, *typed], config_dir=_path(config_dir))
+    points = points_of([*overrides, *_words(settings)], config_dir=_path(config_dir))
     return expanded(renewed(points, Observer()), Observer()) if expands else points
 
 
@@ -141,15 +225,32 @@ def _path(folder: Folder) -> Path | None:
     return None if folder is None else Path(folder)
 
 
-def _typed(key: str, value: Any) -> Iterator[str]:
+def _words(settings: dict[str, Any], sweeps: bool = False) -> list[str]:
+    keyed = ((_SHORT_KEYS.get(key, key), value) for key, value in settings.items())
+    return [word for key, value in keyed for word in _typed(key, value, sweeps)]
+
+
+def _typed(key: str, value: Any, sweeps: bool) -> Iterator[str]:
     """A keyword argument, as the overrides that a person would type."""
     if isinstance(value, dict):
         for name, each in value.items():
-            yield from _typed(f"{key}.{name}", each)
+            yield from _typed(f"{key}.{name}", each, sweeps)
+    elif sweeps and isinstance(value, list | range) and value and _is_swept(key, value[0]):
+        texts = (word.partition("=")[2] for each in value for word in _typed(key, each, False))
+        yield f"{key}={','.join(texts)}"
     elif isinstance(value, float) and key in ("env.torch", "env.triton"):
         raise BadInput(f"{key} must be a string: as a number, 2.10 is 2.1.")
     elif value is not None:
         yield f"{key}={_text(value)}"
+
+
+def _is_swept(key: str, first: Any) -> bool:
+    from harness.config.schema import type_of
+
+    if isinstance(first, dict):
+        raise BadInput(f"sweep over whole dicts with an override, as in '{key}={{m:1}},{{m:2}}'.")
+    takes_a_list = key in ("incumbent", "devices") or type_of(key) == tuple[str, ...]
+    return isinstance(first, list | tuple) or not (takes_a_list or key.startswith("task.inputs."))
 
 
 def _text(value: Any) -> str:

@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from harness.cli.main import main
-from harness.report.figures import times
+from harness.core.figures import times
 from harness.report.formats import markdown_table
 
 SPIN = "task=file", f"task.path={ROOT / 'scripts/benchmarks/spin.py'}", "incumbent=eager"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from harness.report.figures import digits, times
+from harness.core.figures import digits, times
 from harness.report.formats import markdown_table
 from harness.tracking.records import Records
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmark import ROOT, Line, harness, table
 from benchmarks.serving import write_tasks
 
-from harness.report.figures import times
+from harness.core.figures import times
 
 INCUMBENTS = "incumbent=[eager,rewritten]"
 SERVING = "incumbent=[eager,rewritten,libraries]"

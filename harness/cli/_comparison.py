@@ -6,18 +6,24 @@ from collections.abc import Sequence
 from harness.analysis.compare.changes import Comparison
 from harness.cli.arguments import Parser
 from harness.core.numbers import require_positive
+from harness.core.statistics import THRESHOLD_PCT
 from harness.report.comparison import comparison_csv, comparison_markdown, print_comparison
 from harness.report.console import print_json, say
 from harness.report.progress import warn
 from harness.system.errors import BadInput
-
-THRESHOLD_PCT = 2.0
 
 
 def add_comparison_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--check", action="store_true", help="exit 1 if anything is slower or has lost its time"
     )
+    add_threshold(parser)
+    parser.add_argument("--markdown", action="store_true", help="print Markdown")
+    parser.add_argument("--csv", action="store_true", help="print CSV")
+    parser.add_json()
+
+
+def add_threshold(parser: Parser) -> None:
     parser.add_argument(
         "--threshold",
         type=float,
@@ -25,9 +31,6 @@ def add_comparison_arguments(parser: Parser) -> None:
         metavar="PCT",
         help="the least change that counts, in percent (default: 2)",
     )
-    parser.add_argument("--markdown", action="store_true", help="print Markdown")
-    parser.add_argument("--csv", action="store_true", help="print CSV")
-    parser.add_json()
 
 
 def threshold_of(arguments: Namespace) -> float:

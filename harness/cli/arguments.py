@@ -10,6 +10,8 @@ COMMANDS = {
     "roofline": "the floor of some FLOPs and bytes, or a device's ceilings",
     "audit": "size a folder of tasks, without a GPU",
     "compare": "compare two runs, two sweeps, or runs by a param",
+    "history": "find when each task got slower or faster, and what changed there",
+    "extract": "write a run as one standalone file, for a bug report",
     "replay": "measure a stored run again",
     "leaderboard": "rank entrants' kernels on a folder of tasks",
     "table": "make a gate's table of reference times from runs",

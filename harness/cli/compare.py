@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from harness.analysis.compare.changes import Comparison, compare
-from harness.analysis.compare.pairing import Pairing, differing_params, pair_by, pair_runs
+from harness.analysis.compare.code import code_difference
 from harness.cli._comparison import (
     add_comparison_arguments,
     check_fails,
@@ -12,11 +11,10 @@ from harness.cli._comparison import (
 )
 from harness.cli._selection import selected
 from harness.cli.arguments import Parser
-from harness.core.run import Run
-from harness.report.listing import short_name
-from harness.report.progress import warn
+from harness.pipeline.stored import compared, require_comparable
+from harness.report.formats import fenced
 from harness.system.errors import BadInput
-from harness.tracking.finding import find_run
+from harness.system.text import harmless
 
 
 def add_arguments(parser: Parser) -> None:
@@ -27,6 +25,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--experiment", metavar="NAME", help="with --by (default: the latest run's)"
     )
+    parser.add_argument("--code", action="store_true", help="show how the generated code differs")
     add_comparison_arguments(parser)
 
 
@@ -39,46 +38,19 @@ def add_pairing_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    comparisons = compared(arguments, threshold_of(arguments))
+    threshold = threshold_of(arguments)
+    if arguments.code and (arguments.json or arguments.csv):
+        raise BadInput("--code goes with neither --json nor --csv.")
+    require_comparable(arguments.run_ids, arguments.by, arguments.baseline)
+    selection = selected(arguments)
+    comparisons = compared(selection, arguments.by, arguments.baseline, arguments.mixed, threshold)
     print_comparisons(comparisons, arguments)
+    for pair in (pair for each in comparisons if arguments.code for pair in each.pairs):
+        old, new = (selection.home_of(each).files(each) for each in (pair.old, pair.new))
+        if any(name.startswith("code/") for name in old.keys() & new.keys()):
+            text = code_difference(old, new) or "The generated code is the same."
+        else:
+            text = "The runs have no generated code in common."
+        text = harmless(f"{pair.new.name}\n{text}")
+        print(f"\n{fenced(text, 'diff')}" if arguments.markdown else f"\n{text}")
     return int(check_fails(comparisons, arguments))
-
-
-def compared(arguments: Namespace, threshold: float) -> list[Comparison]:
-    if not arguments.by and (len(arguments.run_ids) != 2 or arguments.baseline):
-        raise BadInput("name two runs or two sweeps, or give --by PARAM.")
-    groups = selected(arguments)
-    homes = {each.run_id: home for home, runs in groups for each in runs}
-    sides = [_measured(runs) for _, runs in groups]
-    if arguments.by:
-        runs = list({each.run_id: each for side in sides for each in side}.values())
-        pairings = pair_by(runs, arguments.by, arguments.baseline, arguments.mixed)
-    else:
-        old, new = (short_name(find_run(text, warn)[1]) for text in arguments.run_ids)
-        pairings = [pair_runs(sides[0], sides[1], (old, new), arguments.mixed)]
-    comparisons = [
-        compare(pairing, lambda each: homes[each.run_id].measurement(each), threshold)
-        for pairing in pairings
-    ]
-    if not any(comparison.rows for comparison in comparisons):
-        raise BadInput(f"nothing to pair: {_why_unpaired(pairings[0], arguments.by)}")
-    return comparisons
-
-
-def _measured(runs: list[Run]) -> list[Run]:
-    measured = [each for each in runs if not each.is_summary and each.status != "projected"]
-    if not measured:
-        cause = "projected runs have no times" if runs else "there are no runs"
-        raise BadInput(f"nothing to pair: {cause}.")
-    return measured
-
-
-def _why_unpaired(pairing: Pairing, by: str | None) -> str:
-    if pairing.pairs:
-        return "the runs have no timed incumbent in common."
-    nearest = min(
-        (differing_params(old, new) for old in pairing.old_only for new in pairing.new_only),
-        key=len,
-    )
-    listed = ", ".join(f"{key} ({old}, {new})" for key, (old, new) in nearest.items() if key != by)
-    return f"the runs that are most alike differ in {listed}."

@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from harness.cli.arguments import Parser
+from harness.core.figures import counted
 from harness.core.run import Run
 from harness.report.console import print_json, say
-from harness.report.figures import counted
 from harness.report.progress import warn
 from harness.system.errors import BadInput
 from harness.tracking.archive import export_runs

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from harness.analysis.gates.grades import grades_of
-from harness.cli._selection import add_selection, selected_runs
+from harness.cli._selection import add_selection, selected
 from harness.cli.arguments import Parser
 from harness.core.run import Run
 from harness.report.console import print_json
@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    grades = grades_of(selected_runs(arguments), _is_refused)
+    grades = grades_of(selected(arguments).runs, _is_refused)
     if not grades:
         raise BadInput("none of these runs had a gate.")
     rows = [

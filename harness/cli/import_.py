@@ -5,8 +5,8 @@ from pathlib import Path
 
 from harness.cli.arguments import Parser
 from harness.cli.sync import upload_each
+from harness.core.figures import counted
 from harness.report.console import print_json, say
-from harness.report.figures import counted
 from harness.report.progress import warn
 from harness.tracking.archive import read_archive
 from harness.tracking.connection import shown_uri

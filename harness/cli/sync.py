@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from harness.cli.arguments import Parser
+from harness.core.figures import counted
 from harness.core.run import Run
 from harness.report.console import print_json, say
-from harness.report.figures import counted
 from harness.report.progress import warn
 from harness.system.errors import BadInput, Failure
 from harness.tracking.connection import shown_uri

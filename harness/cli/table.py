@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from harness.analysis.gates.choosing import time_of_run
-from harness.cli._selection import add_selection, selected_runs
+from harness.cli._selection import add_selection, selected
 from harness.cli.arguments import Parser
 from harness.core.run import Run
 from harness.report.console import print_json
@@ -21,7 +21,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     newest: dict[object, tuple[dict[str, str], float]] = {}
-    for each in selected_runs(arguments):
+    for each in selected(arguments).runs:
         if time := time_of_run(each):
             step = arguments.step or each.params.get("gate.step", "")
             row = {"step": step, **time.shape, **{key: getattr(time, key) for key in _LABELS}}

@@ -41,13 +41,17 @@ def request_params(request: Request) -> dict[str, str]:
     return {name: as_text(value) for name, value in params.items() if value is not None}
 
 
+def request_tags(request: Request) -> dict[str, str]:
+    return request.tags | ({"notes": request.notes} if request.notes else {})
+
+
 def run_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> Run:
     return Run(
         name=run_name(spec.request.task.title, spec.shape, spec.dtype),
         experiment=spec.request.experiment,
         params=params_of(spec, measurement),
         metrics=metrics_of(spec, verdict),
-        tags=tags_of(spec, measurement, verdict),
+        tags=request_tags(spec.request) | tags_of(spec, measurement, verdict),
     )
 
 

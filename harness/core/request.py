@@ -9,6 +9,7 @@ from harness.core import needs
 from harness.core.dtypes import PRECISIONS
 from harness.core.meaning import Form, Logged, Role, setting
 from harness.core.numbers import require_not_negative, require_positive
+from harness.core.user_tags import require_user_tags
 from harness.system.errors import BadInput, unknown
 from harness.system.secrets import holds_secret
 
@@ -288,10 +289,14 @@ class Request:
     timeout_s: float = _incidental(300.0)
     label: str | None = _incidental(None)
     experiment: str = _incidental("headroom", logged=Logged.NEVER, only_where=True)
+    # These two are logged as tags.
+    tags: dict[str, str] = _incidental(dict, logged=Logged.NEVER)
+    notes: str | None = _incidental(None, logged=Logged.NEVER)
 
     def __post_init__(self) -> None:
         require_positive("timeout_s", self.timeout_s)
         require_positive("repeats", self.repeats)
+        require_user_tags(self.tags, self.notes)
         if self.cache not in ("warm", "cold"):
             raise unknown("cache", self.cache, ("warm", "cold"))
         if not 0 <= self.seed < 2**63:

@@ -1,7 +1,12 @@
 """A run as users see it: params, metrics and tags under their logged names."""
 
+import html
 from dataclasses import dataclass, field
 from typing import Any
+
+from harness.core.figures import digits, headroom_of, times
+
+DESCRIPTION = "mlflow.note.content"  # the tag that MLflow shows at the top of a page, as Markdown
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,22 @@ class Run:
     @property
     def caveats(self) -> tuple[str, ...]:
         return tuple(filter(None, self.tags.get("caveats", "").split(",")))
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        facts = {
+            "time µs": digits(self.time_us),
+            "floor µs": digits(self.floor_us),
+            "headroom": headroom_of(self),
+            **{key: self.tags.get(key, "") for key in ("tier", "best", "why", "error", "warnings")},
+            "speed-up": times(self.speedup),
+            "caveats": ", ".join(self.caveats),
+            "device": self.params.get("device", ""),
+            "run": self.run_id,
+        }
+        cell = '<td style="text-align: left">{}</td>'.format
+        rows = [f"<tr><th>{k}</th>{cell(html.escape(v))}</tr>" for k, v in facts.items() if v]
+        return f"<b>{html.escape(self.name)}</b><table>{''.join(rows)}</table>"
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

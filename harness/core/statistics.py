@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 Z_95 = 1.96
+THRESHOLD_PCT = 2.0  # the least change in a time that counts, unless another is asked for
 
 # How far one process's time lies from another's, which no sample within a process shows: one
 # standard deviation, as a share of the time and in microseconds. See docs/method.md.

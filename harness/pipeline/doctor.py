@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.events import Diagnosed
+from harness.core.figures import counted
 from harness.core.jobs import Diagnose
 from harness.core.request import Env, Request
-from harness.report.figures import counted
 from harness.runner.ceilings import cache_path, read_cache
 from harness.runner.pools import DEFAULT_POOL
 from harness.system.errors import BadInput, Failure

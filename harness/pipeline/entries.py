@@ -6,13 +6,14 @@ import time
 
 from harness.analysis.compare.intervals import speedup_of
 from harness.core.codec import to_json
-from harness.core.logged import request_params, run_name, run_of
+from harness.core.logged import request_params, request_tags, run_name, run_of
 from harness.core.measurement import Measurement
 from harness.core.point import Point
 from harness.core.request import Request
-from harness.core.run import Run
+from harness.core.run import DESCRIPTION, Run
 from harness.core.spec import Spec
 from harness.core.verdict import Verdict, verdict_of
+from harness.report.description import description_of
 from harness.report.kernels import kernel_table, kernel_trace
 from harness.report.plots.roofline import roofline_svg
 from harness.system.files import absolute
@@ -54,7 +55,11 @@ def measured_entry(
         "roofline.svg": roofline_svg(run),
         **made,
     }
-    return Entry(run, _encoded(texts))
+    return Entry(described(run, can_replay=True), _encoded(texts))
+
+
+def described(run: Run, can_replay: bool) -> Run:
+    return dataclasses.replace(run, tags=run.tags | {DESCRIPTION: description_of(run, can_replay)})
 
 
 def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, float]:
@@ -85,9 +90,9 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         started_ms=started_ms,
         ended_ms=now_ms(),
         params=params,
-        tags=tags | point.tags,
+        tags=(request_tags(request) if request else {}) | tags | point.tags,
     )
-    return Entry(run, _encoded(_spec_files(spec) if spec else {}))
+    return Entry(described(run, bool(spec)), _encoded(_spec_files(spec) if spec else {}))
 
 
 def _spec_files(spec: Spec) -> dict[str, str]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from harness.config.overrides import extra_names
 from harness.config.points import overridden
@@ -51,7 +52,9 @@ def replay_point(records: Records, run: Run, replay: Replay, observer: Observer)
     if not (replay.trust or records.journal.is_own(run.journal_id)):
         require_harmless(run.run_id, spec)
     task = dataclasses.replace(spec.request.task, shape=spec.shape, dtype=spec.dtype)
-    stored = dataclasses.replace(spec.request, task=task, experiment=run.experiment)
+    # Tags and notes were about that run, such as the commit that it measured.
+    own: dict[str, Any] = {"experiment": run.experiment, "tags": {}, "notes": None}
+    stored = dataclasses.replace(spec.request, task=task, **own)
     request, typed = overridden(stored, replay.overrides, replay.config_dir)
     env = _without_outdated(request.env, typed, replay.bisect, observer)
     if "env.constraints" not in typed and (replay.bisect or typed & _CHOOSING_VERSIONS):

@@ -1,9 +1,12 @@
 """Takes one point from its Request to a logged run."""
 
+import dataclasses
+import functools
 import threading
 
 from harness.analysis.gates.lookup import with_gate_time
 from harness.core.point import Point
+from harness.core.request import Request
 from harness.core.run import Run
 from harness.pipeline.entries import failed_entry, measured_entry, now_ms
 from harness.runner.describe import describe
@@ -13,6 +16,7 @@ from harness.runner.workers import WorkerError
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 from harness.tracking.connection import import_mlflow
+from harness.tracking.conventions import PARENT, Context, context_of, source_tags
 from harness.tracking.finding import runs_named
 from harness.tracking.journal import Entry
 from harness.tracking.records import Records
@@ -40,8 +44,29 @@ class Pipeline:
     def runs_named(self, run_id: str) -> list[Run]:
         return runs_named(run_id, self.observer.warn)
 
+    @functools.cached_property
+    def _context(self) -> Context:
+        """`mlflow run` has chosen the experiment already."""
+        is_open = self.records.uploads and not self.into
+        return context_of(self.records.home, self.observer.warn) if is_open else Context()
+
+    @functools.cached_property
+    def _context_tags(self) -> dict[str, str]:
+        return source_tags() | ({PARENT: self._context.parent} if self._context.parent else {})
+
+    def situated(self, point: Point) -> Point:
+        """In the experiment that MLflow's variables or its active run name, unless it has one."""
+        request, experiment = point.request, self._context.experiment
+        is_chosen = "experiment" in point.settings or "replay_of" in point.tags
+        if request and experiment and not is_chosen and request.experiment == Request().experiment:
+            request = dataclasses.replace(request, experiment=experiment)
+        tags = dict(self._context_tags)
+        if request and request.experiment != experiment:
+            tags.pop(PARENT, None)  # MLflow nests runs only within an experiment
+        return dataclasses.replace(point, request=request, tags=tags | point.tags)
+
     def run(self, point: Point, pool: DevicePool = DEFAULT_POOL) -> Run:
-        entry = self.measure(point, pool)
+        entry = self.measure(self.situated(point), pool)
         self.observer.step("logging the run")
         self.wait_for_store()
         return self.records.log(entry, self.into)

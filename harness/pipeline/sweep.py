@@ -4,9 +4,10 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 
+from harness.core.logged import request_tags
 from harness.core.point import Point
 from harness.core.run import Run
-from harness.pipeline.entries import now_ms
+from harness.pipeline.entries import described, now_ms
 from harness.pipeline.executors.local import Executor
 from harness.pipeline.leaderboard import standings
 from harness.pipeline.run import Pipeline
@@ -32,8 +33,10 @@ class Stopped(KeyboardInterrupt):
 
 def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Executor) -> Swept:
     """If every point is bad input, nothing is logged."""
-    records, points = pipeline.records, plan.points
-    experiment = next(point.request.experiment for point in points if point.request)
+    records, points = pipeline.records, tuple(map(pipeline.situated, plan.points))
+    first = next(point for point in points if point.request)
+    assert first.request
+    experiment = first.request.experiment
     if pipeline.into:
         pipeline.wait_for_store()
         with records.store() as store:
@@ -46,11 +49,13 @@ def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Ex
         started_ms=now_ms(),
         metrics={"planned_points": float(len(points))},
         tags={
+            **dict(set.intersection(*(_passed_up(point) for point in points if point.request))),
             "kind": "sweep",
             **harness_tags(),
             **{key: without_secrets(text) for key, text in tags.items()},
         },
     )
+    parent = described(parent, can_replay="audit" not in tags)
     is_new_home = not records.home.exists()
     records.journal.prepare()
     lock = records.lock_run(parent.run_id, wait=True)  # another command may be glancing at it
@@ -187,6 +192,13 @@ class _Sweep:
         if "leaderboard" in self._sweep_log.parent.tags:
             texts |= leaderboard_files(standings(self._records, self._sweep_log))
         return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+
+
+def _passed_up(point: Point) -> set[tuple[str, str]]:
+    """The tags that a sweep has too, if all its points do."""
+    assert point.request
+    of_mlflow = {key: text for key, text in point.tags.items() if key.startswith("mlflow.")}
+    return set((request_tags(point.request) | of_mlflow).items())
 
 
 def _in_experiment(point: Point, experiment: str) -> Point:

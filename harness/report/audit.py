@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.core.figures import counted, digits, prefixed
 from harness.core.run import Run
 from harness.report.console import Cell, print_facts, print_table, say, styled
-from harness.report.figures import counted, digits, prefixed
 from harness.report.formats import csv_text
 from harness.report.verdict import FLOOR_ALONE
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from harness.analysis.scores import scores_of
 from harness.analysis.versions import mixed_code
 from harness.core.ceilings import GIGA, TERA
+from harness.core.figures import counted, digits, prefixed, times
 from harness.core.request import Gate
 from harness.core.run import Run
-from harness.report.figures import counted, digits, prefixed, times
 
 # A label, a text, and whether it is bad news.
 Statement = tuple[str, str, bool]

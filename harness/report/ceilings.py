@@ -1,9 +1,9 @@
 """A device and its ceilings, or a roofline without a task, in the terminal."""
 
 from harness.core.ceilings import GIGA, TERA
+from harness.core.figures import digits, prefixed, times
 from harness.core.run import Run
 from harness.report.console import print_facts, print_table, say
-from harness.report.figures import digits, prefixed, times
 from harness.report.verdict import Facts, floor_facts
 
 _SIZES = {

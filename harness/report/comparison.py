@@ -5,12 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from harness.analysis.compare.changes import Comparison, Pair, Row
+from harness.core.figures import counted, digits
 from harness.report.console import Cell, print_facts, print_table, say, styled
-from harness.report.figures import counted, digits
 from harness.report.formats import csv_text, markdown_table, markdown_text
 from harness.report.listing import SHORT_ID, varying_params
 from harness.system.text import shortened
 
+COLUMNS = (
+    *("task", "implementation", "old_us", "new_us", "ratio", "ratio_low", "ratio_high", "change"),
+    *("old_tier", "new_tier", "old_run_id", "new_run_id", "differences"),
+)
 _HEADERS = ("task", "implementation", "old µs", "new µs", "new/old", "95% interval", "change")
 _FIGURES = _HEADERS[2:6]
 _STYLES = {"slower": "bold red", "broken": "bold red", "faster": "green", "unclear": "yellow"}
@@ -44,16 +48,20 @@ def comparison_parts(
 
 
 def comparison_csv(comparisons: Sequence[Comparison]) -> str:
+    return csv_text(COLUMNS, comparison_rows(comparisons))
+
+
+def comparison_rows(comparisons: Sequence[Comparison]) -> list[list[object]]:
     def cells(pair: Pair, row: Row) -> list[object]:
         ratio = [row.ratio.value, row.ratio.low, row.ratio.high] if row.ratio else [None] * 3
-        differences = "; ".join(_difference(key, *both) for key, both in pair.differences.items())
+        differences = "; ".join(
+            difference_text(key, *both) for key, both in pair.differences.items()
+        )
         figures = [row.old_us, row.new_us, *ratio, row.change, pair.old.tier, pair.new.tier]
         return [pair.new.name, row.name, *figures, pair.old.run_id, pair.new.run_id, differences]
 
-    headers = "task implementation old_us new_us ratio ratio_low ratio_high change old_tier"
-    headers += " new_tier old_run_id new_run_id differences"
     pairs = [pair for comparison in comparisons for pair in comparison.pairs]
-    return csv_text(headers.split(), [cells(pair, row) for pair in pairs for row in pair.rows])
+    return [cells(pair, row) for pair in pairs for row in pair.rows]
 
 
 def _title(comparison: Comparison) -> str:
@@ -104,7 +112,9 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
     facts += [("Differs", text) for text in _differences(pairs) or ["nothing that was logged"]]
     for name, pair in named:
         facts += [
-            ("Kernels", f"{name}, {_kernels(row)}") for row in pair.rows if row.gone or row.added
+            ("Kernels", f"{name}, {kernels_text(row)}")
+            for row in pair.rows
+            if row.gone or row.added
         ]
     facts += [("Warning", text) for text in dict.fromkeys(w for p in pairs for w in p.warnings)]
     for side, runs in (("old", pairing.old_only), ("new", pairing.new_only)):
@@ -125,19 +135,19 @@ def _differences(pairs: list[Pair]) -> list[str]:
         for key, both in pair.differences.items():
             found[key][both] += 1
     return [
-        (_difference(key, *next(iter(values))) if len(values) == 1 else key)
+        (difference_text(key, *next(iter(values))) if len(values) == 1 else key)
         + (f" (in {values.total()} of {len(pairs)} pairs)" if values.total() < len(pairs) else "")
         for key, values in found.items()
     ]
 
 
-def _difference(key: str, old: str, new: str) -> str:
+def difference_text(key: str, old: str, new: str) -> str:
     if key.endswith((".sha256", ".commit")):
         old, new = (re.sub(r"(?<=^\w{12})\w+", "", each) for each in (old, new))
     return f"{key}: {old} → {new}"
 
 
-def _kernels(row: Row) -> str:
+def kernels_text(row: Row) -> str:
     def short(names: tuple[str, ...]) -> str:
         return _listed([shortened(name, _KERNEL_CHARACTERS) for name in names])
 

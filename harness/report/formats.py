@@ -44,3 +44,9 @@ def markdown_table(
     rule = ["---:" if header in figures else "---" for header in headers]
     lines = [map(markdown_text, headers), rule, *(map(markdown_text, row) for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def fenced(text: str, language: str) -> str:
+    """As a block of code that nothing in the text can end."""
+    fence = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

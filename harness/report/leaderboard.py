@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from harness.analysis.leaderboard import Leaderboard, Standing, Submission
+from harness.core.figures import counted, digits, times
 from harness.report.console import print_facts, print_table, say
-from harness.report.figures import counted, digits, times
 from harness.report.formats import csv_text
 from harness.report.templates import render
 

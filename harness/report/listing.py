@@ -4,11 +4,11 @@ import datetime
 from collections.abc import Sequence
 
 from harness.analysis.versions import mixed_code
+from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.run import Run
 from harness.core.settings import NO_EFFECT, meaning_of_param
 from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
-from harness.report.figures import counted, digits, headroom_of, times
 from harness.report.verdict import as_facts
 
 SHORT_ID = 8

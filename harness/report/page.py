@@ -8,6 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from harness.analysis.compare.changes import Comparison, Read
+from harness.core.figures import digits, headroom_of, times
 from harness.core.kernel_names import short_kernel_name
 from harness.core.measurement import Measurement
 from harness.core.results import results_of
@@ -16,7 +17,6 @@ from harness.core.tiers import TIER_MEANINGS
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import score_statements
 from harness.report.comparison import comparison_parts
-from harness.report.figures import digits, headroom_of, times
 from harness.report.formats import filled_columns
 from harness.report.kernels import with_shares
 from harness.report.listing import varying_params

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.run import Run
-from harness.report.figures import counted, digits, headroom_of, times
 from harness.report.formats import csv_text, filled_columns, markdown_table, markdown_text
 
 _FIGURES = ("time µs", "floor µs", "headroom", "recoverable µs")

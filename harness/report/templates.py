@@ -24,3 +24,12 @@ def _environment() -> jinja2.Environment:
         # XML has no way to hold a control character.
         finalize=lambda value: harmless(value) if type(value) is str else value,
     )
+
+
+def render_code(template: str, **values: Any) -> str:
+    """For Python, in which a value goes through the filter `literal` and nothing is escaped."""
+    environment = _environment().overlay(
+        autoescape=False, finalize=None, keep_trailing_newline=True
+    )
+    environment.filters["literal"] = repr
+    return environment.get_template(f"{template}.jinja").render(values)

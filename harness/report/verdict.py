@@ -1,6 +1,7 @@
 """One run in the terminal: a short table, the verdict, and what it means."""
 
 from harness.core.ceilings import GIGA, TERA, US_PER_S
+from harness.core.figures import digits, headroom_of, prefixed, times
 from harness.core.implementations import LoggedImplementation, implementations_in, incumbents_asked
 from harness.core.results import SURE_TO_LOSE
 from harness.core.run import Run
@@ -8,7 +9,6 @@ from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import Statement, candidate_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
-from harness.report.figures import digits, headroom_of, prefixed, times
 
 Facts = list[tuple[str, Cell]]
 

@@ -14,17 +14,15 @@ from harness.core.events import Calibrated
 from harness.core.jobs import Calibrate
 from harness.core.request import Hardware
 from harness.runner.device_lock import holding_device
-from harness.runner.environments import Environment
 from harness.runner.workers import WorkerError
 from harness.system.files import write_atomically
 from harness.system.observer import Observer
 
-_STEP_S = 300.0
 _RATES = ("bytes_per_s", "flops_per_s")
 
 
 def measured_ceilings(
-    calibrator: Callable[[], Environment],
+    calibrate: Callable[[Calibrate], Calibrated],
     cache: Path,
     platform: Platform,
     hardware: Hardware,
@@ -37,13 +35,12 @@ def measured_ceilings(
     needed = device.precisions if precisions is None else precisions
     wanted = list(dict.fromkeys(["fp32", *needed] if device.kind == "cpu" else needed))
     path, shared = cache_path(cache, platform), False
-    with holding_device(device, observer) as used:
+    with holding_device(device, observer):
         rates = {key: {} for key in _RATES} if renew else read_cache(path)
         missing = [precision for precision in wanted if precision not in rates["flops_per_s"]]
         if missing or not rates["bytes_per_s"]:
             job = Calibrate(not rates["bytes_per_s"], tuple(missing), device=device.kind)
-            used.append(calibrator())
-            found = used[0].run(job, observer, _STEP_S).one(Calibrated)
+            found = calibrate(job)
             rates["bytes_per_s"] |= found.bytes_per_s
             rates["flops_per_s"] |= found.flops_per_s
             if shared := found.shared:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from harness.core.ceilings import Ceilings
 from harness.core.datasheets import describes
 from harness.core.device import CORE_VARIABLE, DeviceInfo, Platform
+from harness.core.events import Calibrated
+from harness.core.jobs import Calibrate
 from harness.core.request import Env, Hardware, Request
 from harness.core.spec import Sources
 from harness.runner.ceilings import measured_ceilings
@@ -15,6 +17,7 @@ from harness.system.errors import BadInput
 from harness.system.folders import cache_folder
 from harness.system.observer import Observer
 
+_CALIBRATION_STEP_S = 300.0
 # Where both are set, ROCm reads the first.
 VISIBLE = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
@@ -60,15 +63,18 @@ class DevicePool:
         """Of the device that `env` finds. `precisions=None` asks for all that it has."""
         platform = self.platform_for(env, hardware, observer)
 
-        def calibrator() -> Environment:
+        def calibrate(job: Calibrate) -> Calibrated:
             # Runs share these ceilings, so an environment under test must not be what sets them.
             found = self.platform_for(Env(), hardware, observer).device.identity
-            return self.environment_for(
+            own = self.environment_for(
                 Env() if found == platform.device.identity else env, observer
             )
+            calibrated = own.run(job, observer, _CALIBRATION_STEP_S).one(Calibrated)
+            own.settle()  # or the next run would take its worker for a neighbour
+            return calibrated
 
         cache = cache_folder()
-        return measured_ceilings(calibrator, cache, platform, hardware, observer, precisions, renew)
+        return measured_ceilings(calibrate, cache, platform, hardware, observer, precisions, renew)
 
 
 # It sees what this process sees, and so takes the first GPU.

@@ -27,16 +27,26 @@ def _commit() -> str | None:
     return None
 
 
-def _of_checkout() -> str:
-    def git(*arguments: str) -> str:
-        # Under a hook or `git bisect run`, these would point at another repository.
-        variables = {name: text for name, text in os.environ.items() if name[:4] != "GIT_"}
-        command = ["git", "--no-optional-locks", "-C", str(_ROOT), *arguments]
-        done = subprocess.run(command, capture_output=True, check=True, timeout=10, env=variables)
-        return done.stdout.decode().strip()
+def git_state(folder: Path) -> tuple[str | None, str | None]:
+    """The commit and the branch, where there are any."""
+    try:
+        commit, branch = _git(folder, "rev-parse", "HEAD", "--abbrev-ref", "HEAD").split()
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None, None
+    return commit, None if branch == "HEAD" else branch
 
-    commit = git("rev-parse", "HEAD")
-    return f"{commit}+edited" if git("status", "--porcelain", "harness", "conf") else commit
+
+def _git(folder: Path, *arguments: str) -> str:
+    # Under a hook or `git bisect run`, these would point at another repository.
+    variables = {name: text for name, text in os.environ.items() if name[:4] != "GIT_"}
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    done = subprocess.run(command, capture_output=True, check=True, timeout=10, env=variables)
+    return done.stdout.decode().strip()
+
+
+def _of_checkout() -> str:
+    commit = _git(_ROOT, "rev-parse", "HEAD")
+    return f"{commit}+edited" if _git(_ROOT, "status", "--porcelain", "harness", "conf") else commit
 
 
 def _of_installation() -> str | None:

@@ -14,6 +14,8 @@ from harness.tracking.records import Records
 def find_run(text: str, warn: Callable[[str], None]) -> tuple[Records, Run]:
     """The run with this id or unique prefix, here or in a home that this user has logged to."""
     prefix = text.strip().lower()
+    if counted_back := re.fullmatch(r"latest(?:~([0-9]{1,9}))?", prefix):
+        return _latest(int(counted_back[1] or 0), warn)
     if not re.fullmatch(r"[0-9a-f]{1,32}", prefix):
         raise BadInput(f"{text!r} is not a run id. `harness runs` lists them.")
     here = Records(warn)
@@ -29,6 +31,17 @@ def find_run(text: str, warn: Callable[[str], None]) -> tuple[Records, Run]:
         ids = ", ".join(sorted(run.run_id for _, run in found.values())[:4])
         raise BadInput(f"{prefix} is ambiguous: it fits {len(found)} runs, such as {ids}.")
     return next(iter(found.values()))
+
+
+def _latest(back: int, warn: Callable[[str], None]) -> tuple[Records, Run]:
+    """A sweep counts as one, and only once it has ended."""
+    here, experiment = Records(warn), os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
+    ended = (run for run in here.every(experiment) if run.ended_ms and "sweep" not in run.tags)
+    whole = [run for run in ended if run.is_sweep or not run.is_summary]
+    if back >= len(whole):
+        where = connection.shown_uri(here.home)
+        raise BadInput(f"there is no latest~{back}: {where} has {len(whole)} runs and sweeps.")
+    return here, sorted(whole, key=lambda run: -run.started_ms)[back]
 
 
 def runs_named(text: str, warn: Callable[[str], None]) -> list[Run]:

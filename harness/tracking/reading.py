@@ -12,9 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
-from harness.core.run import Run
+from harness.core.run import DESCRIPTION, Run
 
-_KEPT_SYSTEM_TAGS = ("mlflow.note.content",)
 _WAIT_S = 60
 _HAS_TAG = "r.run_uuid IN (SELECT run_uuid FROM tags WHERE key = '{}' AND {})"
 _OURS = _HAS_TAG.format("journal_id", "value != ''")
@@ -40,7 +39,7 @@ class Reader(Protocol):
 
 
 def visible(tags: dict[str, str]) -> dict[str, str]:
-    return {k: v for k, v in tags.items() if not k.startswith("mlflow.") or k in _KEPT_SYSTEM_TAGS}
+    return {k: v for k, v in tags.items() if not k.startswith("mlflow.") or k == DESCRIPTION}
 
 
 class SqliteReader:

@@ -22,7 +22,7 @@ from harness.tracking import connection
 from harness.tracking.edits import without_edits
 from harness.tracking.homes import remember_home
 from harness.tracking.journal import Entry, Journal, Unsaved
-from harness.tracking.reading import Reader, SqliteReader
+from harness.tracking.reading import Reader, SqliteReader, visible
 from harness.tracking.receipts import Receipts
 from harness.tracking.store import Store
 from harness.tracking.sweeps import SweepLog, last_attempts
@@ -351,4 +351,4 @@ class Records:
 
 
 def as_journalled(run: Run) -> Run:
-    return dataclasses.replace(run, tags=run.tags | {"journal_id": run.run_id})
+    return dataclasses.replace(run, tags=visible(run.tags) | {"journal_id": run.run_id})

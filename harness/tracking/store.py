@@ -13,15 +13,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.core.run import Run
+from harness.core.run import DESCRIPTION, Run
 from harness.system.errors import BadInput
 from harness.system.files import files_in
 from harness.system.locks import file_lock
 from harness.tracking.connection import artifact_root, connect
+from harness.tracking.conventions import PARENT, SOURCE_TAGS
 from harness.tracking.reading import visible
 
 # Tags that hold another run's id. In a store they hold that store's id for it.
 _LINKS = ("sweep", "replay_of")
+_THEIRS = (DESCRIPTION, *SOURCE_TAGS)
 # Artifacts can go missing, so the Spec is also kept in tags. The UI hides tags of this prefix.
 _SPEC_TAG = "mlflow.harness.spec."
 _TAG_CHARACTERS = 5000
@@ -74,7 +76,9 @@ class Store:
         from mlflow.entities import Metric, Param, RunTag
 
         run_id = stored.info.run_id
-        tags = run.tags | self._links(run) | _spec_tags(artifacts / "spec.json")
+        # What `mlflow run` or a person has put there stands.
+        theirs = {key: text for key, text in stored.data.tags.items() if key in _THEIRS}
+        tags = run.tags | theirs | self._links(run) | _spec_tags(artifacts / "spec.json")
         tags |= {"journal_id": run.run_id, "mlflow.runName": run.name}
         if stored.info.status != "RUNNING":
             self.client.update_run(run_id, "RUNNING")
@@ -146,7 +150,7 @@ class Store:
             if target in self._ids:
                 links[tag] = self._ids[target]
         if "sweep" in links:
-            links["mlflow.parentRunId"] = links["sweep"]
+            links[PARENT] = links["sweep"]
         return links
 
     def find(self, prefix: str, first: bool = False) -> list[Run]:

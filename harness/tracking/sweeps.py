@@ -16,7 +16,7 @@ from harness.analysis.scores import scores_of
 from harness.analysis.versions import mixed_code
 from harness.core.codec import decode, encode
 from harness.core.point import Point
-from harness.core.run import Run
+from harness.core.run import DESCRIPTION, Run
 from harness.core.spec import FORMAT_VERSION, require_known_format
 from harness.system.errors import BadInput
 from harness.tracking.journal import Entry, Journal
@@ -84,6 +84,8 @@ class SweepLog:
             run_id = self._id(index, len(self.attempts(index)))
             if self.is_finished(index):
                 return
+            if said := entry.run.tags.get(DESCRIPTION):
+                tags[DESCRIPTION] = said.replace(entry.run.run_id, run_id)
             run = dataclasses.replace(entry.run, run_id=run_id, tags=tags)
             try:
                 self._journal.add(Entry(run, entry.files))

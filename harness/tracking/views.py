@@ -4,18 +4,21 @@ MLflow does not document their format, so a test opens each of them in a browser
 """
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from harness.core.run import Run
+from harness.analysis.compilers import slowdowns_in
+from harness.core.run import DESCRIPTION, Run
 from harness.tracking.store import Store
 
 State = dict[str, Any]
 
 _BY_NAME = {"orderByKey": "tags.`mlflow.runName`", "orderByAsc": True}
 _TIMED = {"searchFilter": "metrics.time_us > 0"}
-# An experiment's tag holds 5,000 characters.
+_SLOWDOWN = "compiler.slowdown_pct"
+_TAG_CHARACTERS = 5000  # of an experiment's tag, which also limits these two
 _MOST_CHARTS = 8
 _MOST_COLUMNS = 24
 _PIXELS_A_CHARACTER = 7
@@ -24,10 +27,11 @@ _PIXELS_A_CHARACTER = 7
 def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict[str, str]:
     """By title, each view's address below the server's. They are fitted to the runs there now."""
     runs = [run for run in runs if run.floor_us]
+    has_slowdowns = _log_slowdowns(store, runs)
     views = {
         "tiers": ("Tier table", _tiers(runs)),
         "shapes": ("Time against shape", _shapes(runs)),
-        "compilers": ("Compilers side by side", _compilers(runs)),
+        "compilers": ("Compilers side by side", _compilers(runs, has_slowdowns)),
     }
     links = {}
     for key, (title, state) in views.items():
@@ -38,7 +42,33 @@ def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict
         query = f"viewStateShareKey=harness-{key}&workflowType=machine_learning"
         charts = "&compareRunsMode=CHART" if "compareRunCharts" in state else ""
         links[title] = f"/#/experiments/{experiment_id}/runs?{query}{charts}"
+    _describe(store, experiment_id, links)
     return links
+
+
+def _log_slowdowns(store: Store, runs: Sequence[Run]) -> bool:
+    """The UI cannot divide one run's time by another's."""
+    from mlflow.entities import Metric, RunTag
+
+    found = list(slowdowns_in(runs))
+    for each in found:
+        tags = {"compiler.slowest": each.implementation, "compiler.baseline": each.baseline.run_id}
+        if each.run.metrics.get(_SLOWDOWN) != each.percent or tags.items() - each.run.tags.items():
+            metric = Metric(_SLOWDOWN, each.percent, int(time.time() * 1e3), 0)
+            store.client.log_batch(
+                each.run.run_id, [metric], [], [RunTag(*t) for t in tags.items()]
+            )
+    return bool(found)
+
+
+def _describe(store: Store, experiment_id: str, links: dict[str, str]) -> None:
+    """The UI forgets a view on going back or reloading, and these links bring it back."""
+    before = store.client.get_experiment(experiment_id).tags.get(DESCRIPTION, "")
+    theirs = re.sub(r"Views: \[.*viewStateShareKey=harness-.*\n*", "", before)
+    line = " · ".join(f"[{title}]({path})" for title, path in links.items())
+    text = f"Views: {line}\n\n{theirs}".strip()
+    if len(text) <= _TAG_CHARACTERS:
+        store.client.set_experiment_tag(experiment_id, DESCRIPTION, text)
 
 
 def _tiers(runs: Sequence[Run]) -> State:
@@ -85,14 +115,17 @@ def _shapes(runs: Sequence[Run]) -> State:
     }
 
 
-def _compilers(runs: Sequence[Run]) -> State:
-    """A table, in which one task's rows are neighbours. Bar charts cut their labels short."""
+def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> State:
+    """A table, with the worst slowdown first. Bar charts cut their labels short."""
     timed = [run for run in runs if run.time_us]
     keys = sorted({key for run in timed for key in [*run.params, *run.metrics]})
     settings = [key for key in keys if key.startswith(("env.vars.", "env.inductor."))]
     columns = [f"params.{key}" for key in _varying(timed, ["device", "timer", *settings])]
     times = [f"metrics.{key}" for key in keys if key.partition(".")[2] == "time_us"]
-    return _table(timed, ["tags.compiler", *columns, "tags.tier", *times]) | _BY_NAME | _TIMED
+    first = [f"metrics.{_SLOWDOWN}", "tags.compiler.slowest"] if has_slowdowns else []
+    worst_first = {"orderByKey": f"metrics.`{_SLOWDOWN}`", "orderByAsc": False}
+    order = worst_first if has_slowdowns else _BY_NAME
+    return _table(timed, [*first, "tags.compiler", *columns, "tags.tier", *times]) | order | _TIMED
 
 
 def _table(runs: Sequence[Run], names: list[str]) -> State:

@@ -9,7 +9,7 @@ import pytest
 
 import harness
 from harness.config.points import points_of
-from harness.core.logged import request_params
+from harness.core.logged import request_params, request_tags
 from harness.core.settings import fields, idle_settings, values_of
 from harness.system.errors import BadInput
 
@@ -55,7 +55,7 @@ def test_each_setting_is_logged_refused_or_only_says_where(base):
             refused.append(field.key)
             continue
         assert after != before, field.key
-        if request_params(after) == request_params(before):
+        if all(logged(after) == logged(before) for logged in (request_params, request_tags)):
             silent.append(field.key)
     assert silent == [field.key for field in fields() if field.meaning.only_where]
     assert len(refused) < len(fields()) / 4, refused

@@ -1,4 +1,4 @@
-from harness.report.figures import digits, prefixed, times
+from harness.core.figures import digits, prefixed, times
 from harness.report.formats import csv_text, markdown_table
 
 

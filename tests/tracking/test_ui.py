@@ -37,8 +37,18 @@ def test_each_view_shows_what_its_title_promises(quick, browser):
         assert "shape.rows vs. time_us" in texts("body")[0]
         visit("Compilers side by side")
         assert eventually(lambda: column("tags.`compiler`") == [runs[0]["tags"]["compiler"]] * 4)
-        sizes = column("params.`env.inductor.max_fusion_size`")
-        assert sorted(sizes[:2]) == sorted(sizes[2:]) == ["31", "63"]
+        assert column("params.`env.inductor.max_fusion_size`") == ["63", "63", "31", "31"]
+        times = [run["metrics"]["time_us"] for run in runs]
+        slowdowns = sorted((100 * (times[at + 1] / times[at] - 1) for at in (0, 2)), reverse=True)
+        shown = list(map(float, column("metrics.`compiler.slowdown_pct`")[:2]))
+        assert shown == pytest.approx(slowdowns, abs=0.06)
+
+        browser.refresh()
+        eventually(lambda: browser.find_elements("link text", "Tier table"))[0].click()
+        assert eventually(lambda: column("metrics.`headroom`"), 20)
+
+        browser.get(f"{links['Tier table'].partition('?')[0]}/{runs[0]['run_id']}")
+        assert eventually(lambda: "harness replay" in texts("body")[0])
         experiment = links["Tier table"].partition("?")[0]
         browser.get(f"{experiment}/{runs[0]['tags']['sweep']}/artifacts/report.html")
         browser.switch_to.frame(eventually(lambda: browser.find_elements("tag name", "iframe"))[0])

@@ -13,6 +13,7 @@ from harness.core.measurement import Measurement
 from harness.core.results import BAD_STATUSES, CANDIDATE, Result, by_incumbent, results_of
 from harness.core.run import Run
 from harness.core.settings import VARIABLE
+from harness.core.user_tags import is_users
 from harness.system.errors import BadInput
 
 Read = Callable[[Run], Measurement | None]
@@ -123,7 +124,7 @@ def _pair(
             rows.append(Row(name, None, new_us, None, "fixed"))
     # The measurements have the variables, even of a run that did not log them as params.
     params = {k: v for k, v in differing_params(old, new).items() if not k.startswith(VARIABLE)}
-    differences = params | _other_provenance(old, new)
+    differences = params | _user_tags(old, new) | _other_provenance(old, new)
     if then and now:
         differences |= _other_differences(old, new, then, now)
     lone = _tried_alone(before, after), _tried_alone(after, before)
@@ -174,6 +175,12 @@ def _other_differences(
 
     one, other = facts(old, then), facts(new, now)
     values = {key: (one.get(key, UNSET), other.get(key, UNSET)) for key in one | other}
+    return {key: both for key, both in values.items() if both[0] != both[1]}
+
+
+def _user_tags(old: Run, new: Run) -> dict[str, tuple[str, str]]:
+    names = sorted(filter(is_users, old.tags | new.tags))
+    values = {f"tags.{k}": (old.tags.get(k, UNSET), new.tags.get(k, UNSET)) for k in names}
     return {key: both for key, both in values.items() if both[0] != both[1]}
 
 

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,6 +92,19 @@ class Oracle:
         if finding.complaint and self._other:
             return self._against_the_wide(outputs, self._other) or finding
         return finding
+
+    def finding_for(self, answer: Callable[[int | None], Any]) -> Finding:
+        """Of a function that gives an answer with torch seeded by its argument, or as usual."""
+        finding = self.check(answer(None))
+        if not (finding.complaint and self.is_random):
+            return finding
+        draws = self._thorough_draws
+        steady = self.check(answer(None), ignored=draws.random)
+        return Finding(None, steady.complaint or draws.complaint(lambda s: outputs_in(answer(s))))
+
+    @functools.cached_property
+    def _thorough_draws(self) -> Draws:
+        return self.draws(is_thorough=True)
 
     def is_near(self, answer: Any) -> bool:
         """Whether it passes as it is, without ties or chance."""

@@ -32,6 +32,10 @@ def count_work(
     With `backward`, the forward pass that comes first has no FLOPs.
     """
     graph = record(lambda: reference(*inputs), inputs, has_tf32, whole_calls=not backward)
+    return count_graph(graph, inputs, backward)
+
+
+def count_graph(graph: Graph, inputs: Inputs, backward: bool = False) -> Count:
     for step in graph.steps[: graph.forward_steps if backward else 0]:
         step.matrix_flops = step.vector_flops = step.serial = 0
     with without_function_modes():

@@ -107,7 +107,7 @@ def _counted(
     warnings += [f"The work is an estimate: {doubt}." for doubt in count.doubts]
     work = dataclasses.replace(count.work, estimated=bool(warnings))
     found = count.tensor_bytes, None, tuple(warnings), count.steps
-    return Sized(work, dtype or _dtype_of(inputs), source, *found)
+    return Sized(work, dtype or dtype_of(inputs), source, *found)
 
 
 def _is_cheap(count: Count, rules: Rules) -> bool:
@@ -143,7 +143,7 @@ def _counted_beside(task: Task, shape: dict[str, Any], rules: Rules, needed: boo
         return Sized(Work(), dtype, "declared")
     try:
         inputs = _meta_inputs(task, shape, None, rules)
-        dtype = _dtype_of(inputs)
+        dtype = dtype_of(inputs)
         if needed:
             return _counted(task, shape, None, rules, inputs)
     except NeedsData:
@@ -200,7 +200,7 @@ def _is_about_meta(error: Exception) -> bool:
     return isinstance(error, NotImplementedError) or "meta" in said or "driver" in said
 
 
-def _dtype_of(inputs: Inputs | None) -> str:
+def dtype_of(inputs: Inputs | None) -> str:
     """That of the largest input which has a peak."""
     typed = [each for each in tensors_in(inputs) if dtype_name(each.dtype)]
     return (dtype_name(max(typed, key=torch.numel).dtype) if typed else None) or "bf16"

@@ -14,9 +14,7 @@ from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.core.spec import Spec
 from harness.engine.checking.correctness import Finding, Oracle
-from harness.engine.checking.draws import Draws
 from harness.engine.checking.inputs import SeededInputs
-from harness.engine.checking.reference import outputs_in
 from harness.engine.graph.counting import operator_bytes
 from harness.engine.graph.patterns.products import is_wide
 from harness.engine.graph.recording import record
@@ -143,17 +141,9 @@ class Bench:
         oracle = self._oracle
         if oracle.blind_spot and (implementation.is_attempt or implementation.is_opaque):
             return Finding(None, oracle.blind_spot, is_sure=False)
-        finding = oracle.check(answer())
-        if finding.complaint and oracle.is_random:
-            steady = oracle.check(answer(), ignored=self._draws.random)
-            complaint = steady.complaint or self._draws.complaint(lambda s: outputs_in(answer(s)))
-            return Finding(None, complaint)
+        finding = oracle.finding_for(answer)
         # Torch's own tools are taken to be right where nothing shows otherwise.
         return finding if finding.is_sure or implementation.is_opaque else Finding(finding.error)
-
-    @functools.cached_property
-    def _draws(self) -> Draws:
-        return self._oracle.draws(is_thorough=True)
 
     def _compile(self, implementation: Implementation) -> None:
         name, watch = (

@@ -1,4 +1,4 @@
-"""One chart on logarithmic axes: bands, lines and marks, with a legend beside it."""
+"""One chart, by default on logarithmic axes: bands, lines and marks, with a legend beside it."""
 
 import itertools
 import math
@@ -41,12 +41,22 @@ class Axis:
     low: float
     high: float
     wanted: Sequence[float] = ()  # ticks, if there is room for them
+    is_linear: bool = False
+    least_step: float = 0  # between a linear axis's ticks
 
     def share(self, value: float) -> float:
+        if self.is_linear:
+            return (value - self.low) / (self.high - self.low)
         return math.log(value / self.low) / math.log(self.high / self.low)
 
     @property
     def ticks(self) -> list[float]:
+        if self.is_linear:
+            rough = max((self.high - self.low) / _MOST_TICKS, self.least_step)
+            power = 10.0 ** math.floor(math.log10(rough))
+            step = next(each * power for each in (1, 2, 5, 10) if each * power >= rough)
+            every = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+            return [each * step for each in every]
         shares = sorted(map(self.share, set(self.wanted)))
         if shares and all(b - a > 0.11 for a, b in itertools.pairwise(shares)):
             return sorted(set(self.wanted))

@@ -1,9 +1,9 @@
 """A run's roofline plot, with every implementation on it."""
 
 from harness.core.ceilings import GIGA, TERA, US_PER_S
+from harness.core.figures import digits, times
 from harness.core.implementations import implementations_in
 from harness.core.run import Run
-from harness.report.figures import digits, times
 from harness.report.plots.chart import COLOURS, Axis, Series, chart_svg
 
 

@@ -1,8 +1,10 @@
 """Numbers as people read them. A figure that does not exist is an empty string."""
 
 import math
+from typing import TYPE_CHECKING
 
-from harness.core.run import Run
+if TYPE_CHECKING:
+    from harness.core.run import Run
 
 _PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
@@ -31,6 +33,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def headroom_of(run: Run) -> str:
+def headroom_of(run: "Run") -> str:
     is_bound = run.headroom and {"incumbent_failed", "upper_bound"} & set(run.caveats)
     return f"at most {times(run.headroom)}" if is_bound else times(run.headroom)

@@ -1,0 +1,125 @@
+"""Follows each task, shape and implementation through an experiment's runs."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.analysis.steps import cuts_in, level_of
+from harness.core.meaning import Role
+from harness.core.results import BAD_STATUSES
+from harness.core.run import Run
+from harness.core.settings import field_of_param, meaning_of_param
+from harness.core.statistics import process_noise
+
+# A setting that has gone back to an earlier value this often has several series, side by side.
+_RETURNS = 3
+
+
+@dataclass(frozen=True)
+class Step:
+    old: Run  # the last before it
+    new: Run
+    old_us: float  # the level on each side
+    new_us: float
+    stands: bool  # it is a slowdown that has not been made up for
+
+    @property
+    def ratio(self) -> float:
+        return self.new_us / self.old_us
+
+    @property
+    def change(self) -> str:
+        return "slower" if self.ratio > 1 else "faster"
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    implementation: str
+    runs: list[Run]  # oldest first, each with a time
+    steps: list[Step]
+    broken_in: Run | None  # the newest run, if the implementation has lost its time there
+
+    @property
+    def times_us(self) -> list[float]:
+        return [run.metrics[f"{self.implementation}.time_us"] for run in self.runs]
+
+    @property
+    def has_regressed(self) -> bool:
+        return bool(self.broken_in) or any(step.stands for step in self.steps)
+
+
+def is_disturbed(run: Run) -> bool:
+    return "shared_gpu" in run.caveats
+
+
+def series_in(runs: Sequence[Run], threshold: float) -> list[Series]:
+    """Disturbed runs are left out."""
+    usable = [run for run in runs if run.floor_us and "device" in run.params]
+    usable = sorted((run for run in usable if not is_disturbed(run)), key=lambda r: r.started_ms)
+    return [
+        _series(name, implementation, own, threshold)
+        for alike in of_one_problem(usable)
+        for name, own in _side_by_side(alike).items()
+        for implementation in sorted({each for run in own for each in timed_in(run)})
+    ]
+
+
+def timed_in(run: Run) -> list[str]:
+    """The incumbents and the candidate, without backends."""
+    return [key.partition(".")[0] for key in run.metrics if key.partition(".")[2] == "time_us"]
+
+
+def of_one_problem(runs: Sequence[Run]) -> list[list[Run]]:
+    """Grouped by what they compute, and by their timer."""
+    groups: dict[object, list[Run]] = defaultdict(list)
+    for run in runs:
+        keys = [k for k in run.params if meaning_of_param(k).role is Role.PROBLEM or k == "timer"]
+        groups[frozenset((key, run.params[key]) for key in keys)].append(run)
+    return list(groups.values())
+
+
+def _side_by_side(runs: list[Run]) -> dict[str, list[Run]]:
+    """By name. A setting that merely changed over time is a cause of steps, and splits nothing."""
+    keys = sorted({key for run in runs for key in run.params if _may_split(key)})
+    splitting = [key for key in keys if _is_swept(runs, key) or _alternates(runs, key)]
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        settings = [f"{key}={run.params[key]}" for key in splitting if key in run.params]
+        groups[" ".join([runs[0].name, *settings])].append(run)
+    return groups
+
+
+def _may_split(key: str) -> bool:
+    found = field_of_param(key)
+    moves_a_time = bool(found and found.meaning.role is not Role.INCIDENTAL)
+    return moves_a_time or key in ("device", "env", "label", "task.path")
+
+
+def _is_swept(runs: list[Run], key: str) -> bool:
+    points = {(run.tags["sweep"], run.params.get(key)) for run in runs if "sweep" in run.tags}
+    return len(points) > len(dict(points))
+
+
+def _alternates(runs: list[Run], key: str) -> bool:
+    spells = [value for value, _ in itertools.groupby(run.params.get(key) for run in runs)]
+    return len(spells) - len(set(spells)) >= _RETURNS
+
+
+def _series(name: str, implementation: str, runs: list[Run], threshold: float) -> Series:
+    key = f"{implementation}.time_us"
+    timed = [run for run in runs if key in run.metrics]
+    times, last = [run.metrics[key] for run in timed], timed[-1]
+    kind = "cpu" if "cpu" in last.caveats else "cuda"
+    cuts = cuts_in(times, process_noise(kind, last.params["timer"], level_of(times)), threshold)
+    spans = list(itertools.pairwise([0, *cuts, len(times)]))
+    levels, steps = [level_of(times[start:end]) for start, end in spans], []
+    for index, cut in enumerate(cuts):
+        old, old_us = timed[cut - 1], levels[index]
+        # A slower card is no regression, and nothing before it can be made up for.
+        is_lasting = min(levels[index + 1 :]) >= old_us * (1 + threshold)
+        stands = is_lasting and old.params["device"] == last.params["device"]
+        steps.append(Step(old, timed[cut], old_us, levels[index + 1], stands))
+    is_broken = runs[-1].tags.get(f"{implementation}.status") in BAD_STATUSES
+    return Series(name, implementation, timed, steps, runs[-1] if is_broken else None)

@@ -1,0 +1,141 @@
+"""An experiment's steps in time, in the terminal and as a page of plots."""
+
+import dataclasses
+import datetime
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from harness.analysis.compare.changes import Pair
+from harness.analysis.compare.pairing import differing_params
+from harness.analysis.history import Series, Step
+from harness.core.figures import counted, digits
+from harness.core.run import Run
+from harness.report.comparison import difference_text, kernels_text
+from harness.report.console import print_facts, say, styled
+from harness.report.listing import SHORT_ID
+from harness.report.plots import chart
+from harness.report.templates import render
+
+_MOST_PLOTS = 200
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A step, or a time that was lost."""
+
+    name: str
+    implementation: str
+    old: Run
+    new: Run
+    change: str  # slower, faster or broken
+    stands: bool
+    changed: list[str]
+    old_us: float
+    new_us: float | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        return self.new_us and self.new_us / self.old_us
+
+    @property
+    def command(self) -> str:
+        mixed = " --mixed" if self.old.params["device"] != self.new.params["device"] else ""
+        return f"harness compare {self.old.run_id[:SHORT_ID]} {self.new.run_id[:SHORT_ID]}{mixed}"
+
+    @property
+    def headline(self) -> str:
+        when = datetime.datetime.fromtimestamp(self.new.started_ms / 1000).strftime(
+            "%Y-%m-%d %H:%M"
+        )
+        if self.ratio is None:
+            return f"{self.implementation} has no time on {when}"
+        times = f"{digits(self.old_us)} → {digits(self.new_us)} µs"
+        said = f"{self.implementation} {100 * (self.ratio - 1):+.1f}% on {when}, {times}"
+        return f"{said}. It still stands" if self.stands else said
+
+    def as_run(self) -> Run:
+        """The new run, with the names that `compare --json` has."""
+        name, figures = self.implementation, {"baseline_us": self.old_us, "ratio": self.ratio}
+        tags = {"baseline": self.old.run_id, f"{name}.change": self.change}
+        tags[f"{name}.stands"] = str(self.stands).lower()
+        tags[f"{name}.changed"] = "; ".join(self.changed)
+        metrics = {f"{name}.{key}": value for key, value in figures.items() if value}
+        return dataclasses.replace(
+            self.new, metrics=self.new.metrics | metrics, tags=self.new.tags | tags
+        )
+
+
+def findings_in(series: Sequence[Series], across: Callable[[Step], Pair | None]) -> list[Finding]:
+    """Those that stand come first."""
+    found = []
+    for each in series:
+        finding = functools.partial(Finding, each.name, each.implementation)
+        for step in each.steps:
+            changed = _changed(step, across(step), each.implementation)
+            facts = step.change, step.stands, changed, step.old_us, step.new_us
+            found.append(finding(step.old, step.new, *facts))
+        if lost := each.broken_in:
+            reason = lost.tags.get(f"{each.implementation}.reason", "").partition("\n")[0][:300]
+            found.append(finding(each.runs[-1], lost, "broken", True, [reason], each.times_us[-1]))
+    return sorted(found, key=lambda each: (not each.stands, each.name, each.new.started_ms))
+
+
+def _changed(step: Step, pair: Pair | None, implementation: str) -> list[str]:
+    differences = pair.differences if pair else differing_params(step.old, step.new)
+    said = [difference_text(key, *both) for key, both in differences.items()]
+    rows = [row for row in (pair.rows if pair else ()) if row.name == implementation]
+    return said + [f"kernels of {kernels_text(row)}" for row in rows if row.gone or row.added]
+
+
+def _summary(series: Sequence[Series], findings: Sequence[Finding]) -> str:
+    runs = {run.run_id for each in series for run in each.runs}
+    standing = sum(each.stands for each in findings)
+    said = f"Experiment {series[0].runs[0].experiment}: {counted(len(runs), 'run')}, "
+    said += f"{counted(len(findings), 'step')}, {counted(standing, 'regression')} standing."
+    if lone := sum(len(each.runs) == 1 for each in series):
+        said += f" {lone} of {len(series)} series have only one run so far."
+    return said
+
+
+def print_history(series: Sequence[Series], findings: Sequence[Finding], page: str) -> None:
+    say(_summary(series, findings), "bold")
+    for each in findings:
+        say()
+        say(each.name, "bold")
+        headline = styled(f"{each.headline}.", "red" if each.stands else "")
+        changed = [("Changed", text) for text in each.changed or ["nothing that was logged"]]
+        print_facts([(each.change.capitalize(), headline), *changed, ("See", each.command)])
+    say()
+    print_facts([("Plots", page)])
+
+
+def history_html(series: Sequence[Series], findings: Sequence[Finding]) -> str:
+    ordered = sorted(series, key=lambda each: (not each.has_regressed, not each.steps))
+    plotted = [each for each in ordered if len(each.runs) > 1]
+    return render(
+        "history.html",
+        summary=_summary(series, findings),
+        findings=findings,
+        # They come from a template that has escaped what it was given.
+        plots=[Markup(_plot(each)) for each in plotted[:_MOST_PLOTS]],
+        more=max(0, len(plotted) - _MOST_PLOTS),
+    )
+
+
+def _plot(series: Series) -> str:
+    times, steps = series.times_us, series.steps
+    spots = [(float(at), us) for at, us in enumerate(times, 1)]
+    drawn = [chart.Series(spots, "run", chart.COLOURS[0])]
+    if steps:
+        edges = [0, *(series.runs.index(step.new) for step in steps), len(times)]
+        levels = [steps[0].old_us, *(step.new_us for step in steps)]
+        spans = zip(itertools.pairwise(edges), levels, strict=True)
+        line = [(at + 0.5, us) for span, us in spans for at in span]
+        drawn.append(chart.Series(line, "level", chart.COLOURS[1], "solid", ""))
+    x = chart.Axis("run, oldest first", 0.5, len(times) + 0.5, is_linear=True, least_step=1)
+    y = chart.Axis("µs", min(times) * 0.97, max(times) * 1.03, is_linear=True)
+    return chart.chart_svg(series.name, series.implementation, x, y, drawn)
