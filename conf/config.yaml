@@ -1,4 +1,4 @@
-# Every key and its default comes from the schema: `harness --cfg` prints them.
+# Every key and its default comes from the schema: `harness --cfg job` prints them.
 defaults:
   - schema
   - _self_

@@ -156,18 +156,25 @@ def sweep(*overrides: str, config_dir: Folder = None, **settings: Any) -> "panda
 
     A list or a range is swept over, unless its key takes a list. Such a key takes a list of lists.
     """
+    from harness.config.experiments import with_experiment
     from harness.config.placement import split_placement
     from harness.config.points import points_of
     from harness.pipeline.dispatch import as_logged, run_many
     from harness.pipeline.expand import expanded, renewed
     from harness.pipeline.run import Pipeline
+    from harness.pipeline.search import run_search
     from harness.report.frames import runs_frame
 
-    placement, words = split_placement([*overrides, *_words(settings, sweeps=True)])
+    folder, observer = _path(config_dir), Observer()
+    words, _, warning = with_experiment([*overrides, *_words(settings, sweeps=True)], folder)
+    if warning:
+        observer.warn(warning)
+    placement, words = split_placement(words, searches=True)
     if placement.resume is not None:
         raise BadInput(f"go on with it on the command line: harness resume={placement.resume}")
-    observer = Observer()
-    points = expanded(renewed(points_of(words, True, _path(config_dir)), observer), observer)
+    if placement.sweeper:
+        return runs_frame(run_search(Pipeline(observer), placement, words, folder)[1])
+    points = expanded(renewed(points_of(words, True, folder), observer), observer)
     _, runs = run_many(Pipeline(observer), placement, points, {"arguments": as_logged(words)})
     return runs_frame(runs)
 

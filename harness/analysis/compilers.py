@@ -21,16 +21,23 @@ def slowdowns_in(runs: Sequence[Run]) -> Iterator[Slowdown]:
     timed = sorted((run for run in runs if run.timed), key=lambda run: run.started_ms)
     for alike in of_one_problem(timed):
         first = _compiler(alike[0])
-        baselines = {_rest(run): run for run in alike if _compiler(run) == first}
+        baselines = {
+            (_rest(run), name): run
+            for run in alike
+            if _compiler(run) == first
+            for name in timed_in(run)
+        }
         for run in (each for each in alike if _compiler(each) != first):
-            old = baselines.get(_rest(run))
-            shared = sorted(set(timed_in(run)) & set(timed_in(old))) if old else []
-            if old and shared:
-                ratios = {
-                    n: run.metrics[f"{n}.time_us"] / old.metrics[f"{n}.time_us"] for n in shared
-                }
-                worst = max(ratios, key=ratios.__getitem__)
-                yield Slowdown(run, old, worst, round(100 * (ratios[worst] - 1), 1))
+            found = [
+                Slowdown(run, old, name, _percent(old, run, f"{name}.time_us"))
+                for name in timed_in(run)
+                if (old := baselines.get((_rest(run), name)))
+            ]
+            yield from sorted(found, key=lambda each: each.percent)[-1:]
+
+
+def _percent(old: Run, new: Run, key: str) -> float:
+    return round(100 * (new.metrics[key] / old.metrics[key] - 1), 1)
 
 
 def _is_of_the_compiler(key: str) -> bool:

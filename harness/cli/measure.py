@@ -1,12 +1,11 @@
 """The main job: one run, or a sweep."""
 
 import dataclasses
-import json
 from argparse import Namespace
 
+from harness.cli._inspection import add_inspection_arguments, inspect, inspects
 from harness.cli.arguments import COMMANDS, Parser
 from harness.config.placement import Placement, split_placement
-from harness.core.codec import encode
 from harness.core.run import Run
 from harness.system.errors import BadInput, unknown
 
@@ -16,12 +15,13 @@ examples:
   harness -m task=rmsnorm task.shape.rows=1024,4096 hardware=h100_sxm,b200
   harness -m task=softmax env.torch=2.12,2.13
   harness sweep=llama3_8b_decode devices=all
+  harness -m hydra/sweeper=optuna task=softmax 'task.shape.cols=range(1024,65536,1024)'
   harness resume=SWEEP_ID
   harness task=file task.path=my_task.py
   harness task=softmax candidate.path=kernel.py:run gate.reference_us=400
 
 groups: task, hardware, incumbent, candidate, gate, timer, env, preset, sweep.
---cfg prints every key.
+--cfg job prints every key.
 
 commands:
 """
@@ -32,17 +32,17 @@ def add_arguments(parser: Parser) -> None:
     parser.epilog = _EXAMPLES + "\n".join(f"  {k:<11} {v}" for k, v in COMMANDS.items())
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c values")
-    parser.add_argument("--cfg", action="store_true", help="print the settings, and run nothing")
+    add_inspection_arguments(parser)
     parser.add_argument("--trust", action="store_true", help="resume someone else's sweep")
     parser.add_config_dir()
     parser.add_json()
 
 
 def run(arguments: Namespace) -> int:
-    placement, overrides = split_placement(arguments.overrides)
+    if inspects(arguments):
+        return inspect(arguments)
+    placement, overrides = split_placement(_with_experiment(arguments), searches=True)
     _require_no_command(overrides)
-    if arguments.cfg:
-        return _print_settings(overrides, arguments)
     if not (placement.words or any(word.lstrip("+").startswith("env") for word in overrides)):
         _start_importing_torch()
     # Imported here, so that --help needs none of them.
@@ -67,6 +67,8 @@ def _measure(
 ) -> tuple[Run | None, list[Run]]:
     from harness.config.points import points_of
 
+    if placement.sweeper:
+        return _search(placement, overrides, arguments)
     typed = (
         []
         if placement.resume is not None
@@ -102,14 +104,31 @@ def _print(sweep: Run | None, runs: list[Run], arguments: Namespace) -> None:
         print_run(runs[0])
 
 
-def _print_settings(overrides: list[str], arguments: Namespace) -> int:
-    from harness.config.points import points_of
+def _with_experiment(arguments: Namespace) -> list[str]:
+    if not any(word.startswith("+experiment") for word in arguments.overrides):
+        return list(arguments.overrides)
+    from harness.config.experiments import with_experiment
+    from harness.report.progress import warn
 
-    for point in points_of(overrides, arguments.multirun, arguments.config_dir):
-        if point.request is None:
-            raise BadInput(point.refusal)
-        print(json.dumps(encode(point.request), indent=None if arguments.json else 2))
-    return 0
+    words, sweeps, warning = with_experiment(arguments.overrides, arguments.config_dir)
+    arguments.multirun |= sweeps
+    if warning:
+        warn(warning)
+    return words
+
+
+def _search(
+    placement: Placement, overrides: list[str], arguments: Namespace
+) -> tuple[Run, list[Run]]:
+    from harness.pipeline.run import Pipeline
+    from harness.pipeline.search import run_search
+    from harness.report.progress import showing_progress
+
+    if placement.resume is not None:
+        raise BadInput("choose one of resume= and hydra/sweeper.")
+    with showing_progress() as observer:
+        pipeline = Pipeline(observer, into=arguments.into)
+        return run_search(pipeline, placement, overrides, arguments.config_dir)
 
 
 def _start_importing_torch() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import hydra
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -19,7 +20,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from harness.analysis.gates.tables import shipped_tables
 from harness.config.folders import BUILT_IN, choices_in, staged
 from harness.config.overrides import Setting
-from harness.config.schema import GROUPS, register
+from harness.config.schema import EXPERIMENT, GROUPS, register
 from harness.config.text import quoted
 from harness.core.codec import decode, flatten
 from harness.core.dtypes import parse_dtype
@@ -32,29 +33,24 @@ from harness.system.limits import require_small
 from harness.system.secrets import holds_token, without_secrets
 
 Config = dict[str, Any]
-# For each choice from the groups: the config before its values are overridden, and what was chosen.
-Bases = dict[tuple[str, ...], tuple[DictConfig, dict[str, Any]]]
+# For each choice from the groups: the config before any override, without and with `hydra`.
+Bases = dict[tuple[str, ...], tuple[DictConfig, DictConfig]]
 
 
 class Composer:
     def __init__(self, user_folder: Path, bases: Bases) -> None:
         self.choices = choices_in(BUILT_IN, user_folder)
-        self._search = f"hydra.searchpath=[{quoted(f'file://{user_folder}')}]"
+        self.search = f"hydra.searchpath=[{quoted(f'file://{user_folder}')}]"
         self._bases = bases
 
     def compose(self, settings: Sequence[Setting]) -> Config:
         overrides = [each for setting in settings for each in setting.overrides]
-        groups = tuple(each for each in overrides if each.partition("=")[0] in GROUPS)
-        with _explaining():
-            base, chosen = self._base(groups)
-            own = copy.deepcopy(base)
-            values = OverridesParser.create().parse_overrides(
-                [o for o in overrides if o not in groups]
-            )
-            ConfigLoaderImpl._apply_overrides_to_config(values, own)
+        with explaining():
+            own, section = self.unresolved(settings)
+            chosen = dict(section.runtime.choices)
             config: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-            # A preset may list incumbents, too.
-            if chosen["preset"]:
+            # A preset or an experiment may list incumbents, too.
+            if chosen["preset"] or chosen.get("experiment"):
                 incumbent = config["incumbent"]
                 usual = self._base((f"incumbent={quoted(chosen['incumbent'])}",))[0].incumbent
                 if incumbent["name"] == usual.name and incumbent["names"] != list(usual.names):
@@ -62,14 +58,29 @@ class Composer:
         _name_choices(config, chosen, {setting.key for setting in settings}, overrides)
         return dict(config)
 
-    def _base(self, groups: tuple[str, ...]) -> tuple[DictConfig, dict[str, Any]]:
+    def unresolved(self, settings: Sequence[Setting]) -> tuple[DictConfig, Any]:
+        """The job's config with its interpolations, and the section `hydra`."""
+        overrides = [each for setting in settings for each in setting.overrides]
+        groups = tuple(e for e in overrides if e.partition("=")[0] in (*GROUPS, EXPERIMENT))
+        base, whole = self._base(groups)
+        own = copy.deepcopy(base)
+        values = OverridesParser.create().parse_overrides([o for o in overrides if o not in groups])
+        ConfigLoaderImpl._apply_overrides_to_config(values, own)
+        HydraConfig.instance().set_config(whole)  # for ${hydra:...}
+        return own, whole.hydra
+
+    def section_for(self, plugins: Sequence[str]) -> Any:
+        """`hydra`, with these choices from its own groups and nothing else."""
+        return self._base(tuple(plugins))[1].hydra
+
+    def _base(self, groups: tuple[str, ...]) -> tuple[DictConfig, DictConfig]:
         """Choosing from groups is the slow part of composing, and a sweep's points share it."""
         if groups not in self._bases:
-            composed = hydra.compose("config", [self._search, *groups], return_hydra_config=True)
-            chosen = dict(composed.hydra.runtime.choices)
-            with open_dict(composed):
-                del composed["hydra"]
-            self._bases[groups] = composed, chosen
+            whole = hydra.compose("config", [self.search, *groups], return_hydra_config=True)
+            own = copy.deepcopy(whole)
+            with open_dict(own):
+                del own["hydra"]
+            self._bases[groups] = own, whole
         return self._bases[groups]
 
 
@@ -83,7 +94,7 @@ def _built_in_bases() -> Bases:
 def open_composer(config_dir: Path | None) -> Iterator[Composer]:
     register()
     # The caller may be a Hydra application itself, and Hydra keeps one global instance.
-    theirs = GlobalHydra.instance().hydra
+    theirs = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
     GlobalHydra.instance().clear()
     try:
         with (
@@ -92,7 +103,7 @@ def open_composer(config_dir: Path | None) -> Iterator[Composer]:
         ):
             yield Composer(user_folder, {} if config_dir else _built_in_bases())
     finally:
-        GlobalHydra.instance().hydra = theirs
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = theirs
 
 
 def request_of(config: Config) -> Request:
@@ -212,7 +223,7 @@ def _name_choices(
 
 
 @contextlib.contextmanager
-def _explaining() -> Iterator[None]:
+def explaining() -> Iterator[None]:
     try:
         yield
     except MissingMandatoryValue as error:

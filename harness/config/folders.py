@@ -10,6 +10,7 @@ from harness.config.yaml_files import staged_text
 from harness.core.datasheets import datasheets
 from harness.system.errors import BadInput, unknown
 
+_FOLDERS = (*GROUPS, "experiment")
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has conf/ inside the package, and a checkout has it beside the package.
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -18,7 +19,7 @@ BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.paren
 def choices_in(*folders: Path) -> dict[str, list[str]]:
     choices = {
         group: [path.stem for folder in folders for path in sorted(folder.glob(f"{group}/*.yaml"))]
-        for group in GROUPS
+        for group in _FOLDERS
     }
     choices["hardware"] += datasheets()
     return choices
@@ -41,14 +42,14 @@ def _copy(folder: Path, copy: Path) -> None:
         for path in sorted(folder.glob("[!.]*/[!.]*"))
         if path.suffix.lower() in (".yaml", ".yml")
     ]
-    if not any(path.parent.name in GROUPS for path in files):
+    if not any(path.parent.name in _FOLDERS for path in files):
         if files:
-            raise unknown(f"group in {folder}:", files[0].parent.name, GROUPS)
+            raise unknown(f"group in {folder}:", files[0].parent.name, _FOLDERS)
         raise BadInput(f"{folder} holds no choices. Put them in folders such as task/ or sweep/.")
     taken = choices_in(BUILT_IN)
     for path in files:
         group = path.parent.name
-        if group not in GROUPS:
+        if group not in _FOLDERS:
             continue
         if path.stem in taken[group]:
             raise BadInput(f"{path} would never be read: {group}={path.stem} exists. Rename it.")

@@ -13,7 +13,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from harness.config.schema import GROUPS, type_of
+from harness.config.schema import EXPERIMENT, GROUPS, type_of
 from harness.config.text import inside, quoted, split_commas, unquoted
 from harness.core.datasheets import match_hardware
 from harness.core.meaning import Form
@@ -39,6 +39,11 @@ class Setting:
 def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting]:
     """One Setting for each value that the argument sweeps over."""
     key, equals, text = argument.partition("=")
+    # Without experiment files, release 0.1 took this for the key.
+    if key.strip() == EXPERIMENT and choices.get("experiment"):
+        return _single(
+            argument, _group(EXPERIMENT, text.strip(), choices["experiment"], []), multirun
+        )
     key = key.strip().lstrip("+")
     if not equals:
         hint = f" Did you mean task={key}?" if key in choices["task"] else ""
@@ -60,6 +65,12 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
         settings = [_dict(key, each) for each in split_commas(text)]
     else:
         settings = _values(key, text, kind)
+    return _single(argument, settings, multirun)
+
+
+def _single(argument: str, settings: list[Setting], multirun: bool) -> list[Setting]:
+    """Several are allowed only in a sweep."""
+    key, _, text = argument.partition("=")
     if not settings:
         raise BadInput(f"{argument} matches nothing.")
     if len(settings) > 1 and not multirun:
@@ -105,7 +116,7 @@ def _selecting(group: str, name: str) -> tuple[str, ...]:
 
 
 def _globbed(patterns: list[str], names: list[str]) -> list[str]:
-    found = _parsed("x", f"glob({','.join(patterns)})").value()
+    found = parsed("x", f"glob({','.join(patterns)})").value()
     return list(found.filter(names))
 
 
@@ -119,7 +130,7 @@ def _choice(group: str, text: str, names: list[str]) -> str:
         return plain
     if group == "task" and Path(name).suffix == ".py":
         raise BadInput(f"a task file is run with: task=file task.path={name}")
-    raise unknown(group, name, names)
+    raise unknown(group.lstrip("+"), name, names)
 
 
 def _incumbents(names: list[str]) -> Setting:
@@ -183,7 +194,7 @@ def _dict(key: str, text: str) -> Setting:
 
 
 def _values(key: str, text: str, kind: Any) -> list[Setting]:
-    override = _parsed(key, text)
+    override = parsed(key, text)
     if override.is_interval_sweep() or (override.is_sweep_override() and text.startswith("glob(")):
         raise BadInput(f"{key}={text} has no list of values. Use a,b,c or range(start,stop,step).")
     every = override.sweep_string_iterator() if override.is_sweep_override() else [text]
@@ -201,7 +212,7 @@ def _not_a_dict(key: str) -> BadInput:
     )
 
 
-def _parsed(key: str, text: str) -> Any:
+def parsed(key: str, text: str) -> Any:
     try:
         return OverridesParser.create().parse_override(f"{key}={text}")
     except HydraException as error:

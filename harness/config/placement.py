@@ -8,7 +8,8 @@ from typing import Any
 from harness.system.errors import BadInput, unknown
 from harness.system.secrets import without_secrets
 
-_LAUNCHERS = {"basic": False, "slurm": True, "submitit_slurm": True}
+_SLURM = ("slurm", "submitit_slurm")
+_OF_PLUGINS = ("hydra/launcher", "hydra.launcher.", "hydra/sweeper", "hydra.sweeper.")
 _PREFIX = "hydra.launcher."
 # Under the names that Hydra's own submitit launcher has for them.
 _NUMBERS = ("timeout_min", "gpus_per_node", "cpus_per_task", "mem_gb", "array_parallelism")
@@ -22,31 +23,50 @@ class Placement:
     devices: str | None = None  # "all", or numbers with commas
     slurm: dict[str, Any] | None = None  # its settings, if it is used
     resume: str | None = None
+    # The words for a plug-in of Hydra's, beginning with its choice. Empty without one.
+    launcher: tuple[str, ...] = ()
+    sweeper: tuple[str, ...] = ()
 
 
-def split_placement(arguments: Sequence[str]) -> tuple[Placement, list[str]]:
-    """The Launch, and the arguments that are left for Hydra."""
-    given, words, rest = dict[str, str](), list[str](), list[str]()
+def split_placement(
+    arguments: Sequence[str], searches: bool = False
+) -> tuple[Placement, list[str]]:
+    """And the arguments that say what to measure. A sweeper needs `searches`."""
+    given, typed, rest = dict[str, str](), dict[str, str](), list[str]()
     for argument in arguments:
         key, equals, value = argument.partition("=")
         key = key.strip().lstrip("+")
-        if equals and (key in ("devices", "resume", "hydra/launcher") or key.startswith(_PREFIX)):
-            given[key] = value.strip().strip("'\"")
-            if key != "resume":
-                words.append(argument)
+        if equals and (key in ("devices", "resume") or key.startswith(_OF_PLUGINS)):
+            given[key], typed[key] = value.strip().strip("'\""), argument
         else:
             rest.append(argument)
-    launcher = given.pop("hydra/launcher", "basic")
-    if launcher not in _LAUNCHERS:
-        raise unknown("launcher", launcher, ("basic", "slurm"))
-    resume, devices = given.pop("resume", None), given.pop("devices", None)
-    slurm = dict(_setting(key.removeprefix(_PREFIX), value) for key, value in given.items())
-    if slurm and not _LAUNCHERS[launcher]:
-        raise BadInput(f"{min(given)} goes with hydra/launcher=slurm.")
-    if devices is not None and _LAUNCHERS[launcher]:
-        raise BadInput("Slurm gives each job its GPU. Leave out devices=.")
-    devices = devices if devices is None else _devices(devices)
-    return Placement(tuple(words), devices, slurm if _LAUNCHERS[launcher] else None, resume), rest
+    words = tuple(word for key, word in typed.items() if key != "resume" and "sweeper" not in key)
+    sweeper = _plugin("sweeper", given, typed)
+    if sweeper and not searches:
+        raise BadInput("hydra/sweeper does not apply to this command.")
+    on_slurm = given.get("hydra/launcher") in _SLURM
+    launcher = () if on_slurm else _plugin("launcher", given, typed)
+    options = {k.removeprefix(_PREFIX): v for k, v in given.items() if k.startswith(_PREFIX)}
+    slurm = dict(_setting(*each) for each in options.items()) if on_slurm else None
+    if (devices := given.get("devices")) is not None:
+        if on_slurm:
+            raise BadInput("Slurm gives each job its GPU. Leave out devices=.")
+        if launcher:
+            raise BadInput(f"choose one of devices= and {launcher[0]}.")
+        devices = _devices(devices)
+    return Placement(words, devices, slurm, given.get("resume"), launcher, sweeper), rest
+
+
+def _plugin(kind: str, given: dict[str, str], typed: dict[str, str]) -> tuple[str, ...]:
+    name = given.get(f"hydra/{kind}", "basic")
+    own = [key for key in typed if key.startswith((f"hydra.{kind}.", f"hydra/{kind}/"))]
+    if own and name == "basic":
+        example = "slurm" if kind == "launcher" else "optuna"
+        raise BadInput(f"{min(own)} goes with hydra/{kind}={example}, or another {kind}.")
+    for key in own:
+        if without_secrets(given[key]) != given[key] and kind == "launcher":
+            raise BadInput(f"{key} holds a credential, and it would be stored.")
+    return () if name == "basic" else (f"hydra/{kind}={name}", *map(typed.__getitem__, own))
 
 
 def _devices(text: str) -> str:

@@ -24,7 +24,7 @@ def points_of(
 ) -> list[Point]:
     """Raises BadInput if no point is usable."""
     with open_composer(config_dir) as composer:
-        combinations = _combinations(composer.choices, arguments, multirun)
+        combinations = combinations_of(composer.choices, arguments, multirun)
         every = (each for typed in combinations for each in _with_named_sweep(composer, typed))
         settings = list(itertools.islice(every, MOST_POINTS + 1))
         require_few_points(len(settings))
@@ -42,7 +42,7 @@ def overridden(
         return request, set()
     with open_composer(config_dir) as composer:
         choices = composer.choices | {"incumbent.extra": list(request.incumbent.extra)}
-        [settings] = _combinations(choices, arguments, multirun=False)
+        [settings] = combinations_of(choices, arguments, multirun=False)
         keys = {setting.key for setting in settings}
         fixed = {key for key in keys if meaning_of(key).fixed_in_replay} | keys & {"task", "sweep"}
         if fixed:
@@ -69,7 +69,7 @@ def _copy_key(path: list[str], source: dict[str, object], target: dict[str, obje
         stored |= value
 
 
-def _combinations(
+def combinations_of(
     choices: Choices, arguments: Sequence[str], multirun: bool
 ) -> list[tuple[Setting, ...]]:
     extra = [*choices.get("incumbent.extra", []), *extra_names(arguments)]
@@ -103,7 +103,7 @@ def _with_named_sweep(
     found = False
     for line in lines:
         try:
-            combinations = _combinations(choices, shlex.split(line), multirun=True)
+            combinations = combinations_of(choices, shlex.split(line), multirun=True)
         except ValueError as error:
             raise BadInput(f"sweep={sweep.value}, point {line!r}: {error}") from error
         for own in combinations:

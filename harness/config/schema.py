@@ -13,6 +13,8 @@ from harness.core.request import Request
 from harness.core.settings import field_of
 
 GROUPS = ("task", "hardware", "incumbent", "candidate", "timer", "gate", "env", "preset", "sweep")
+# As in Hydra's manual. Without the plus, it is the key that names MLflow's experiment.
+EXPERIMENT = "+experiment"
 
 
 @dataclasses.dataclass
@@ -33,6 +35,7 @@ def register() -> None:
     store = ConfigStore.instance()
     sweep = ("sweep", _Sweep, dataclasses.field(default_factory=_Sweep))
     store.store(name="schema", node=_mutable(Request, [sweep]))
+    store.store(group="hydra/launcher", name="slurm", node={})  # for an experiment file to choose
     for name, hardware in datasheets().items():
         store.store(group="hardware", name=name, node=encode(hardware))
 

@@ -12,6 +12,7 @@ from harness.system.files import read_text
 
 # An alias can make a small file endless.
 _DEEPEST, _MOST_VALUES = 20, 100_000
+_GLOBAL = ("preset", "experiment")
 _TEXT = (str, str | None, tuple[str, ...])
 # YAML reads 010 as 8, and 1:30 as 90.
 _ODD_NUMBER = re.compile(r"[-+]?(0[0-9_]+|[0-9_]+(:[0-9.]+)+)")
@@ -22,7 +23,7 @@ def staged_text(path: Path) -> str:
     text = read_text(path)
     named = re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE)
     group = path.parent.name
-    package = named[1] if named else "_global_" if group == "preset" else "_group_"
+    package = named[1] if named else "_global_" if group in _GLOBAL else "_group_"
     prefix = package.replace("_group_", group).removeprefix("_global_").strip(".")
     try:
         root = yaml.compose(text, yaml.SafeLoader)
@@ -38,7 +39,7 @@ def staged_text(path: Path) -> str:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else problem
         raise BadInput(f"{where} is not YAML: {cause}.") from error
     # Hydra reads this line only above every other comment, and a preset is useless without it.
-    return f"# @package {package}\n{text}" if named or group == "preset" else text
+    return f"# @package {package}\n{text}" if named or group in _GLOBAL else text
 
 
 def _values(
@@ -80,7 +81,7 @@ def _with_quotes(text: str, values: list[tuple[str, yaml.Node]], path: Path) -> 
         if getattr(node, "style", None) or node.tag.endswith(":null") or not is_one_word:
             continue
         # A group's choice, such as hardware: 4090, is text too.
-        if type_of(key) in _TEXT or key.startswith("defaults."):
+        if type_of(key) in _TEXT or key.startswith(("defaults.", "hydra.sweeper.params.")):
             quoted[node.end_mark.index] = node.value
         elif _ODD_NUMBER.fullmatch(node.value):
             raise BadInput(

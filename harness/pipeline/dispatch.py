@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from harness.config.placement import Placement, split_placement
 from harness.core.point import Point
-from harness.core.run import Run
+from harness.core.run import SEARCH, Run
 from harness.pipeline.executors.local import Executor, in_turn, side_by_side
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import Swept, resume_sweep, run_sweep
@@ -23,7 +23,7 @@ def as_logged(overrides: Sequence[str]) -> str:
 
 
 def run_one(pipeline: Pipeline, placement: Placement, point: Point) -> Run:
-    if placement.slurm is not None:
+    if placement.slurm is not None or placement.launcher:
         return run_many(pipeline, placement, [point], {})[1][0]
     return pipeline.run(point, _pools(pipeline, placement, [point])[0])
 
@@ -36,7 +36,7 @@ def run_many(
     entrants: Sequence[str] = (),
 ) -> Swept:
     plan = Plan(tuple(points), placement.words, entrants=tuple(entrants))
-    return run_sweep(pipeline, plan, tags, _executor(pipeline, placement, points))
+    return run_sweep(pipeline, plan, tags, executor_for(pipeline, placement, points))
 
 
 def resume(
@@ -49,6 +49,11 @@ def resume(
         raise BadInput(f"run {found.run_id} is not a sweep. {fix}")
     if "audit" in found.tags:
         raise BadInput(f"sweep {found.run_id} is an audit. Run the audit again.")
+    if SEARCH in found.tags:
+        raise BadInput(
+            f"sweep {found.run_id} is a search. To go on with one, start it again with the same "
+            "hydra.sweeper.storage and hydra.sweeper.study_name."
+        )
     if not records.journal.has(found.journal_id):
         raise BadInput("this sweep was run from another home. Resume it there, or import it first.")
     sweep_log = SweepLog(records.journal, records.journal.run(found.journal_id))
@@ -59,7 +64,7 @@ def resume(
     points = [_with(point, overrides, found) for point in plan.points]
     placement = placement if placement.words else split_placement(plan.launch)[0]
     pipeline = Pipeline(observer, records)
-    return resume_sweep(pipeline, sweep_log, points, _executor(pipeline, placement, points))
+    return resume_sweep(pipeline, sweep_log, points, executor_for(pipeline, placement, points))
 
 
 def _with(point: Point, overrides: Sequence[str], sweep: Run) -> Point:
@@ -83,10 +88,14 @@ def _pools(pipeline: Pipeline, placement: Placement, points: Sequence[Point]) ->
     )
 
 
-def _executor(pipeline: Pipeline, placement: Placement, points: Sequence[Point]) -> Executor:
+def executor_for(pipeline: Pipeline, placement: Placement, points: Sequence[Point]) -> Executor:
     if placement.slurm is not None:
         from harness.pipeline.executors.slurm import on_slurm
 
         return on_slurm(pipeline, placement.slurm)
+    if placement.launcher:
+        from harness.pipeline.executors.jobs import through_launcher
+
+        return through_launcher(pipeline, placement.launcher)
     pools = _pools(pipeline, placement, points)
     return in_turn(pipeline.measure) if pools == [DEFAULT_POOL] else side_by_side(pipeline, pools)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from harness.core.logged import request_tags
 from harness.core.point import Point
-from harness.core.run import Run
+from harness.core.run import SEARCH, Run
 from harness.pipeline.entries import described, now_ms
 from harness.pipeline.executors.local import Executor
 from harness.pipeline.leaderboard import standings
@@ -95,7 +95,8 @@ class _Sweep:
     def run(self, points: dict[int, Point], executor: Executor) -> Swept:
         sweep_log, whole = self._sweep_log, False
         command = f"harness resume={sweep_log.parent.run_id}"
-        if "audit" not in sweep_log.parent.tags:
+        is_search = SEARCH in sweep_log.parent.tags
+        if "audit" not in sweep_log.parent.tags and not is_search:
             self._pipeline.observer.output(f"If this sweep is cut short: {command}\n")
         try:
             self._measure(points, executor)
@@ -111,8 +112,8 @@ class _Sweep:
             whole = self._uploader is not None and self._uploader.finish()
         except KeyboardInterrupt:
             whole, finished = self._part()
-            said = f"{finished} of {sweep_log.total} points are finished. Go on with:\n{command}"
-            raise Stopped(said) from None
+            said = f"{finished} of {sweep_log.total} points are finished."
+            raise Stopped(said if is_search else f"{said} Go on with:\n{command}") from None
         except (BadInput, Failure, OSError) as error:
             unused = isinstance(error, BadInput) and not self._begun
             whole = self._discard() if unused else self._part()[0]

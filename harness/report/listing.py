@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from harness.analysis.versions import mixed_code
 from harness.core.figures import counted, digits, headroom_of, times
-from harness.core.run import Run
+from harness.core.run import SEARCH, Run
 from harness.core.settings import NO_EFFECT, meaning_of_param
 from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
@@ -49,13 +49,22 @@ def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
         for label, text, bad in candidate_statements(run)
         if bad
     ]
-    judged = as_facts([*rejections, *score_statements(points)])
+    judged = as_facts([*rejections, *score_statements(points)]) + _best_trial(sweep, timed, varying)
     lines = (line for run in points for line in run.tags.get("warnings", "").splitlines())
     doubts = [line for line in dict.fromkeys(lines) if NO_EFFECT in line]
     doubts += [f"The points had different versions of {each}." for each in mixed_code(points)]
     print_facts(
         [*failures, *judged, *(("Warning", line) for line in doubts), ("Sweep", sweep.run_id)]
     )
+
+
+def _best_trial(sweep: Run, runs: Sequence[Run], varying: Sequence[str]) -> list[tuple[str, Cell]]:
+    direction, _, metric = sweep.tags.get(SEARCH, "").partition(" ")
+    if not (scored := [run for run in runs if metric in run.metrics]):
+        return []
+    best = (min if direction == "minimize" else max)(scored, key=lambda run: run.metrics[metric])
+    named = " ".join([best.name, *(f"{k}={best.params[k]}" for k in varying if k in best.params)])
+    return [("Best", f"{best.run_id[:SHORT_ID]}: {named}, {metric} {digits(best.metrics[metric])}")]
 
 
 def print_runs(runs: Sequence[Run]) -> None:

@@ -25,7 +25,7 @@ def test_history_names_the_commit_and_its_check_fails_until_the_fix(quick, cli, 
     assert f"harness compare {good[:8]} {bad[:8]}" in shown.out
     assert "&lt;b1&gt;" in Path("history.html").read_text()
     assert cli("history", "--json").run["tags"]["eager.change"] == "slower"
-    night(0.002, "c1")
+    night(0, "c1")
     assert cli("history", "--check").status == 0
     assert list(harness.history()["change"]) == ["slower", "faster"]
     assert cli("history", "--since", "2999-01-01").refused("no timed runs")

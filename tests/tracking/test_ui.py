@@ -45,6 +45,7 @@ def test_each_view_shows_what_its_title_promises(quick, browser):
 
         browser.refresh()
         eventually(lambda: browser.find_elements("link text", "Tier table"))[0].click()
+        browser.switch_to.window(eventually(lambda: browser.window_handles[1:])[0])
         assert eventually(lambda: column("metrics.`headroom`"), 20)
 
         browser.get(f"{links['Tier table'].partition('?')[0]}/{runs[0]['run_id']}")

@@ -5,7 +5,6 @@ jobs are gone: Slurm can call a cancelled job completed, and submitit can wait f
 """
 
 import contextlib
-import dataclasses
 import io
 import os
 import re
@@ -17,14 +16,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.analysis.gates.lookup import times_of
 from harness.core.point import Point
 from harness.pipeline.entries import failed_entry, now_ms
+from harness.pipeline.executors.jobs import measure_apart, self_contained
 from harness.pipeline.executors.local import Done, Executor, attempt
 from harness.pipeline.run import Pipeline
 from harness.system.errors import BadInput, Failure
 from harness.system.observer import Observer
-from harness.tracking.records import Records
 from harness.tracking.sweeps import SweepLog
 
 _DEFAULTS = {"timeout_min": 60, "cpus_per_task": 4}
@@ -65,7 +63,7 @@ def on_slurm(pipeline: Pipeline, settings: dict[str, Any]) -> Executor:
             folder = home / "slurm" / sweep_log.parent.run_id
             submitter = submitit.SlurmExecutor(folder)
             submitter.update_parameters(job_name=name, **parameters)
-            sent = [(i, _self_contained(p, pipeline)) for i, p in points.items() if p.request]
+            sent = [(i, self_contained(p, pipeline)) for i, p in points.items() if p.request]
             for start in range(0, len(sent), _MOST_IN_AN_ARRAY):
                 some = sent[start : start + _MOST_IN_AN_ARRAY]
                 with _submitting(parameters), submitter.batch():
@@ -90,9 +88,7 @@ def measure_in_job(home: Path, sweep_log: SweepLog, index: int, point: Point) ->
     # Submitit ignores the first, and would have the job queued again on the second.
     for number in (signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_DFL)
-    observer = Observer()
-    pipeline = Pipeline(observer, Records(observer.warn, home, uploads=False))
-    sweep_log.add(index, attempt(pipeline.measure, point, sweep_log))
+    measure_apart(home, sweep_log, index, point)
 
 
 def _parameters(settings: dict[str, Any], points: dict[int, Point]) -> dict[str, Any]:
@@ -111,15 +107,6 @@ def _parameters(settings: dict[str, Any], points: dict[int, Point]) -> dict[str,
         | {key.partition(".")[2]: {"true": True}.get(text, text) for key, text in options.items()},
     }
     return {key: value for key, value in given.items() if value is not None}
-
-
-def _self_contained(point: Point, pipeline: Pipeline) -> Point:
-    """A job must not open the store, so a gate's run is looked up here."""
-    if not (point.request and point.request.gate.run) or point.stored:
-        return point
-    return dataclasses.replace(
-        point, gate_times=tuple(times_of(point.request.gate, pipeline.runs_named))
-    )
 
 
 @contextlib.contextmanager
