@@ -14,8 +14,10 @@ if TYPE_CHECKING:
         compare,
         gate,
         history,
+        load_kernel,
         load_runs,
         measure,
+        rank,
         roofline,
         sweep,
     )
@@ -27,8 +29,10 @@ __all__ = [
     "compare",
     "gate",
     "history",
+    "load_kernel",
     "load_runs",
     "measure",
+    "rank",
     "roofline",
     "sweep",
 ]

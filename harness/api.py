@@ -25,8 +25,10 @@ __all__ = [
     "compare",
     "gate",
     "history",
+    "load_kernel",
     "load_runs",
     "measure",
+    "rank",
     "roofline",
     "sweep",
 ]
@@ -145,6 +147,43 @@ def bench(
     if not callable(fn) or not callable(reference or fn):
         raise BadInput("bench() takes a function and then its inputs, as in bench(torch.relu, x).")
     return bench_run(fn, inputs, reference, log, Observer())
+
+
+@_in_turn
+def rank(
+    model: Callable[..., Any], *inputs: Any, config_dir: Folder = None, **settings: Any
+) -> "pandas.DataFrame":
+    """Ranks the regions of `model(*inputs)`, as `harness rank` does, with a row for each.
+
+    The frame's `attrs` hold the ranking's `run_id` and the model's own figures.
+    """
+    from harness.pipeline.live import rank_live
+    from harness.pipeline.run import Pipeline
+    from harness.report.frames import regions_frame
+
+    if not callable(model):
+        raise BadInput("rank() takes a model and then its inputs, as in rank(model, x).")
+    [point, *_] = _points((), config_dir, settings, expands=False)
+    return regions_frame(*rank_live(Pipeline(Observer()), model, inputs, point))
+
+
+def load_kernel(
+    task: str | os.PathLike[str],
+    incumbent: str = "eager",
+    *,
+    file: Folder = None,
+    device: str = "auto",
+) -> Callable[..., Any]:
+    """An incumbent of a task file, or the kernel in `file`, as a function of the task's inputs.
+
+    It is built and checked in this process. `device` is auto, cuda or cpu.
+    """
+    from harness.engine.trials.loading import kernel_for
+
+    if device not in ("auto", "cuda", "cpu"):
+        raise BadInput(f"device is auto, cuda or cpu, not {device!r}.")
+    own = None if file is None else str(Path(file).absolute())
+    return kernel_for(Path(task).absolute(), incumbent, own, device)
 
 
 @_in_turn

@@ -9,6 +9,8 @@ from harness.system.errors import BadInput
 COMMANDS = {
     "roofline": "the floor of some FLOPs and bytes, or a device's ceilings",
     "audit": "size a folder of tasks, without a GPU",
+    "rank": "rank a model's regions by the time that can be recovered",
+    "apply": "put the best kernels into a ranked model, and time it",
     "compare": "compare two runs, two sweeps, or runs by a param",
     "history": "find when each task got slower or faster, and what changed there",
     "extract": "write a run as one standalone file, for a bug report",

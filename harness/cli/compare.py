@@ -11,8 +11,10 @@ from harness.cli._comparison import (
 )
 from harness.cli._selection import selected
 from harness.cli.arguments import Parser
-from harness.pipeline.stored import compared, require_comparable
-from harness.report.formats import fenced
+from harness.pipeline.stored import Selection, compared, require_comparable
+from harness.report.console import print_facts, print_table, say
+from harness.report.formats import csv_text, fenced, markdown_table
+from harness.report.rankings import as_texts, side_by_side
 from harness.system.errors import BadInput
 from harness.system.text import harmless
 
@@ -43,6 +45,10 @@ def run(arguments: Namespace) -> int:
         raise BadInput("--code goes with neither --json nor --csv.")
     require_comparable(arguments.run_ids, arguments.by, arguments.baseline)
     selection = selected(arguments)
+    is_plain = not (arguments.by or arguments.json or arguments.check or arguments.code)
+    if is_plain and all(each.is_ranking for each in selection.named):
+        _print_rankings(selection, arguments)
+        return 0
     comparisons = compared(selection, arguments.by, arguments.baseline, arguments.mixed, threshold)
     print_comparisons(comparisons, arguments)
     for pair in (pair for each in comparisons if arguments.code for pair in each.pairs):
@@ -54,3 +60,19 @@ def run(arguments: Namespace) -> int:
         text = harmless(f"{pair.new.name}\n{text}")
         print(f"\n{fenced(text, 'diff')}" if arguments.markdown else f"\n{text}")
     return int(check_fails(comparisons, arguments))
+
+
+def _print_rankings(selection: Selection, arguments: Namespace) -> None:
+    old, new = zip(selection.named, (runs for _, runs in selection.groups), strict=True)
+    headers, rows = side_by_side(old, new)
+    if arguments.csv:
+        print(csv_text(headers, rows), end="")
+    elif arguments.markdown:
+        print(markdown_table(headers, as_texts(rows), headers[2:]))
+    else:
+        places = [each.params.get("device") or each.params["hardware"] for each in selection.named]
+        print_facts(
+            [("Old", f"{old[0].name} on {places[0]}"), ("New", f"{new[0].name} on {places[1]}")]
+        )
+        say()
+        print_table(headers, as_texts(rows), headers[2:])

@@ -96,7 +96,11 @@ def _print(sweep: Run | None, runs: list[Run], arguments: Namespace) -> None:
     from harness.report.listing import print_sweep
     from harness.report.verdict import print_run
 
-    if arguments.json:
+    if sweep and sweep.is_ranking:
+        from harness.cli._ranking import publish
+
+        publish(sweep, runs, arguments.json)
+    elif arguments.json:
         print_json(runs)
     elif sweep:
         print_sweep(sweep, runs)

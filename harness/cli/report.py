@@ -14,6 +14,7 @@ from harness.pipeline.stored import compared, require_comparable
 from harness.report.console import print_json, say
 from harness.report.page import report_html
 from harness.report.ranking import ranked, ranking_csv, ranking_markdown
+from harness.report.regions import ranking_html
 from harness.system.errors import BadInput
 from harness.system.files import write_atomically
 
@@ -48,6 +49,8 @@ def run(arguments: Namespace) -> int:
 
     if table := _TABLES.get(out.suffix.lower()):
         text = table(runs)
+    elif [each.is_ranking for each in selection.named] == [True] and not arguments.by:
+        text = ranking_html(selection.named[0], runs)
     else:
         comparisons, by, baseline = [], arguments.by, arguments.baseline
         if by or len(arguments.run_ids) == 2:

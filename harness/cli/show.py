@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from harness.cli._ranking import publish
 from harness.cli.arguments import Parser
 from harness.report.console import print_facts, print_json, say
 from harness.report.listing import print_sweep
@@ -17,7 +18,9 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     records, found = find_run(arguments.run_id, warn)
-    if arguments.json:
+    if found.is_ranking:
+        publish(found, records.points(found), arguments.json)
+    elif arguments.json:
         print_json(records.points(found) if found.is_sweep else [found])
     elif found.is_sweep:
         print_sweep(found, records.points(found))

@@ -25,7 +25,13 @@ from harness.config.text import quoted
 from harness.core.codec import decode, flatten
 from harness.core.dtypes import parse_dtype
 from harness.core.meaning import Form
-from harness.core.request import Request, require_extra_name, split_function, split_module
+from harness.core.request import (
+    MODEL_TASKS,
+    Request,
+    require_extra_name,
+    split_function,
+    split_module,
+)
 from harness.core.settings import Field, fields, values_of
 from harness.system.errors import BadInput
 from harness.system.files import absolute, task_name
@@ -115,6 +121,7 @@ def request_of(config: Config) -> Request:
     config["incumbent"] = _incumbent(config["incumbent"])
     task, env = config["task"], config["env"]
     task["dtype"] = task["dtype"] and parse_dtype(task["dtype"])
+    task["model"] = _model(task)
     env["python"] = env["python"] and _interpreter(env["python"])
     env["packages"] = [_package(each) for each in env["packages"]]
     env["inductor"] = flatten(env["inductor"])
@@ -139,6 +146,21 @@ def _settled(field: Field, value: Any) -> Any:
     if listed := [name for name, each in given.items() if isinstance(each, list)]:
         raise BadInput(f"{field.key}.{listed[0]} was read as a list. Put its value in quotes.")
     return {name: str(each) for name, each in given.items()}
+
+
+def _model(task: Config) -> str | None:
+    """A folder must be found from any folder."""
+    if task["name"] not in MODEL_TASKS or task["path"] or task["expr"]:
+        if task["model"] or task["phase"] != "prefill" or task["remote_code"]:
+            raise BadInput("task.model, task.phase and task.remote_code go with task=hf or timm.")
+        return None
+    if not task["model"]:
+        raise BadInput(f"task={task['name']} needs task.model.")
+    path = absolute(task["model"])
+    is_local = task["name"] == "hf" and (path.exists() or task["model"].startswith(("/", ".", "~")))
+    if not is_local:
+        return str(task["model"])
+    return str(path.parent if path.name == "config.json" else path)
 
 
 def _incumbent(incumbent: Config) -> Config:

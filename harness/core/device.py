@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+# Set for workers whose caller has opened the GPU too, and only waits for them.
+IDLE_CALLER = "HEADROOM_IDLE_CALLER"
 # Pins a worker to one core, which then counts as a device of its own.
 CORE_VARIABLE = "HEADROOM_HARNESS_CORE"
 # A file in each environment that the harness has built. It holds the date.

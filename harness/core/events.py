@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.core.device import Platform
 from harness.core.measurement import Libraries, Outcome, Patterns
+from harness.core.regions import ModelTime, RegionFile
 from harness.core.sizing import Sizing
 from harness.core.spec import Spec
 
@@ -133,6 +134,27 @@ class DeviceNeeded(Event):
 class TaskSized(Event):
     key: str
     sizing: Sizing
+
+
+@dataclass(frozen=True)
+class ModelCut(Event):
+    spec: Spec
+    regions: tuple[RegionFile, ...]
+    program: str  # the model's pass, as calls of its regions
+    obstacle: str  # why there is none
+    allow_tf32: bool | None  # as the model ran
+    is_whole: bool = True  # or else it is too large, and its layers shared their weights
+
+
+@dataclass(frozen=True)
+class ModelTimed(Event):
+    time: ModelTime
+
+
+@dataclass(frozen=True)
+class RegionGlanced(Event):
+    name: str
+    eager_us: float
 
 
 @dataclass(frozen=True)

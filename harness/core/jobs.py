@@ -92,5 +92,21 @@ class TimeExtra(Job):
 
 
 @dataclass(frozen=True)
+class CutModel(Job):
+    """Record a model and write its regions. With a device, also time it and glance at each."""
+
+    request: Request
+    has_tf32: bool
+
+
+@dataclass(frozen=True)
+class TimeModel(Job):
+    """Compiled as a whole or, with a `package`, with that package's kernels."""
+
+    spec: Spec
+    package: Sources | None = None
+
+
+@dataclass(frozen=True)
 class JudgeCandidate(Job):
     spec: Spec

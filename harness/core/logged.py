@@ -26,7 +26,9 @@ def run_name(task: str, shape: dict[str, Any], dtype: str | None) -> str:
 
 
 def task_title(run: Run) -> str:
-    return TaskRequest(run.params.get("task", ""), backward="task.backward" in run.params).title
+    name, model = run.params.get("task", ""), run.params.get("task.model")
+    phase, backward = run.params.get("task.phase", "prefill"), "task.backward" in run.params
+    return TaskRequest(name, backward=backward, model=model, phase=phase).title
 
 
 def request_params(request: Request) -> dict[str, str]:
@@ -71,6 +73,8 @@ def params_of(spec: Spec, measurement: Measurement) -> dict[str, str]:
         for name, text in inherited.items()
         if name not in spec.request.env.vars and name.isidentifier()
     }
+    if spec.region:
+        params["region"] = spec.region.name
     if spec.sources.folder:
         params["task.sha256"] = spec.sources.sha256
     if spec.candidate:
@@ -102,7 +106,19 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
             "error": result.error,
         }
         metrics |= {f"{name}.{key}": value for key, value in figures.items() if value is not None}
-    return metrics | _score(spec, verdict)
+    return metrics | _score(spec, verdict) | _in_the_model(spec, metrics)
+
+
+def _in_the_model(spec: Spec, metrics: dict[str, float]) -> dict[str, float]:
+    if not spec.region:
+        return {}
+    calls = spec.region.calls
+    found = {"calls": float(calls)}
+    if "eager.time_us" in metrics:
+        found["switch_us"] = calls * (metrics["eager.time_us"] - metrics["time_us"])
+    if "time_us" in metrics:
+        found["kernel_us"] = calls * metrics["recoverable_us"]
+    return found
 
 
 def _score(spec: Spec, verdict: Verdict) -> dict[str, float]:
@@ -129,6 +145,7 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         "untried": ",".join(measurement.patterns.untried + measurement.missing_libraries),
         "rewritten.patterns": ",".join(measurement.patterns.found),
         "env.built_on": measurement.platform.built_on,
+        "modules": spec.region.modules if spec.region else None,
         "flaws": ",".join(measurement.flaws),
         "bound": verdict.floor.bound,
         "size": size_of(verdict.floor.us),

@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from harness.core import needs
@@ -19,6 +20,9 @@ _problem = functools.partial(_harmless, role=Role.PROBLEM, listed=False)
 _of_a_kernel = functools.partial(_harmless, needs=needs.CANDIDATE)
 _choice = functools.partial(_incidental, logged=Logged.ALWAYS)
 _version = functools.partial(_harmless, role=Role.COMPILER, listed=False, form=Form.WORD)
+
+MODEL_TASKS = ("hf", "timm")
+_PHASES = ("prefill", "decode", "train")
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,14 @@ class TaskRequest:
     # For task=expr.
     expr: str | None = setting(None, form=Form.CODE, fixed_in_replay=True)
     inputs: dict[str, Any] = _harmless(dict, fixed_in_replay=True, needs=needs.EXPRESSION)
+    # For task=hf and task=timm.
+    model: str | None = _problem(None, listed=True, fixed_in_replay=True)
+    phase: str = _problem("prefill", listed=True, form=Form.WORD, fixed_in_replay=True)
+    remote_code: bool = setting(False, role=Role.INCIDENTAL, fixed_in_replay=True)
 
     def __post_init__(self) -> None:
+        if self.phase not in _PHASES:
+            raise unknown("phase", self.phase, _PHASES)
         require_positive("task.floor_us", self.floor_us)
         if not re.fullmatch("largest|all|[0-9]+", self.shapes):
             raise BadInput(f"task.shapes is largest, all or an index, not {self.shapes!r}.")
@@ -55,7 +65,9 @@ class TaskRequest:
 
     @property
     def title(self) -> str:
-        return f"{self.name} backward" if self.backward else self.name
+        name = PurePath(self.model).name if self.model else self.name
+        name = name if self.phase == "prefill" else f"{name} {self.phase}"
+        return f"{name} backward" if self.backward else name
 
 
 @dataclass(frozen=True)

@@ -40,12 +40,17 @@ class Run:
     @property
     def is_sweep(self) -> bool:
         """Whether this is a sweep's parent, which has no measurement of its own."""
-        return self.tags.get("kind") == "sweep"
+        return self.tags.get("kind") in ("sweep", "rank")
+
+    @property
+    def is_ranking(self) -> bool:
+        """Whether it is the parent of a model's regions."""
+        return self.tags.get("kind") == "rank"
 
     @property
     def is_summary(self) -> bool:
         """Whether it sums up other runs: as a sweep's parent, or as a leaderboard's entrant."""
-        return self.tags.get("kind") in ("sweep", "entrant")
+        return self.tags.get("kind") in ("sweep", "rank", "entrant")
 
     @property
     def tier(self) -> str | None:

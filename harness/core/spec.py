@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.core.regions import Region
 from harness.core.request import Request
 from harness.core.work import Work
 from harness.system.errors import BadInput
@@ -68,6 +69,7 @@ class Spec:
     format_version: int = FORMAT_VERSION
     # Of the user's own incumbents, by name. An installed package's code is not stored.
     extra: dict[str, Sources] = field(default_factory=dict)
+    region: Region | None = None  # if it is one of a model's
 
     @property
     def spans_devices(self) -> bool:

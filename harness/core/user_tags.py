@@ -10,7 +10,7 @@ _OWN = (
     *("compiler", "entrant", "error", "flaws", "former_ids", "gate", "journal_id", "kind"),
     *("leaderboard", "likely_tier", "mixed_code", "notes", "point", "refused", "replay_of", "size"),
     *("status", "sweep", "tier", "torch_best", "torch_tier", "unit", "untried", "warnings", "why"),
-    "work",
+    *("modules", "work"),
 )
 _LONGEST_TEXT = 4000
 

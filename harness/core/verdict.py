@@ -101,6 +101,7 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
         {
             "estimated_work": spec.work.estimated,
             "launch_bound": floor.us < LAUNCH_US,
+            "upper_bound": bool(best and spec.region and spec.region.is_minor),
             "serial_chain": is_serial(spec.work, floor),
             "graph_break": any(each.graph_breaks for r in as_written for each in r.outcomes),
             **dict.fromkeys(measurement.ceilings.caveats, True),

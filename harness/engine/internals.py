@@ -13,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map as tree_map
@@ -43,6 +44,31 @@ Context = contextlib.AbstractContextManager[Any]
 def storage_id(tensor: torch.Tensor) -> int:
     """Unlike an address, it tells meta tensors apart."""
     return int(tensor.untyped_storage()._cdata)
+
+
+def reserving_id(tensor: torch.Tensor) -> object:
+    """While this lives, no other storage gets the tensor's `storage_id`. Its memory is not held."""
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def autograd_number() -> tuple[int, bool]:
+    """That of the newest autograd node or, in a backward pass, of the running one. And which."""
+    if node := torch._C._current_autograd_node():
+        return node._sequence_nr(), True
+    return torch.autograd._get_sequence_nr() - 1, False  # type: ignore[attr-defined]
+
+
+def fused_attention(*operands: torch.Tensor, **options: Any) -> torch.Tensor:
+    """One operator with one for its gradient, on meta tensors too."""
+    operator = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    result: torch.Tensor = operator(*operands, **options)[0]
+    return result
+
+
+def arguments_of(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """Those that were given, by name."""
+    names = (each.name for each in operator._schema.arguments)
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
 def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:

@@ -35,7 +35,7 @@ def dtype_name(dtype: torch.dtype) -> str | None:
 def tensors_in(value: Any) -> list[torch.Tensor]:
     """Weights come last, as they do in a functional call."""
     leaves = tree_leaves(value)
-    weights = [tensor for module in models_in(leaves) for tensor in _held_by(module)]
+    weights = [tensor for module in models_in(leaves) for _, tensor in _held_by(module)]
     return [*(leaf for leaf in leaves if isinstance(leaf, torch.Tensor)), *weights]
 
 
@@ -48,9 +48,19 @@ def data_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def _held_by(module: torch.nn.Module) -> list[torch.Tensor]:
-    plain = [each for part in module.modules() for each in vars(part).values()]
-    return [*module.parameters(), *module.buffers(), *filter(torch.is_tensor, plain)]
+def named_weights(value: Any) -> list[str]:
+    """The path of each weight within its model, in the order of `tensors_in`."""
+    return [name for module in models_in(value) for name, _ in _held_by(module)]
+
+
+def _held_by(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    plain = [
+        (f"{path}.{name}".lstrip("."), each)
+        for path, part in module.named_modules()
+        for name, each in vars(part).items()
+        if torch.is_tensor(each)
+    ]
+    return [*module.named_parameters(), *module.named_buffers(), *plain]
 
 
 def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:

@@ -25,7 +25,7 @@ def as_logged(overrides: Sequence[str]) -> str:
 def run_one(pipeline: Pipeline, placement: Placement, point: Point) -> Run:
     if placement.slurm is not None or placement.launcher:
         return run_many(pipeline, placement, [point], {})[1][0]
-    return pipeline.run(point, _pools(pipeline, placement, [point])[0])
+    return pipeline.run(point, pools_of(pipeline, placement, [point])[0])
 
 
 def run_many(
@@ -79,7 +79,7 @@ def _with(point: Point, overrides: Sequence[str], sweep: Run) -> Point:
     return dataclasses.replace(point, request=request)
 
 
-def _pools(pipeline: Pipeline, placement: Placement, points: Sequence[Point]) -> list[DevicePool]:
+def pools_of(pipeline: Pipeline, placement: Placement, points: Sequence[Point]) -> list[DevicePool]:
     requests = [point.request for point in points if point.request]
     return (
         pools_for(placement.devices, requests, pipeline.observer)
@@ -97,5 +97,5 @@ def executor_for(pipeline: Pipeline, placement: Placement, points: Sequence[Poin
         from harness.pipeline.executors.jobs import through_launcher
 
         return through_launcher(pipeline, placement.launcher)
-    pools = _pools(pipeline, placement, points)
+    pools = pools_of(pipeline, placement, points)
     return in_turn(pipeline.measure) if pools == [DEFAULT_POOL] else side_by_side(pipeline, pools)

@@ -62,6 +62,18 @@ def described(run: Run, can_replay: bool) -> Run:
     return dataclasses.replace(run, tags=run.tags | {DESCRIPTION: description_of(run, can_replay)})
 
 
+def with_ranking(
+    parent: Run, runs: list[Run], files: dict[str, bytes]
+) -> tuple[Run, dict[str, bytes]]:
+    """A ranking's parent with its table as its description, and its files with its page."""
+    # It needs rich, which the drop-in scripts do without.
+    from harness.report.regions import ranking_html, ranking_text
+
+    tags = parent.tags | {DESCRIPTION: ranking_text(parent, runs)}
+    page = _encoded({"ranking.html": ranking_html(parent, runs)})
+    return dataclasses.replace(parent, tags=tags), files | page
+
+
 def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, float]:
     if not (verdict.best and verdict.candidate and verdict.candidate.time_us):
         return {}
@@ -81,6 +93,8 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         if "candidate.path" in params:
             params["candidate.path"] = str(absolute(params["candidate.path"]))
     tags = {"status": "failed", "error": without_secrets(error)[:4000], **harness_tags()}
+    if region := point.stored and point.stored.region:
+        params["region"], tags["modules"] = region.name, region.modules
     if spec:
         tags["source.sha256"] = spec.sources.sha256
     run = Run(

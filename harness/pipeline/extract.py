@@ -22,6 +22,10 @@ def extracted(records: Records, run: Run) -> tuple[str, list[str]]:
     if run.is_summary:
         raise BadInput(f"{run.run_id} is a sweep. `harness show {run.run_id[:8]}` lists its runs.")
     spec = records.spec(run)
+    if spec and spec.region and not run.time_us:
+        return spec.sources.texts[spec.sources.entry], [
+            "it has no time, so this is the task alone."
+        ]
     if spec is None or not run.time_us:
         raise BadInput(f"run {run.run_id} has no timed incumbent and stored task to extract.")
     times = {each.name: each.time_us for each in implementations_in(run) if each.time_us}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from harness.core.logged import request_tags
 from harness.core.point import Point
 from harness.core.run import SEARCH, Run
-from harness.pipeline.entries import described, now_ms
+from harness.pipeline.entries import described, now_ms, with_ranking
 from harness.pipeline.executors.local import Executor
 from harness.pipeline.leaderboard import standings
 from harness.pipeline.run import Pipeline
@@ -31,8 +31,15 @@ class Stopped(KeyboardInterrupt):
     """Its message says how to go on."""
 
 
-def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Executor) -> Swept:
-    """If every point is bad input, nothing is logged."""
+def run_sweep(
+    pipeline: Pipeline,
+    plan: Plan,
+    tags: dict[str, str],
+    executor: Executor,
+    whole: Entry | None = None,
+) -> Swept:
+    """If every point is bad input, nothing is logged. The parent takes over what `whole` has."""
+    own, files = (whole.run, whole.files) if whole else (Run(), {})
     records, points = pipeline.records, tuple(map(pipeline.situated, plan.points))
     first = next(point for point in points if point.request)
     assert first.request
@@ -44,13 +51,15 @@ def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Ex
         points = tuple(_in_experiment(point, experiment) for point in points)
     parent = Run(
         run_id=new_id(),
-        name=_name(points),
+        name=own.name or _name(points),
         experiment=experiment,
         started_ms=now_ms(),
-        metrics={"planned_points": float(len(points))},
+        params=own.params,
+        metrics=own.metrics | {"planned_points": float(len(points))},
         tags={
             **dict(set.intersection(*(_passed_up(point) for point in points if point.request))),
             "kind": "sweep",
+            **own.tags,
             **harness_tags(),
             **{key: without_secrets(text) for key, text in tags.items()},
         },
@@ -61,7 +70,7 @@ def run_sweep(pipeline: Pipeline, plan: Plan, tags: dict[str, str], executor: Ex
     lock = records.lock_run(parent.run_id, wait=True)  # another command may be glancing at it
     assert lock
     kept = dataclasses.replace(plan, points=points)
-    records.journal.add(Entry(parent, kept.as_files()))
+    records.journal.add(Entry(parent, files | kept.as_files()))
     remember_home(parent.run_id, records.home)
     sweep = _Sweep(pipeline, SweepLog(records.journal, parent), lock, begun=False)
     try:
@@ -158,6 +167,8 @@ class _Sweep:
 
     def _close(self, runs: list[Run], files: dict[str, bytes]) -> Run:
         parent = self._sweep_log.closed(runs)
+        if parent.is_ranking:
+            parent, files = with_ranking(parent, runs, files)
         self._records.journal.update(parent, files)
         if self._uploader:
             self._uploader.put(parent)

@@ -6,6 +6,7 @@ from typing import Any
 import pandas
 
 from harness.analysis.compare.changes import Comparison
+from harness.analysis.regions import in_rank_order
 from harness.core.run import Run
 from harness.report.comparison import COLUMNS, comparison_rows
 from harness.report.history import Finding
@@ -21,6 +22,14 @@ def runs_frame(runs: Sequence[Run]) -> pandas.DataFrame:
     first = ["run_id", "name", "experiment", "started", "task", "dtype", "status", "tier"]
     first += ["headroom", "time_us", "floor_us"]
     return frame.reindex(columns=[*first, *sorted(set(frame.columns) - set(first))])
+
+
+def regions_frame(ranking: Run, runs: Sequence[Run]) -> pandas.DataFrame:
+    frame = runs_frame(in_rank_order(runs))
+    first = ["region", "modules", "calls", "switch_us", "kernel_us", "best"]
+    frame = frame.reindex(columns=[*first, *(each for each in frame if each not in first)])
+    frame.attrs.update(ranking.metrics, run_id=ranking.run_id)
+    return frame
 
 
 def comparison_frame(comparisons: Sequence[Comparison]) -> pandas.DataFrame:

@@ -4,9 +4,10 @@ import dataclasses
 
 from harness.core.ceilings import GIGA, from_datasheet, lacks_precision
 from harness.core.datasheets import unknown_peaks
+from harness.core.device import DeviceInfo
 from harness.core.events import Described, DeviceNeeded
 from harness.core.jobs import Describe
-from harness.core.request import Request
+from harness.core.request import Hardware, Request
 from harness.core.settings import idle_settings
 from harness.core.spec import Spec
 from harness.runner.device_lock import holding_device
@@ -28,8 +29,7 @@ def describe(
     platform = environment.platform(device_kind(hardware), observer)
     require_as_asked(pool, request, observer)
     device, projected = platform.device, is_projected(hardware, platform)
-    offered = from_datasheet(hardware).precisions if hardware.is_datasheet else device.precisions
-    owner = hardware.name if hardware.is_datasheet else device.name
+    owner, offered = _peaks_of(hardware, device)
     # Eight-bit types exist for matrix work alone, so a card without their peak cannot run them.
     if request.task.dtype in ("fp8", "int8") and request.task.dtype not in offered:
         raise lacks_precision(owner, request.task.dtype, offered)
@@ -38,7 +38,7 @@ def describe(
         stored.sources if stored else None,
         stored.candidate if stored else None,
         on_cpu=device.kind == "cpu" and not projected,
-        has_tf32="tf32" in (*offered, *unknown_peaks(owner)),
+        has_tf32=has_tf32(hardware, device),
         timed=not projected,
         extra=stored.extra if stored else {},
     )
@@ -50,13 +50,7 @@ def describe(
             report = environment.run(job, observer, request.timeout_s)
     described = report.one(Described)
     spec = described.spec
-    for sources in filter(None, [spec.sources, spec.candidate, *spec.extra.values()]):
-        for name, text in sources.texts.items():
-            if holds_token(text):
-                raise BadInput(
-                    f"{name} holds a credential, and the file would be stored with the run. Have "
-                    "it read from a variable."
-                )
+    require_no_secret(spec)
     for precision in spec.work.precisions:
         if precision not in offered:
             raise lacks_precision(owner, precision, offered)
@@ -69,5 +63,27 @@ def describe(
             f"has {device.memory_bytes / GIGA:,.1f} GB of memory. Use a smaller shape."
         )
     warnings = idle_settings(request) + age_of(request.env, platform) + spec.warnings
-    spec = dataclasses.replace(spec, warnings=warnings)
+    spec = dataclasses.replace(spec, warnings=warnings, region=stored.region if stored else None)
     return dataclasses.replace(described, spec=spec)
+
+
+def require_no_secret(spec: Spec) -> None:
+    for sources in filter(None, [spec.sources, spec.candidate, *spec.extra.values()]):
+        for name, text in sources.texts.items():
+            if holds_token(text):
+                raise BadInput(
+                    f"{name} holds a credential, and the file would be stored with the run. Have "
+                    "it read from a variable."
+                )
+
+
+def has_tf32(hardware: Hardware, device: DeviceInfo) -> bool:
+    owner, offered = _peaks_of(hardware, device)
+    return "tf32" in (*offered, *unknown_peaks(owner))
+
+
+def _peaks_of(hardware: Hardware, device: DeviceInfo) -> tuple[str, tuple[str, ...]]:
+    """Whose they are, and their precisions."""
+    if hardware.is_datasheet:
+        return hardware.name, tuple(from_datasheet(hardware).precisions)
+    return device.name, device.precisions

@@ -92,10 +92,7 @@ def pools_for(devices: str, requests: Sequence[Request], observer: Observer) -> 
     else:
         environment = DEFAULT_POOL.environment_for(requests[0].env, observer)
         environment.platform("auto", observer)
-        kind, offered = (
-            "GPU",
-            [dict.fromkeys(_in_use(), each) for each in visible_gpus(environment.gpus)],
-        )
+        kind, offered = "GPU", list(map(only_gpu, range(len(visible_gpus(environment.gpus)))))
     if devices == "all":
         return [DevicePool(each) for each in offered] or [DEFAULT_POOL]
     numbers = [int(each) for each in devices.split(",")]
@@ -103,6 +100,11 @@ def pools_for(devices: str, requests: Sequence[Request], observer: Observer) -> 
         among = f"the {kind}s go from 0 to {len(offered) - 1}" if offered else "no GPU is visible"
         raise BadInput(f"devices={devices}, but {among}.")
     return [DevicePool(offered[number]) for number in numbers]
+
+
+def only_gpu(index: int) -> dict[str, str]:
+    """The variables with which a worker sees that one of this process's GPUs."""
+    return dict.fromkeys(_in_use(), visible_gpus(index + 1)[index])
 
 
 def _in_use() -> tuple[str, ...]:

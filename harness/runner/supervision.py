@@ -19,7 +19,7 @@ from harness.core.events import (
 )
 from harness.core.jobs import JudgeCandidate, TimeExtra, TimeIncumbents
 from harness.core.measurement import Libraries, Outcome, Patterns, Trial
-from harness.core.request import EVERY_LIBRARY
+from harness.core.request import EVERY_LIBRARY, Request
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.runner.environments import Environment
@@ -96,10 +96,7 @@ def kernel_trial(
     sources = spec.candidate if name == CANDIDATE else spec.extra.get(name)
     builds = Path(caches["TORCH_EXTENSIONS_DIR"], sources.sha256[:32] if sources else "installed")
     variables = caches | {"TORCH_EXTENSIONS_DIR": str(builds)}
-    # Torch looks for ninja on the path, and an environment need not have been activated.
-    programs = [str(Path(python).parent) for python in (environment.python, sys.executable)]
-    path = spec.request.env.vars.get("PATH", os.environ.get("PATH", os.defpath))
-    variables["PATH"] = os.pathsep.join([path, *programs])
+    variables |= kernel_variables(environment, spec.request)
     job = (
         JudgeCandidate(spec, device=kind)
         if name == CANDIDATE
@@ -116,6 +113,13 @@ def kernel_trial(
     file = "candidate.log" if name == CANDIDATE else f"incumbents/{name}.log"
     files = {f"code/{event.name}.py": event.code for event in report.every(CodeGenerated)}
     return _trial_of([outcome], report), files | ({file: log} if log else {})
+
+
+def kernel_variables(environment: Environment, request: Request) -> dict[str, str]:
+    """Torch looks for ninja on the path, and an environment need not have been activated."""
+    programs = [str(Path(python).parent) for python in (environment.python, sys.executable)]
+    path = request.env.vars.get("PATH", os.environ.get("PATH", os.defpath))
+    return {"PATH": os.pathsep.join([path, *programs])}
 
 
 @contextlib.contextmanager

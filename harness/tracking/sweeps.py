@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.analysis.regions import sums_of
 from harness.analysis.scores import scores_of
 from harness.analysis.versions import mixed_code
 from harness.core.codec import decode, encode
@@ -104,6 +105,8 @@ class SweepLog:
         if [len(each.runs) for each in scores] == [self.total] and scores[0].geometric_mean:
             metrics["candidate.speedup_geomean"] = scores[0].geometric_mean
             metrics["candidate.speedup_worst"] = scores[0].worst.metrics["candidate.speedup"]
+        if self.parent.is_ranking:
+            metrics |= sums_of(runs)
         opened = self.reopened()
         return dataclasses.replace(
             opened,
@@ -116,7 +119,8 @@ class SweepLog:
 
     def reopened(self) -> Run:
         tags = {k: v for k, v in self.parent.tags.items() if k not in ("status", "error")}
-        metrics = {"planned_points": float(self.total)}
+        metrics = {k: v for k, v in self.parent.metrics.items() if k.startswith("model_")}
+        metrics["planned_points"] = float(self.total)
         return dataclasses.replace(self.parent, ended_ms=None, tags=tags, metrics=metrics)
 
     def _id(self, index: int, attempt: int) -> str:

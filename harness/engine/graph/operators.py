@@ -69,6 +69,8 @@ GATHERS = frozenset(
 SCATTERS = frozenset(["index_put", "index_copy", "index_add", "scatter", "scatter_add"])
 # These write their first operand without reading it.
 OVERWRITES = frozenset(["copy", "fill", "zero", "normal", "uniform", "bernoulli"])
+# What scaled_dot_product_attention becomes. They are seen where it is not taken as a whole call.
+FUSED_ATTENTION = re.compile(r"_scaled_dot_product_\w+_attention")
 _SPARSE_MOVES = re.compile(r"_?(sparse_\w+_tensor|to_dense|to_sparse|coalesce)")
 _FFTS = {"_fft_c2c": 5, "_fft_r2c": 2.5, "_fft_c2r": 2.5}  # times n·log2(n)
 
@@ -112,6 +114,18 @@ def _real_flops(name: str, args: tuple[Any, ...], result: torch.Tensor) -> float
     return int(2 * dense_parts(left)[0].numel() * (right.shape[-1] if right.dim() > 1 else 1))
 
 
+def attention_flops(name: str, given: dict[str, Any]) -> tuple[float, float]:
+    """Matrix FLOPs, and then vector FLOPs. A gradient has five products to the forward's two."""
+    query, key, value = given["query"], given["key"], given["value"]
+    rows, keys = query.shape[-2], key.shape[-2]
+    rising = min(rows, keys) if given.get("is_causal") else 0
+    pairs = math.prod(query.shape[:-2]) * (rising * (rising + 1) // 2 + (rows - rising) * keys)
+    widths = query.shape[-1] + value.shape[-1]
+    if "backward" in name:
+        widths = 2 * widths + query.shape[-1]
+    return 2 * pairs * widths, 5 * pairs
+
+
 def vector_flops(
     name: str, args: tuple[Any, ...], operands: list[torch.Tensor], results: list[torch.Tensor]
 ) -> float:
@@ -146,7 +160,7 @@ def _only_moves(name: str) -> bool:
 def has_rule(name: str, func: Any) -> bool:
     tables = _KNOWN, _PER_ELEMENT, MATRIX_WORK, SCATTERS, _FFTS
     listed = _only_moves(name) or any(name in table for table in tables)
-    by_kind = re.search(r"pool\d|^upsample_|^nll_loss", name)
+    by_kind = re.search(r"pool\d|^upsample_|^nll_loss", name) or FUSED_ATTENTION.match(name)
     # The gradient of an operator that is counted for each element is counted so too.
     is_gradient = name.endswith("_backward") and not re.search("attention|rnn|linalg", name)
     known = listed or by_kind or is_gradient or torch.Tag.pointwise in func.tags

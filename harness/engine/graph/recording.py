@@ -1,5 +1,7 @@
 """Records each operator that a reference runs as a Step."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,17 +10,21 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from harness.engine.graph import operators
+from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.factorisations import FACTORISATIONS
 from harness.engine.graph.steps import Buffer, Graph, Step, Value, View, views_in
 from harness.engine.graph.whole_calls import rule_for
 from harness.engine.internals import (
     TorchDispatchMode,
+    arguments_of,
     dense_parts,
     is_mutating,
+    reserving_id,
     storage_id,
     tree_map_only,
+    without_function_modes,
 )
-from harness.engine.tensors import Inputs, dtype_name, models_in, tensors_in, torch_dtype
+from harness.engine.tensors import Inputs, data_in, dtype_name, models_in, tensors_in, torch_dtype
 from harness.engine.tf32 import convolution_uses_tf32, matmul_uses_tf32
 
 _ELEMENTWISE = ("_to_copy", "clone", "copy", "masked_fill", "where")
@@ -28,11 +34,19 @@ _TO_THE_HOST = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
 _FEW_PICKS = 0.04
 
 
+# It is shown each step before that runs, with the tensors of its operands.
+Watcher = Callable[[Step, list[Tensor]], None]
+
+
 def record(
-    call: Callable[[], Any], inputs: Inputs, has_tf32: bool, whole_calls: bool = True
+    call: Callable[[], Any],
+    inputs: Inputs,
+    has_tf32: bool,
+    whole_calls: bool = True,
+    watcher: Watcher = lambda step, tensors: None,
 ) -> Graph:
     """With `whole_calls`, attention and a recurrent layer are one step each."""
-    recorder = _Recorder(inputs, has_tf32, whole_calls)
+    recorder = _Recorder(inputs, has_tf32, whole_calls, watcher)
     # A reference may call torch.compile itself, as flex_attention does.
     uncompiled = torch.compiler.set_stance("force_eager")
     with uncompiled, _Functions(recorder.on_function), _Operators(recorder.on_operator):
@@ -42,13 +56,14 @@ def record(
 
 
 class _Recorder:
-    def __init__(self, inputs: Inputs, has_tf32: bool, whole_calls: bool) -> None:
+    def __init__(self, inputs: Inputs, has_tf32: bool, whole_calls: bool, watcher: Watcher) -> None:
         tensors = tensors_in(inputs)
         devices = [each.device for each in tensors if each.device.type != "cpu"]
         self.graph = Graph(next(iter(devices), torch.device("cpu")))
         self._has_tf32, self._whole_calls = has_tf32, whole_calls
         self._buffers: dict[int, Buffer] = {}
-        self._paused = False
+        self._reserved: list[object] = []
+        self._paused, self._watcher = False, watcher
         self._unseen: set[int] = set()  # the storages that were made within a whole call
         for tensor in tensors:
             self.graph.inputs.append(self._views_of(tensor)[0].value)
@@ -78,6 +93,7 @@ class _Recorder:
         if key not in self._buffers:
             size = tensor.untyped_storage().nbytes()
             self._buffers[key] = Buffer(size, True, _precision(tensor.dtype), constant=True)
+            self._reserved.append(reserving_id(tensor))
         buffer, lazily = self._buffers[key], (tensor.is_conj(), tensor.is_neg())
         layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
         value = Value(buffer, tensor.dtype, *layout, lazily)
@@ -103,12 +119,15 @@ class _Recorder:
         rule = rule_for(func) if self._whole_calls else None
         if rule is None:
             return func(*args, **kwargs)
+        if func is torch.nn.functional.scaled_dot_product_attention:
+            args, kwargs = _autocast((args, kwargs))
         call = rule(func, *args, **kwargs)
         self._paused = True
         try:
             step = Step(call.name, call.func, *self.with_views((call.args, call.kwargs)))
             step.reads, step.serial = step.operands, call.serial
             step.matrix_flops, step.vector_flops = call.matrix_flops, call.vector_flops
+            self._watcher(step, data_in((call.args, call.kwargs)))
             result = call.run()
             self._finish(step, result, step.reads[:2], by_cudnn=call.name == "recurrent")
         finally:
@@ -127,7 +146,8 @@ class _Recorder:
         step.reads = [view for view in step.operands if view is not step.kwargs.get("out")]
         for tensor in (each for each in tensors if each.layout != torch.strided):
             step.reads += self._views_of(tensor)[1:]
-        result = operators.run(name, func, args, kwargs)
+        self._watcher(step, data_in((tuple(args), kwargs)))
+        result = operators.run(name, func, self._with_values(step, args), kwargs)
         results = tensors_in(result)
         if not results:
             if torch.Tag.data_dependent_output in func.tags:
@@ -144,6 +164,14 @@ class _Recorder:
         factors = self._read_partly(step, args, results)
         self._finish(step, result, factors, by_cudnn="convolution" in name)
         return result
+
+    def _with_values(self, step: Step, args: Any) -> Any:
+        """Meta tensors have none for Python to read, but those of constants can be worked out."""
+        is_read = torch.Tag.data_dependent_output in step.func.tags
+        if is_read and self.graph.device.type == "meta" and all(v.constant for v in step.reads):
+            with contextlib.suppress(Unknown), without_function_modes():
+                return tree_map_only(View, functools.partial(evaluate, self.graph), step.args)
+        return args
 
     def _count(self, step: Step, args: Any, operands: list[Tensor], results: list[Tensor]) -> None:
         name, func = step.name, step.func
@@ -169,6 +197,12 @@ class _Recorder:
             if name == "convolution":
                 step.reads[0].share = operators.convolved_share(args, results[0])
             return [step.args[position] for position in operators.MATRIX_WORK[name]]
+        if operators.FUSED_ATTENTION.match(name):
+            given = arguments_of(step.func, step.args, step.kwargs)
+            step.matrix_flops, step.vector_flops = operators.attention_flops(name, given)
+            if given.get("attn_mask") or given.get("attn_bias"):
+                step.doubt = "every score of a fused attention is counted, masked or not"
+            return [given["query"], given["key"]]
         if name in operators.GATHERS:
             self._gather(step, args, results[0])
         elif name == "nll_loss_forward":
@@ -210,6 +244,7 @@ class _Recorder:
             if is_new:
                 size = tensor.untyped_storage().nbytes()
                 self._buffers[storage_id(tensor)] = Buffer(size, False, kept, constant=True)
+                self._reserved.append(reserving_id(tensor))
             buffer = self._buffers[storage_id(tensor)]
             buffer.writer, buffer.precision = step, buffer.precision or kept
             buffer.constant &= constant
@@ -235,6 +270,19 @@ class _Recorder:
         )
         # Eight bits hold a product's factors, but not its sums.
         return least if _width(least) > 1 else "bf16"
+
+
+def _autocast(operands: Any) -> Any:
+    """As autocast would pass them to a whole call, within which no cast is seen."""
+
+    def cast(tensor: Tensor) -> Tensor:
+        kind = tensor.device.type
+        is_cast = (
+            tensor.dtype == torch.float32 and kind != "meta" and torch.is_autocast_enabled(kind)
+        )
+        return tensor.to(torch.get_autocast_dtype(kind)) if is_cast else tensor
+
+    return tree_map_only(Tensor, cast, operands)
 
 
 def _precision(dtype: torch.dtype) -> str | None:

@@ -5,8 +5,9 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from harness.core.request import Request, Tolerance
+from harness.core.request import Request, TaskRequest, Tolerance
 from harness.core.settings import NO_EFFECT
 from harness.core.spec import Sources, Spec
 from harness.engine.tasks.loaders import loader_of, loaders
@@ -31,12 +32,8 @@ def describe_task(
     if not rules.counts and tasks[0].lacks_work:
         raise NoFloor(f"{tasks[0].lacks_work}. Give its floor with task.floor_us.")
     with _without_a_floor(tasks[0]), _blaming(sources):
-        index = _chosen(tasks, asked.shapes, rules)
+        index, shape, dtype = as_asked(tasks, asked, rules, on_cpu)
         task = tasks[index]
-        dtype = task.dtype and (asked.dtype or task.dtype)
-        if dtype and dtype not in task.dtypes:
-            raise BadInput(f"{asked.name} takes {', '.join(task.dtypes)}, not {dtype}.")
-        shape = resolve_shape(task.shape | (task.cpu_shape if on_cpu else {}), asked.shape)
         sized = size_task(task, shape, dtype, rules)
     if asked.dtype not in (None, sized.dtype):
         raise BadInput(f"{asked.name} fixes its inputs as {sized.dtype}. Leave out task.dtype.")
@@ -48,6 +45,18 @@ def describe_task(
     warnings = (*_idle(request, sources, task), *sized.warnings)
     found = sized.tensor_bytes, index, sized.source, sized.unit, warnings
     return Spec(request, sources, sized.dtype, shape, work, *found), task
+
+
+def as_asked(
+    tasks: list[Task], asked: TaskRequest, rules: Rules, on_cpu: bool
+) -> tuple[int, dict[str, Any], str | None]:
+    """Which of them, its shape, and its dtype unless its file fixes that."""
+    index = _chosen(tasks, asked.shapes, rules)
+    task = tasks[index]
+    dtype = task.dtype and (asked.dtype or task.dtype)
+    if dtype and dtype not in task.dtypes:
+        raise BadInput(f"{asked.name} takes {', '.join(task.dtypes)}, not {dtype}.")
+    return index, resolve_shape(task.shape | (task.cpu_shape if on_cpu else {}), asked.shape), dtype
 
 
 def _idle(request: Request, sources: Sources, task: Task) -> Iterator[str]:

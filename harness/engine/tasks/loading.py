@@ -17,6 +17,7 @@ from harness.engine.tasks.catalogue import builtin_sources
 from harness.engine.tasks.expression import expression_sources
 from harness.engine.tasks.finding import entry_in
 from harness.engine.tasks.loaders import loader_of
+from harness.engine.tasks.models import model_sources
 from harness.engine.tasks.sources import parse_entry, shown_path, user_sources
 from harness.engine.tasks.task import Task
 from harness.system.errors import BadInput, explain
@@ -34,6 +35,8 @@ _FORMATS = (
 def sources_of(asked: TaskRequest) -> Sources:
     if asked.expr is not None:
         return expression_sources(asked)
+    if asked.model is not None:
+        return model_sources(asked)
     if asked.path is None:
         return builtin_sources(asked.name)
     path = Path(asked.path)

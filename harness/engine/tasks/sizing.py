@@ -20,7 +20,7 @@ META = torch.device("meta")
 # Declared work is doubted beyond this factor from the count.
 _FAR = 1.5
 # Without a GPU, a count on real data is tried only for inputs up to this size.
-_MOST_CPU_BYTES = 2**29
+MOST_CPU_BYTES = 2**29
 # Up to these it takes about a second, and is done even where an estimate could be had.
 _CHEAP_BYTES, _CHEAP_FLOPS = 2**26, 1e9
 
@@ -84,14 +84,14 @@ def _counted(
     task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules, inputs: Inputs | None
 ) -> Sized:
     count, source, warnings = None, "counted", list[str]()
-    is_small = storage_bytes(inputs) <= _MOST_CPU_BYTES
+    is_small = storage_bytes(inputs) <= MOST_CPU_BYTES
     try:
         count = None if inputs is None else _count(task, inputs, META, rules)
     except BadInput:
         raise
     except Exception as error:
         # Real tensors tell whether it is the reference that is wrong.
-        if not (_is_about_meta(error) or rules.timed or (rules.tries_data and is_small)):
+        if not (is_about_meta(error) or rules.timed or (rules.tries_data and is_small)):
             raise
     if count is None or (count.needs_data and (rules.timed or _is_cheap(count, rules))):
         if rules.device is None:
@@ -190,12 +190,12 @@ def _meta_inputs(
     except (RuntimeError, TypeError) as error:
         if "overflow" in str(error).lower():
             raise BadInput(f"the inputs at {shape} cannot fit in any memory.") from error
-        if _is_about_meta(error):
+        if is_about_meta(error):
             return None
         raise
 
 
-def _is_about_meta(error: Exception) -> bool:
+def is_about_meta(error: Exception) -> bool:
     said = str(error).lower()
     return isinstance(error, NotImplementedError) or "meta" in said or "driver" in said
 

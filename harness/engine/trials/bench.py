@@ -65,7 +65,7 @@ class Bench:
     def problem(self) -> Problem:
         """Incumbents are forward passes, even where their gradients are to be timed."""
         asked = self._spec.request.task
-        built_in = asked.path is None and asked.expr is None
+        built_in = not (asked.path or asked.expr or asked.model or self._spec.region)
         return Problem(
             self._forward,
             self.forward_inputs(),

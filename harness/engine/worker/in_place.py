@@ -1,6 +1,7 @@
-"""Counts, checks and times a function in the caller's process, on the caller's tensors."""
+"""Works on a function or a model in the caller's process, on the caller's tensors."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,23 +9,27 @@ from typing import Any
 import torch
 
 from harness.core.device import Platform
-from harness.core.events import Calibrated
+from harness.core.events import Calibrated, ModelTimed, Sink
 from harness.core.jobs import Calibrate
 from harness.core.measurement import Outcome, Trial
 from harness.core.request import Request
 from harness.core.spec import Sources, Spec
+from harness.core.work import Work
 from harness.engine.checking.correctness import Finding, Oracle
 from harness.engine.checking.inputs import SeededInputs
 from harness.engine.graph.counting import count_graph
 from harness.engine.graph.recording import record
 from harness.engine.tasks.sizing import dtype_of
 from harness.engine.tasks.task import Task
-from harness.engine.tensors import Inputs, data_in, map_tensors
+from harness.engine.tensors import Inputs, data_in, map_tensors, models_in, tensors_in
 from harness.engine.tf32 import allowing_tf32
 from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import Timer, create_timer
+from harness.engine.trials.settings import applied
+from harness.engine.trials.survey import cut_model, glance_at, naming_the_line
+from harness.engine.trials.whole import time_compiled, time_whole
 from harness.engine.worker.probing import probe
 from harness.system.errors import BadInput
 
@@ -43,12 +48,8 @@ class InPlace:
         if len(on_gpus) > 1:
             raise BadInput("the function's tensors are on several GPUs, and it is timed on one.")
         self._where = next(iter(on_gpus), torch.device("cpu"))
-        with self._on_its_device():
+        with _on(self._where):
             self._device, self._timer, self.platform = _opened(self._where)
-
-    def _on_its_device(self) -> contextlib.AbstractContextManager[Any]:
-        is_gpu = self._where.type == "cuda"
-        return torch.cuda.device(self._where) if is_gpu else contextlib.nullcontext()
 
     def spec(self, request: Request) -> Spec:
         count = count_graph(self._graph, tuple(self._tensors))
@@ -56,10 +57,7 @@ class InPlace:
             raise BadInput(
                 "no work of the function's was seen. Have it return its result, or give reference=."
             )
-        given = data_in(self._inputs) or self._tensors
-        shape = {
-            f"x{at}": "x".join(map(str, each.shape)) or "1" for at, each in enumerate(given[:8])
-        }
+        shape = _shape_of(data_in(self._inputs) or self._tensors)
         warnings = tuple(f"The work is an estimate: {doubt}." for doubt in count.doubts)
         found = dtype_of(tuple(self._tensors)), shape, count.work, count.tensor_bytes
         return Spec(request, Sources("", {}), *found, work_source="counted", warnings=warnings)
@@ -76,7 +74,7 @@ class InPlace:
             finding = self._finding(spec) if self._reference else Finding(None)
         if finding.complaint:
             return Trial((Outcome(NAME, finding.status, finding.complaint, finding.error),))
-        with self._on_its_device():
+        with _on(self._where):
             call = functools.partial(self._function, *self._inputs)
             call()  # it may compile
             settings, heats = spec.request.timer, bool(spec.work.matrix_flops)
@@ -88,7 +86,7 @@ class InPlace:
     def _apart(self) -> Iterator[None]:
         """Leaves the caller's random numbers as they were."""
         devices = [self._where] if self._where.type == "cuda" else []
-        with self._on_its_device(), torch.no_grad(), torch.random.fork_rng(devices):
+        with _on(self._where), torch.no_grad(), torch.random.fork_rng(devices):
             yield
 
     def _finding(self, spec: Spec) -> Finding:
@@ -101,6 +99,52 @@ class InPlace:
         if oracle.blind_spot:
             return Finding(None, oracle.blind_spot, is_sure=False)
         return oracle.finding_for(lambda draw: self._function(*copies.fresh(draw)))
+
+
+class LiveModel:
+    """Afterwards its buffers, such as running statistics, are as they were."""
+
+    def __init__(self, model: Function, inputs: Inputs) -> None:
+        is_module = isinstance(model, torch.nn.Module)
+        self._inputs = (model, *inputs) if is_module else inputs
+        self._reference = (lambda own, *rest: own(*rest)) if is_module else model
+        self._name = getattr(model, "__name__", type(model).__name__).strip("<>")
+        places = {each.device for each in tensors_in(self._inputs) if each.device.type != "cpu"}
+        if len(places) > 1:
+            raise BadInput("the model's tensors are on several devices, and it is ranked on one.")
+        self.where = next(iter(places), torch.device("cpu"))
+
+    def survey(self, request: Request, has_tf32: bool, timed: bool, send: Sink) -> None:
+        request = dataclasses.replace(
+            request, task=dataclasses.replace(request.task, name=self._name)
+        )
+        spec = Spec(request, Sources("", {}), "fp32", _shape_of(data_in(self._inputs)), Work())
+        buffers = [(e, e.clone()) for model in models_in(self._inputs) for e in model.buffers()]
+        with _on(self.where), applied(request, self.where):
+            try:
+                self._survey(spec, has_tf32, timed, send)
+            finally:
+                for buffer, before in buffers:
+                    buffer.copy_(before)
+
+    def _survey(self, spec: Spec, has_tf32: bool, timed: bool, send: Sink) -> None:
+        with naming_the_line():
+            send(cut := cut_model(self._reference, self._inputs, spec, has_tf32))
+        if timed:
+            device, call = _opened(self.where)[0], functools.partial(self._reference, *self._inputs)
+            send(ModelTimed(*time_whole({"eager": call}, device, spec.request.timer)))
+            if "compile" in spec.request.incumbent.names:
+                time_compiled(self._reference, self._inputs, spec, device, send)
+            glance_at(cut.regions, device, send)
+            device.release_memory()
+
+
+def _shape_of(tensors: list[torch.Tensor]) -> dict[str, str]:
+    return {f"x{at}": "x".join(map(str, e.shape)) or "1" for at, e in enumerate(tensors[:8])}
+
+
+def _on(where: torch.device) -> contextlib.AbstractContextManager[Any]:
+    return torch.cuda.device(where) if where.type == "cuda" else contextlib.nullcontext()
 
 
 @functools.cache

@@ -21,11 +21,15 @@ from harness.engine.tasks.finding import tasks_in
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import load_task, sources_of, tasks_of
 from harness.engine.tasks.sizing import NeedsData, Rules
+from harness.engine.tasks.sources import import_entry
 from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.timers import create_timer, timer_names
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
 from harness.engine.trials.incumbents import time_extra, time_incumbents
+from harness.engine.trials.settings import applied
+from harness.engine.trials.survey import inputs_of, survey_task
+from harness.engine.trials.whole import time_applied, time_compiled
 from harness.engine.worker.channel import Channel
 from harness.engine.worker.probing import probe
 from harness.system.errors import unknown
@@ -64,6 +68,13 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             device, footprint = _device_of(job), Footprint()
             task = load_task(job.spec, cache, device.torch_device)
             time_extra(task, job.spec, job.name, device, cache, send, footprint)
+        case jobs.CutModel():
+            _check_choices(job.request)
+            survey_task(
+                job.request, cache, _device_of(job) if job.device else None, job.has_tf32, send
+            )
+        case jobs.TimeModel():
+            _time_model(job, cache, send)
         case jobs.JudgeCandidate():
             assert job.device
             # The fork closes its copy of the channel, so a candidate cannot write to the runner.
@@ -79,6 +90,19 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
 def _device_of(job: jobs.Job) -> Device:
     assert job.device
     return open_device(job.device)
+
+
+def _time_model(job: jobs.TimeModel, cache: Path, send: Sink) -> None:
+    send(Step("loading the model"))
+    device, spec = _device_of(job), job.spec
+    task = load_task(spec, cache, device.torch_device)
+    with applied(spec.request, device.torch_device):
+        inputs = inputs_of(task, spec, device.torch_device)
+        if job.package:
+            package = import_entry(job.package, cache, name="harness_applied")
+            time_applied(task.reference, inputs, package, spec, device, send)
+        else:
+            time_compiled(task.reference, inputs, spec, device, send)
 
 
 def _diagnose(device: Device) -> events.Diagnosed:

@@ -22,12 +22,13 @@ from harness.engine.graph.rewriting.text import (
     called,
     listed,
     literal,
-    operator_of,
     permuted,
+    step_text,
+    view_text,
 )
-from harness.engine.graph.steps import Buffer, Graph, Step, Value, View, views_in
+from harness.engine.graph.steps import Buffer, Graph, Step, Value, View
 from harness.engine.graph.tracing import At, Source, by_stride, copied_operand, copies, source_of
-from harness.engine.internals import is_mutating, tree_leaves
+from harness.engine.internals import tree_leaves
 
 # A Probe has a point for each position along each of its axes.
 _LONGEST_PROBE = 2**22
@@ -177,13 +178,7 @@ class Program:
         """A variable, or a view of one."""
         maker = self.graph.makers.get(value)
         if maker and not maker.writes:
-            operator = operator_of(maker, in_place=False)
-            text = called(
-                operator, maker.args, maker.kwargs, lambda e: self.spelled(e.value, is_setup)
-            )
-            if isinstance(maker.result, View):
-                return text
-            return f"{text}[{[each.value for each in maker.result].index(value)}]"
+            return view_text(value, maker, lambda each: self.spelled(each.value, is_setup))
         if value not in self._names:
             self._names[value] = self.name("t" if maker else "held")
         if not maker and (is_setup or value not in self._inputs):
@@ -278,16 +273,6 @@ class Program:
     def _write_step(self, block: Block, step: Step) -> None:
         if not block.is_setup:
             self.steps.add(step)
-        if step.fill is not None and not step.args:
-            value = step.result.value
-            options = {"dtype": value.dtype, "device": Code("device")}
-            made = called("torch.empty_strided", [value.shape, value.strides], options)
-            text = called(f"{made}.fill_", [step.fill], {})
-        else:
-            text = called(operator_of(step), step.args, step.kwargs, block.tensor)
-        if step.name not in ("attention", "recurrent") and is_mutating(step.func):
-            block.lines.append(text)
-            return
-        results = [step.result] if isinstance(step.result, View) else step.result
-        names = [self.spelled(e.value, block.is_setup) if views_in(e) else "_" for e in results]
-        block.lines.append(f"{listed(names)}{',' if results is step.result else ''} = {text}")
+        block.lines.append(
+            step_text(step, block.tensor, lambda each: self.spelled(each.value, block.is_setup))
+        )

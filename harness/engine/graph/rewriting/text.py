@@ -9,7 +9,8 @@ import torch
 
 from harness.engine.graph.layouts import Layout, Run
 from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.steps import Step, View
+from harness.engine.graph.steps import Step, Value, View, views_in
+from harness.engine.internals import is_mutating
 
 _DEFAULTS = {"layout": torch.strided, "pin_memory": False}
 _PLAIN = (type(None), int, float, complex, str, torch.dtype, torch.layout, torch.memory_format)
@@ -60,6 +61,30 @@ def operator_of(step: Step, in_place: bool = True) -> str:
         name = name.replace("__i", "__") if name.startswith("__") else name.removesuffix("_")
     path = f"aten.{name}" if namespace == "aten" else f"torch.ops.{namespace}.{name}"
     return path if overload == "default" else f"{path}.{overload}"
+
+
+def view_text(value: Value, maker: Step, tensor: Callable[[View], str]) -> str:
+    """`maker` is a step that only makes views."""
+    text = called(operator_of(maker, in_place=False), maker.args, maker.kwargs, tensor)
+    if isinstance(maker.result, View):
+        return text
+    return f"{text}[{[each.value for each in maker.result].index(value)}]"
+
+
+def step_text(step: Step, tensor: Callable[[View], str], result: Callable[[View], str]) -> str:
+    """One line. `tensor` spells its operands, and `result` names what it makes."""
+    if step.fill is not None and not step.args:
+        value = step.result.value
+        options = {"dtype": value.dtype, "device": Code("device")}
+        made = called("torch.empty_strided", [value.shape, value.strides], options)
+        text = called(f"{made}.fill_", [step.fill], {})
+    else:
+        text = called(operator_of(step), step.args, step.kwargs, tensor)
+    if step.name not in ("attention", "recurrent") and is_mutating(step.func):
+        return text
+    results = [step.result] if isinstance(step.result, View) else step.result
+    names = [result(each) if views_in(each) else "_" for each in results]
+    return f"{listed(names)}{',' if results is step.result else ''} = {text}"
 
 
 def listed(numbers: Sequence[object]) -> str:

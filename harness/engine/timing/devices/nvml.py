@@ -1,9 +1,11 @@
 """Reads clocks, throttling and neighbours from NVML, where it is present. Sets nothing."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
 
+from harness.core.device import IDLE_CALLER
 from harness.core.measurement import DeviceState
 
 # NVML's reasons for a lowered clock, without the harmless ones such as idling.
@@ -47,7 +49,7 @@ class Monitor:
             sm_mhz=self._ask("nvmlDeviceGetClockInfo", self._nvml.NVML_CLOCK_SM),
             memory_mhz=self._ask("nvmlDeviceGetClockInfo", self._nvml.NVML_CLOCK_MEM),
             throttling=tuple(name for bit, name in _THROTTLING.items() if reasons & bit),
-            shared=len(processes) > own_processes,
+            shared=len(processes) > own_processes + (IDLE_CALLER in os.environ),
         )
 
     def _ask(self, function: str, *arguments: Any) -> Any:

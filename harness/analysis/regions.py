@@ -1,0 +1,82 @@
+"""Sums over a model's regions, and the kernel that each should get."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from harness.core.measurement import Measurement
+from harness.core.results import results_of
+from harness.core.run import Run
+from harness.core.statistics import THRESHOLD_PCT
+from harness.core.verdict import BUSY_SHARE
+
+# Regions that together take no more of the eager time than this cannot change the ranking.
+_MINOR_SHARE = 0.01
+# A CUDA graph reads its inputs from fixed addresses, and in a model those change.
+_GRAPHS = ("rewritten.graph", "max_autotune_graphs")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What runs in a region."""
+
+    region: str
+    calls: int
+    kernel: str  # an implementation's name, or a file
+    eager_us: float = 0  # 0 for a region without a time
+    time_us: float = 0
+
+
+def minor_among(totals_us: Mapping[str, float]) -> set[str]:
+    """`totals_us` has each region's eager time over all its calls."""
+    minor, left_us = set(), _MINOR_SHARE * sum(totals_us.values())
+    for name in sorted(totals_us, key=totals_us.__getitem__):
+        if (left_us := left_us - totals_us[name]) >= 0:
+            minor.add(name)
+    return minor
+
+
+def total(run: Run, metric: str) -> float:
+    """Over all the region's calls."""
+    return run.metrics.get("calls", 0) * run.metrics.get(metric, 0)
+
+
+def to_gain_us(run: Run) -> float:
+    return run.metrics.get("switch_us", 0) + run.metrics.get("kernel_us", 0)
+
+
+def in_rank_order(runs: Sequence[Run]) -> list[Run]:
+    """Projected regions have only their floors to go by."""
+    return sorted(runs, key=lambda run: (-to_gain_us(run), -total(run, "floor_us")))
+
+
+def sums_of(runs: Sequence[Run]) -> dict[str, float]:
+    sums = {
+        "regions_us": sum(total(run, "eager.time_us") for run in runs),
+        "regions_floor_us": sum(total(run, "floor_us") for run in runs),
+        "flops": sum(total(run, "flops") for run in runs),
+    }
+    saved = {key: sum(r.metrics.get(key, 0) for r in runs) for key in ("switch_us", "kernel_us")}
+    return {key: us for key, us in sums.items() if us} | (saved if sums["regions_us"] else {})
+
+
+def waits_for_the_host(ranking: Run) -> bool:
+    busy_us = ranking.metrics.get("model_busy_us")
+    return bool(busy_us and busy_us < BUSY_SHARE * ranking.metrics["model_us"])
+
+
+def winner(region: str, calls: int, measurement: Measurement | None, may_change: bool) -> Choice:
+    """Eager, unless another beat it by more than the noise."""
+    results = results_of(measurement) if measurement else []
+    times = {e.name: e.time_us for e in results if e.time_us and e.name not in _GRAPHS}
+    if "eager" not in times:
+        return Choice(region, calls, "eager")
+    best = min(times, key=times.__getitem__)
+    if not may_change or times[best] * (1 + THRESHOLD_PCT / 100) > times["eager"]:
+        best = "eager"
+    return Choice(region, calls, best, times["eager"], times[best])
+
+
+def predicted_us(model_us: float, choices: Sequence[Choice]) -> float:
+    """By proportion, since regions that are timed alone and rested read under their share."""
+    before = sum(each.calls * each.eager_us for each in choices)
+    return model_us * sum(each.calls * each.time_us for each in choices) / before

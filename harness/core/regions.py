@@ -1,0 +1,31 @@
+"""A model's regions, and the times of the model as a whole."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    calls: int
+    modules: str
+    # It cannot change the ranking, so only eager is timed.
+    is_minor: bool = False
+    is_random: bool = False
+
+
+@dataclass(frozen=True)
+class RegionFile:
+    region: Region
+    text: str  # a task file
+    obstacle: str = ""  # why there is none
+
+
+@dataclass(frozen=True)
+class ModelTime:
+    """Of one form of a model: eager, compiled or applied."""
+
+    name: str
+    time_us: float | None = None  # of a call in a loop, with the host's share
+    busy_us: float | None = None  # during which any kernel ran. None on a CPU
+    error: float | None = None  # relative L2, against eager
+    reason: str = ""  # why it has no time

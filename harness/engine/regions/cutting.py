@@ -1,0 +1,232 @@
+"""Cuts a recorded model into spans of steps that one kernel could replace.
+
+A span's steps follow each other, so the spans can run in turn whatever they write in place.
+"""
+
+import itertools
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from harness.engine.graph.operators import FUSED_ATTENTION, GATHERS, MOVES
+from harness.engine.graph.patterns import find_patterns
+from harness.engine.graph.patterns.attention import Attention
+from harness.engine.graph.patterns.loops import Experts, Sequences
+from harness.engine.graph.steps import Buffer, Step, View
+from harness.engine.graph.tracing import copied_operand, scalar_factor
+from harness.engine.regions.watching import Watched
+
+_NORM = re.compile(r"(layer|group|batch|rms|instance)_norm")
+_SOFTMAX = re.compile(r"softmax|logsumexp|nll_loss")
+_REDUCTIONS = ("sum", "mean", "var", "var_mean", "std", "amax", "amin", "max", "linalg_vector_norm")
+_ALSO_LIGHT = re.compile(r"_backward$|dropout|hard|^glu$|prelu|_like$|^new_|^cumsum$|^all$|^any$")
+_NOT_LIGHT = re.compile(r"pool|embedding|upsample|rnn")
+# In running statistics, a batch norm is a scale and a shift. These are the positions of `training`.
+_TRAINING_AT = {"native_batch_norm": 5, "cudnn_batch_norm": 5, "miopen_batch_norm": 5}
+
+State = tuple[Buffer, Step | None]
+
+
+@dataclass(frozen=True)
+class Span:
+    kind: str
+    steps: list[Step]
+    main: Step  # whose module it is listed under
+
+
+def spans_of(watched: Watched) -> list[Span]:
+    """In order. Each step of the graph is in exactly one."""
+    return _Cutter(watched).spans()
+
+
+def readers_in(steps: list[Step]) -> dict[State, list[Step]]:
+    """Also those that only write over it, since they may leave a part."""
+    readers = defaultdict(list)
+    for step in steps:
+        for view in step.operands:
+            readers[view.buffer, view.source].append(step)
+    return readers
+
+
+class _Cutter:
+    def __init__(self, watched: Watched) -> None:
+        self._watched, self._graph, self._places = watched, watched.graph, watched.places
+        self._steps = [step for step in self._graph.steps if self._does_work(step)]
+        self._at = {step: at for at, step in enumerate(self._steps)}
+        self._readers = readers_in(self._steps)
+        self._returned = {(view.buffer, view.source) for view in self._graph.outputs}
+        self._taken: set[int] = set()
+        self._found: dict[int, Span] = {}  # by its start
+
+    def _does_work(self, step: Step) -> bool:
+        views = [*step.operands, *step.writes]
+        on_the_host = all(each.buffer in self._watched.on_the_host for each in views)
+        is_apart = on_the_host and self._graph.device.type != "cpu"
+        return any(each.elements for each in step.writes) and not is_apart
+
+    def spans(self) -> list[Span]:
+        self._take_patterns()
+        for run in self._light_runs():
+            if (kind := _kind_of(self._steps[run[0] : run[-1] + 1])) in ("norm", "softmax"):
+                self._take(kind, run[0], run[-1])
+        for at, step in enumerate(self._steps):
+            if step.matrix_flops and at not in self._taken:
+                self._take_product(at)
+        for run in self._chains():
+            self._take(_kind_of(self._steps[run[0] : run[-1] + 1]), run[0], run[-1])
+        for at in set(range(len(self._steps))) - self._taken:
+            name = self._steps[at].name.strip("_")
+            self._take("copy" if name == "cat" else name, at, at)
+        return self._with_idle_steps([span for _, span in sorted(self._found.items())])
+
+    def _take(self, kind: str, first: int, last: int, main: Step | None = None) -> None:
+        steps = self._steps[first : last + 1]
+        self._found[first] = Span(kind, steps, main or max(steps, key=_bytes_written))
+        self._taken.update(range(first, last + 1))
+
+    def _with_idle_steps(self, spans: list[Span]) -> list[Span]:
+        """Those that give the device nothing to do go with the next span."""
+        ends = [*(span.steps[-1].index + 1 for span in spans[:-1]), len(self._graph.steps)]
+        bounds = itertools.pairwise([0, *ends])
+        return [
+            Span(span.kind, self._graph.steps[start:end], span.main)
+            for span, (start, end) in zip(spans, bounds, strict=False)
+        ]
+
+    def _take_patterns(self) -> None:
+        for pattern in find_patterns(self._graph):
+            if isinstance(pattern, Attention | Sequences):
+                self._take_around("attention", pattern.products)
+            elif isinstance(pattern, Experts):
+                self._take_around("experts", [*pattern.products, *pattern.writes])
+        for step in self._steps:
+            if step.name == "attention" or FUSED_ATTENTION.match(step.name):
+                self._take_around("attention", [step])
+
+    def _take_around(self, kind: str, steps: list[Step]) -> None:
+        """With all that lies between them, and the copies that serve them alone."""
+        positions = [self._at[step] for step in steps if step in self._at]
+        first, last = min(positions), max(positions)
+        if self._taken.intersection(range(first, last + 1)):
+            return
+        main = self._steps[first]
+        while self._only_feeds(first - 1, last) and _prepares(self._steps[first - 1], kind):
+            first -= 1
+        while self._is_free(last + 1) and self._only_feeds(last, last + 1, is_taken=True):
+            if not copied_operand(self._steps[last + 1], narrows=True):
+                break
+            last += 1
+        self._take(kind, first, last, main)
+
+    def _is_free(self, at: int) -> bool:
+        return 0 <= at < len(self._steps) and at not in self._taken
+
+    def _only_feeds(self, at: int, last: int, is_taken: bool = False) -> bool:
+        """Whether its result is read, and only by steps up to `last`."""
+        if not (is_taken or self._is_free(at)):
+            return False
+        step = self._steps[at]
+        return bool(self._readers_of(step)) and not self._escapes(step, last)
+
+    def _readers_of(self, step: Step) -> list[Step]:
+        """What is kept for a backward pass does not bind a forward kernel."""
+        is_backward = self._places[step].is_backward
+        every = (e for view in step.writes for e in self._readers.get((view.buffer, step), ()))
+        return [each for each in every if self._places[each].is_backward == is_backward]
+
+    def _escapes(self, step: Step, last: int) -> bool:
+        is_returned = any((view.buffer, step) in self._returned for view in step.writes)
+        return is_returned or any(self._at[each] > last for each in self._readers_of(step))
+
+    def _take_product(self, at: int) -> None:
+        """With the conversions of its operands, and the longest epilogue that has one result."""
+        product, first, last = self._steps[at], at, at
+        while self._only_feeds(first - 1, at) and _converts(self._steps[first - 1]):
+            first -= 1
+        own, end = {product}, at + 1
+        while self._is_free(end) and _is_epilogue(step := self._steps[end], own, product):
+            if not any(self._escapes(each, end) for each in own):
+                last = end
+            own.add(step)
+            end += 1
+        name = "convolution" if "convolution" in product.name else "product"
+        self._take("recurrent" if product.name == "recurrent" else name, first, last, product)
+
+    def _light_runs(self) -> list[list[int]]:
+        """Of free steps that follow each other in one call of a module."""
+        runs: list[list[int]] = []
+        for at, step in enumerate(self._steps):
+            if at in self._taken or not _is_light(step):
+                continue
+            follows = runs and runs[-1][-1] == at - 1
+            if follows and self._places[self._steps[at - 1]] == self._places[step]:
+                runs[-1].append(at)
+            else:
+                runs.append([at])
+        return runs
+
+    def _chains(self) -> list[list[int]]:
+        """A run that reads from the one just before it joins that."""
+        chains: list[list[int]] = []
+        for run in self._light_runs():
+            sources = {view.source for at in run for view in self._steps[at].operands}
+            follows = chains and chains[-1][-1] == run[0] - 1
+            if follows and any(self._steps[at] in sources for at in chains[-1]):
+                chains[-1] += run
+            else:
+                chains.append(run)
+        return chains
+
+
+def _bytes_written(step: Step) -> int:
+    return sum(view.bytes for view in step.writes)
+
+
+def _is_given(view: View) -> bool:
+    return view.buffer.is_input and not view.constant
+
+
+def _is_light(step: Step) -> bool:
+    """Whether a compiler could fuse it with its neighbours. Appending to a cache stands alone."""
+    if step.matrix_flops or step.sized_by_data or _NOT_LIGHT.search(step.name):
+        return False
+    if step.name == "cat":
+        return not any(map(_is_given, step.operands))
+    by_name = (each.search(step.name) for each in (_NORM, _SOFTMAX, _ALSO_LIGHT))
+    return step.elementwise or step.name in (*MOVES, *_REDUCTIONS) or any(by_name)
+
+
+def _scales_channels(step: Step) -> bool:
+    if step.name in _TRAINING_AT:
+        return not step.args[_TRAINING_AT[step.name]]
+    return step.name == "_native_batch_norm_legit_no_training"
+
+
+def _kind_of(steps: list[Step]) -> str:
+    names = {step.name for step in steps if not _scales_channels(step)}
+    reduces = bool(names.intersection(_REDUCTIONS))
+    if any(map(_NORM.search, names)) or (reduces and names & {"rsqrt", "sqrt"}):
+        return "norm"
+    if any(map(_SOFTMAX.search, names)):
+        return "softmax"
+    return "reduction" if reduces else "elementwise"
+
+
+def _converts(step: Step) -> bool:
+    """A cast, a copy, or the scaling of weights that have just been cast."""
+    if step.name == "mul":
+        sources = [view.source for view in step.operands]
+        return any(e and e.name == "_to_copy" and _is_given(e.operands[0]) for e in sources)
+    return step.name in ("_to_copy", "clone")
+
+
+def _prepares(step: Step, kind: str) -> bool:
+    if kind == "experts" and (step.sized_by_data or step.name in GATHERS or step.fill is not None):
+        return True
+    return _converts(step) or step.name == "repeat" or bool(scalar_factor(step))
+
+
+def _is_epilogue(step: Step, before: set[Step], product: Step) -> bool:
+    is_pointwise = step.elementwise or _scales_channels(step)
+    follows = any(view.source in before for view in step.operands)
+    return is_pointwise and follows and step.writes[0].elements == product.writes[0].elements

@@ -1,0 +1,72 @@
+"""Writes the task file for `task=hf` and `task=timm`, so that a model is stored like any task.
+
+Each other module here is the start of such a file. What is particular to the model is added at its
+end. A config is added whole, so a replay needs no hub.
+"""
+
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+from harness.core.request import TaskRequest
+from harness.core.spec import Sources
+from harness.system.errors import BadInput, explain, unknown
+
+_LONGEST = 4096
+_NO_CODE = "it brings code of its own. Read that code, then add task.remote_code=true."
+
+
+def model_sources(asked: TaskRequest) -> Sources:
+    assert asked.model
+    settings = _of_hf(asked, asked.model) if asked.name == "hf" else _of_timm(asked, asked.model)
+    file = f"{asked.name}_model.py"
+    lines = [f"{name} = {value!r}\n" for name, value in (settings | {"PHASE": asked.phase}).items()]
+    start = Path(__file__).with_name(file).read_text(encoding="utf-8")
+    return Sources(file, {file: f"{start}\n\n{''.join(lines)}"})
+
+
+def _library(name: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise BadInput(
+            f"task={extra} needs {name} ({explain(error, 200)}). Install the extra [{extra}], or "
+            f"add 'env.packages=[{name}]'."
+        ) from error
+
+
+def _of_hf(asked: TaskRequest, name: str) -> dict[str, Any]:
+    library = _library("transformers", "hf")
+    if Path(name).is_absolute() and not Path(name, "config.json").is_file():
+        raise BadInput(f"task.model={name} is no folder with a config.json.")
+    try:
+        config = library.AutoConfig.from_pretrained(name, trust_remote_code=asked.remote_code)
+    except Exception as error:
+        cause = _NO_CODE if "trust_remote_code" in str(error) else explain(error, 300)
+        raise BadInput(f"task.model={name}: {' '.join(cause.split())}") from error
+    text = config.get_text_config()
+    positions = min(getattr(text, "max_position_embeddings", None) or _LONGEST, _LONGEST)
+    seq = 2 ** (positions.bit_length() - 1)
+    if not hasattr(text, "vocab_size"):
+        shape, cpu_shape = {"batch": 128}, {"batch": 2}
+    else:
+        batch = 32 if asked.phase == "decode" else 1
+        shape = {"batch": batch, "seq": seq if asked.phase == "prefill" else min(seq, 1024)}
+        cpu_shape = {"batch": min(batch, 2), "seq": min(seq, 128)}
+    return {
+        "CONFIG": json.dumps(json.loads(config.to_json_string(use_diff=False))),
+        "REMOTE_CODE": name if asked.remote_code else "",
+        "SHAPE": shape,
+        "CPU_SHAPE": cpu_shape,
+    }
+
+
+def _of_timm(asked: TaskRequest, name: str) -> dict[str, Any]:
+    library = _library("timm", "timm")
+    if asked.phase == "decode" or asked.remote_code:
+        raise BadInput("timm's models take neither task.phase=decode nor task.remote_code.")
+    name = name.removeprefix("timm/")
+    if not library.is_model(name):
+        raise unknown("timm model", name, library.list_models())
+    return {"MODEL": name, "SHAPE": {"batch": 128}, "CPU_SHAPE": {"batch": 2}}

@@ -1,0 +1,89 @@
+"""Builds one implementation of a task file in the caller's process, and checks it."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.core.request import Incumbents, TaskRequest, default_request
+from harness.core.spec import Spec
+from harness.engine.kernels.extra import extra_implementation, extra_sources
+from harness.engine.kernels.implementation import Implementation
+from harness.engine.kernels.incumbents import incumbent_names
+from harness.engine.kernels.libraries import library_names
+from harness.engine.kernels.offers import Offers
+from harness.engine.tasks.describing import describe_task
+from harness.engine.tasks.loading import sources_of
+from harness.engine.tasks.sizing import Rules
+from harness.engine.timing.devices import open_device
+from harness.engine.trials.bench import Bench
+from harness.engine.trials.log import TrialLog
+from harness.engine.trials.settings import applied
+from harness.system.errors import Failure, unknown
+from harness.system.folders import cache_folder
+
+_OWN = "own"
+
+
+def kernel_for(path: Path, name: str, file: str | None, kind: str) -> Callable[..., Any]:
+    """`name` is an incumbent's, with or without a backend. A `file` takes its place."""
+    known = [*incumbent_names(), *library_names()]
+    if not file and name.partition(".")[0] not in known:
+        raise unknown("incumbent", name, known)
+    device, cache = open_device(kind), cache_folder()
+    request = dataclasses.replace(
+        default_request(),
+        task=TaskRequest(path.stem, str(path)),
+        incumbent=Incumbents(extra={_OWN: file} if file else {}),
+    )
+    on_cpu = device.torch_device.type == "cpu"
+    with applied(request, device.torch_device):
+        rules = Rules("tf32" in device.info().precisions, device=device.torch_device, timed=True)
+        spec, task = describe_task(request, sources_of(request.task), cache, rules, on_cpu)
+        _keep_apart(spec)
+        if name == "eager" and not file:
+            return task.reference
+        name, log = _OWN if file else name, TrialLog(lambda _: None)
+        bench = Bench(log, task, spec, device)
+        for each in _implementations(bench, name, spec, cache):
+            if name in (each.name, each.name.partition(".")[0]):
+                bench.check(each)
+                if each.name in bench.correct:
+                    return _in_context(each)
+    reasons = [each.reason for each in log.trial.outcomes if each.reason]
+    raise Failure(f"{path.name} has no right {file or name}: {next(iter(reasons), 'none applies')}")
+
+
+def _keep_apart(spec: Spec) -> None:
+    """Torch.compile finds a function's module by name, and the next task would take that."""
+    module = sys.modules["harness_task"]
+    module.__name__ = f"harness_task_{spec.sources.sha256[:12]}_{id(module)}"
+    sys.modules[module.__name__] = module
+
+
+def _implementations(bench: Bench, name: str, spec: Spec, cache: Path) -> Iterator[Implementation]:
+    if name != _OWN and name not in library_names():
+        yield from bench.implementations(name.partition(".")[0])
+        return
+    found = None
+    with bench.isolated("loading", name):
+        if name == _OWN:
+            sources = extra_sources(name, spec.request.incumbent.extra[name])
+            spec = dataclasses.replace(spec, extra={name: sources} if sources else {})
+            found = extra_implementation(name, spec, bench.problem(), cache)
+        else:
+            found = Offers(bench.problem(), needs_gradient=False).of(name).build()
+    if found:
+        yield found
+
+
+def _in_context(implementation: Implementation) -> Callable[..., Any]:
+    @torch.no_grad()
+    def call(*inputs: Any) -> Any:
+        with implementation.context():
+            return implementation.call(*inputs)
+
+    return call

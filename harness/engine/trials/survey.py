@@ -1,0 +1,159 @@
+"""Records a model, writes its regions, and finds out roughly what each costs."""
+
+import contextlib
+import dataclasses
+import functools
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.core.events import ModelCut, ModelTimed, RegionGlanced, Sink, Step
+from harness.core.regions import RegionFile
+from harness.core.request import Request
+from harness.core.spec import Spec
+from harness.core.work import Work
+from harness.engine.graph.patterns.expressions import Mismatch
+from harness.engine.placing import placed_on
+from harness.engine.regions.parts import parts_of
+from harness.engine.regions.program import program_of
+from harness.engine.regions.sharing import Budget
+from harness.engine.regions.task_files import named, region_file
+from harness.engine.regions.watching import Watched
+from harness.engine.tasks.describing import as_asked
+from harness.engine.tasks.loading import load_task, sources_of, tasks_of
+from harness.engine.tasks.sizing import META, MOST_CPU_BYTES, Rules, dtype_of, is_about_meta
+from harness.engine.tasks.task import Task
+from harness.engine.tensors import Inputs, map_tensors, storage_bytes, tensors_in
+from harness.engine.tf32 import convolution_uses_tf32, matmul_uses_tf32
+from harness.engine.timing.devices import Device
+from harness.engine.timing.sampling import sample
+from harness.engine.timing.timers import create_timer
+from harness.engine.trials.settings import applied
+from harness.engine.trials.whole import GLANCE, time_whole
+from harness.system.errors import BadInput, explain
+
+_WEIGHTS_SHARE = 0.6  # of the device's memory. The rest is for activations and caches
+_NOT_THE_MODELS = str(Path(torch.__file__).parent), str(Path(__file__).parents[2])
+
+
+def survey_task(
+    request: Request, cache: Path, device: Device | None, has_tf32: bool, send: Sink
+) -> None:
+    """Without a device, the model is recorded on meta tensors and nothing is timed."""
+    send(Step("loading the model"))
+    sources, where = sources_of(request.task), device.torch_device if device else META
+    tasks = tasks_of(sources, request.task, cache)
+    index, shape, dtype = as_asked(tasks, request.task, Rules(has_tf32), where.type == "cpu")
+    spec = Spec(request, sources, dtype or "fp32", shape, Work(), listed_shape=index)
+    with applied(request, where), naming_the_line():
+        if device is None:
+            send(_projected(spec, cache, has_tf32))
+            return
+        task, budget = (
+            load_task(spec, cache, where),
+            Budget(_WEIGHTS_SHARE * device.info().memory_bytes),
+        )
+        with budget.building():
+            inputs = inputs_of(task, spec, where)
+        send(Step("recording the model"))
+        cut = cut_model(task.reference, inputs, spec, has_tf32, is_whole=not budget.is_exceeded)
+        send(cut)
+        if cut.is_whole:
+            send(Step("timing the model"))
+            call = functools.partial(task.reference, *inputs)
+            send(ModelTimed(*time_whole({"eager": call}, device, request.timer)))
+            del call
+        del inputs
+        glance_at(cut.regions, device, send)
+
+
+def inputs_of(task: Task, spec: Spec, where: torch.device) -> Inputs:
+    made = task.inputs(spec.shape, spec.dtype, where, spec.request.seed)
+    is_placed = all(each.device == where for each in tensors_in(made))
+    return made if is_placed else tuple(map_tensors(lambda each: each.to(where), made))
+
+
+def _projected(spec: Spec, cache: Path, has_tf32: bool) -> ModelCut:
+    """A small model that needs its values gets them on the CPU."""
+    task, inputs = load_task(spec, cache, META), None
+    try:
+        inputs = inputs_of(task, spec, META)
+        with placed_on(META):
+            return cut_model(task.reference, inputs, spec, has_tf32)
+    except Exception as error:
+        if not is_about_meta(error) or storage_bytes(inputs) > MOST_CPU_BYTES:
+            raise
+    cpu = torch.device("cpu")
+    task = load_task(spec, cache, cpu)
+    return cut_model(task.reference, inputs_of(task, spec, cpu), spec, has_tf32)
+
+
+def cut_model(
+    reference: Callable[..., Any], inputs: Inputs, spec: Spec, has_tf32: bool, is_whole: bool = True
+) -> ModelCut:
+    watched = Watched(reference, inputs, has_tf32)
+    graph, regions = watched.graph, named(parts_of(watched))
+    if not regions:
+        raise BadInput("the model ran none of torch's operators, so it has no regions.")
+    if not is_whole and any(place.is_backward for place in watched.places.values()):
+        raise BadInput("the model is too large for a training step on this device.")
+    program, obstacle = "", ""
+    try:
+        if not is_whole:
+            raise Mismatch("it is too large for the device")
+        if graph.device != META:
+            program = program_of(watched, inputs, regions)
+    except Mismatch as why:
+        obstacle = str(why)
+    warnings = []
+    if "kernel of its own" in graph.obstacle:
+        warnings.append("The model may launch kernels of its own, which are in no region.")
+    if not is_whole:
+        warnings.append(
+            "The model is too large for the device, so it has no time of its own. It was "
+            "recorded with later layers reusing earlier weights."
+        )
+    is_fixed = spec.request.task.dtype is None and spec.dtype == "fp32"
+    dtype = dtype_of(inputs) if is_fixed else spec.dtype
+    spec = dataclasses.replace(spec, dtype=dtype, warnings=tuple(warnings))
+    files = tuple(region_file(watched, name, parts) for name, parts in regions.items())
+    allow_tf32 = matmul_uses_tf32() or (None if convolution_uses_tf32() else False)
+    return ModelCut(spec, files, program, obstacle, allow_tf32, is_whole)
+
+
+def glance_at(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:
+    device.release_memory()
+    timer = create_timer("trace", device, GLANCE)
+    for each in regions:
+        send(Step(f"glancing at {each.region.name}"))
+        with contextlib.suppress(Exception):  # its own run will say why
+            file: dict[str, Any] = {}
+            exec(each.text, file)
+            inputs = file["make_inputs"](dtype=None, device=device.torch_device, **file["SHAPE"])
+            call = functools.partial(file["reference"], *inputs)
+            timing = sample({"": call}, timer, device, GLANCE, matrix_work=False)[""]
+            send(RegionGlanced(each.region.name, timing.time_us))
+
+
+@contextlib.contextmanager
+def naming_the_line() -> Iterator[None]:
+    """The model's own last line, and neither torch's nor ours."""
+    try:
+        yield
+    except BadInput:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [each for each in frames if not each.filename.startswith(_NOT_THE_MODELS)]
+        if not own:
+            raise
+        cause = explain(error, 300).partition("\n")[0]
+        if isinstance(error, torch.OutOfMemoryError):
+            cause = "the device's memory ran out. Use a smaller task.shape."
+        elif isinstance(error, Exception) and "meta" in str(error).lower():
+            cause = "it needs its tensors' values, which a projection lacks. Rank it on a GPU."
+        where = f"{own[-1].filename}, line {own[-1].lineno} ({own[-1].line})"
+        raise BadInput(f"the model cannot be recorded at {where}:\n{cause}") from error

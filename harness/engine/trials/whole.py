@@ -1,0 +1,170 @@
+"""Checks and times a model as a whole: eager, compiled, or with other kernels in its regions."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import statistics
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from harness.core.events import ModelTimed, Sink, Step
+from harness.core.regions import ModelTime
+from harness.core.request import TimerSettings
+from harness.core.spec import Spec
+from harness.engine.checking.bounds import rounding_error
+from harness.engine.checking.reference import outputs_in, widened
+from harness.engine.kernels.compiling import CompileWatch, compiled
+from harness.engine.tensors import Inputs, models_in, tensors_in, torch_dtype
+from harness.engine.timing.devices import Device
+from harness.engine.timing.sampling import sample
+from harness.engine.timing.timers import Call, create_timer
+from harness.system.errors import explain
+
+GLANCE = TimerSettings(min_samples=1, max_s=0.01)
+_LEAST_CALLS, _MOST_CALLS = 5, 30
+_OVER_OWN_ERROR = 3
+# Outputs that differ by more than this, in relative L2, are not the same whatever the rounding.
+_FAR = 0.25
+
+
+def time_whole(calls: dict[str, Call], device: Device, settings: TimerSettings) -> list[ModelTime]:
+    """In turns and in a loop, as a model runs, so the host's share counts. Nothing is flushed."""
+    times_us: dict[str, list[float]] = {name: [] for name in calls}
+    for call in calls.values():
+        device.elapsed_us(call)
+    end = time.monotonic() + settings.max_s
+    for turn in range(_MOST_CALLS):
+        if turn >= _LEAST_CALLS and time.monotonic() > end:
+            break
+        for name, call in calls.items():
+            times_us[name].append(device.elapsed_us(call))
+    return [
+        ModelTime(name, statistics.median(times_us[name]), _busy_us(call, device))
+        for name, call in calls.items()
+    ]
+
+
+def _busy_us(call: Call, device: Device) -> float | None:
+    if device.torch_device.type != "cuda":
+        return None
+    timer = create_timer("trace", device, GLANCE)
+    busy_us = sample({"": call}, timer, device, GLANCE, matrix_work=False)[""].busy_us
+    return statistics.median(busy_us) if busy_us else None
+
+
+def time_compiled(
+    reference: Callable[..., Any], inputs: Inputs, spec: Spec, device: Device, send: Sink
+) -> None:
+    send(Step("compiling the whole model", "compiled"))
+    answer = functools.partial(_answer, inputs=inputs, seed=spec.request.seed)
+    try:
+        expected = answer(reference)
+        is_random = _distance(_answer(reference, inputs, spec.request.seed + 1), expected) > 0
+        function = compiled("whole_model", reference).call
+        with CompileWatch(lambda _: None, spec.request.env.inductor).watching():
+            error = _distance(answer(function), expected)
+        del expected
+        if error > _FAR and not is_random:
+            found = ModelTime("compiled", reason=f"its outputs are off by {error:.2g}")
+        else:
+            call = functools.partial(function, *inputs)
+            [found] = time_whole({"compiled": call}, device, spec.request.timer)
+    except Exception as failure:
+        found = ModelTime("compiled", reason=explain(failure, 300).partition("\n")[0])
+    send(ModelTimed(found))
+
+
+def time_applied(
+    reference: Callable[..., Any],
+    inputs: Inputs,
+    package: ModuleType,
+    spec: Spec,
+    device: Device,
+    send: Sink,
+) -> None:
+    """The bound follows how far the outputs move when each region is computed more exactly."""
+    answer = functools.partial(_answer, inputs=inputs, seed=spec.request.seed)
+    model = next(iter(models_in(inputs)), None)
+
+    def whole(run: Callable[..., Any]) -> Callable[..., Any]:
+        return run if model is None else lambda _, *rest: run(*rest)
+
+    send(Step("checking the model"))
+    expected = answer(reference)
+    plain = {name: package.kernel(name, "eager") for name in package.KERNELS}
+    exact = {name: e if name in package.RANDOM else _more_exact(e) for name, e in plain.items()}
+    own_error = _distance(answer(whole(package.bind(model, exact))), expected)
+    bound = _OVER_OWN_ERROR * max(own_error, rounding_error(torch_dtype(spec.dtype), False))
+    kernels = {}
+    for name in package.KERNELS:
+        send(Step(f"building {name}"))
+        kernels[name] = package.kernel(name, package.KERNELS[name])
+    function = whole(package.bind(model, kernels))
+    error = _distance(answer(function), expected)
+    del expected
+    if own_error > _FAR:
+        reason = f"rounding alone moves the outputs by {own_error:.2g}, so they cannot be checked"
+        send(ModelTimed(ModelTime("applied", reason=reason)))
+    elif error > min(bound, _FAR):
+        reason = f"the outputs are off by {error:.2g} (relative L2), and the bound is {bound:.2g}"
+        send(ModelTimed(ModelTime("applied", reason=reason)))
+    else:
+        send(Step("timing the model"))
+        calls: dict[str, Call] = {
+            "eager": functools.partial(reference, *inputs),
+            "applied": functools.partial(function, *inputs),
+        }
+        eager, applied = time_whole(calls, device, spec.request.timer)
+        send(ModelTimed(eager))
+        send(ModelTimed(dataclasses.replace(applied, error=error)))
+
+
+def _more_exact(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """The region on wider inputs, rounded once at its end. One that cannot be stays as it is."""
+
+    def call(*inputs: Any) -> Any:
+        exact = None
+        with contextlib.suppress(RuntimeError):
+            exact = outputs_in(plain(*(each.clone() for each in widened(inputs))))
+        outputs = outputs_in(plain(*inputs))
+        if exact is None:
+            return outputs
+        pairs = zip(exact, outputs, strict=True)
+        return [a.to(b.dtype) if b.is_floating_point() else b for a, b in pairs]
+
+    return call
+
+
+def _answer(function: Callable[..., Any], inputs: Inputs, seed: int) -> list[torch.Tensor]:
+    """It leaves the inputs and a model's buffers as they were, apart from the weights."""
+    weights = {id(each) for model in models_in(inputs) for each in model.parameters()}
+    kept = [(each, each.clone()) for each in tensors_in(inputs) if id(each) not in weights]
+    torch.manual_seed(seed)
+    outputs = [each.detach().clone() for each in outputs_in(function(*inputs))]
+    for tensor, before in kept:
+        if not torch.equal(tensor, before):
+            tensor.copy_(before)
+    return outputs
+
+
+def _distance(outputs: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
+    """The largest relative L2 error. An output that is tiny beside the rest is mostly rounding."""
+    if [each.shape for each in outputs] != [each.shape for each in expected]:
+        return math.inf
+    pairs = [(got, want) for got, want in zip(outputs, expected, strict=True) if want.numel()]
+    sizes = [_rms(want.float().nan_to_num(0, 0, 0)) for _, want in pairs]
+    least = 0.1 * statistics.median(sizes) or 1e-30
+    errors = [
+        _rms(torch.where(got == want, 0, got.float() - want.float())) / max(size, least)
+        for (got, want), size in zip(pairs, sizes, strict=True)
+    ]
+    return max(each if math.isfinite(each) else math.inf for each in errors)
+
+
+def _rms(tensor: torch.Tensor) -> float:
+    return float(torch.linalg.vector_norm(tensor)) / math.sqrt(tensor.numel())

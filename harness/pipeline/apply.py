@@ -1,0 +1,153 @@
+"""Puts kernels into a ranked model's regions, as a package that can be imported, and times it."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from harness.analysis.regions import Choice, predicted_us, winner
+from harness.core.codec import decode
+from harness.core.point import Point
+from harness.core.regions import ModelTime
+from harness.core.request import Incumbents, split_function
+from harness.core.run import Run
+from harness.core.spec import Sources, Spec
+from harness.pipeline.entries import with_ranking
+from harness.pipeline.rank import MODEL, OBSTACLE, PROGRAM
+from harness.pipeline.run import Pipeline
+from harness.report.templates import render_code
+from harness.runner.models import applied_times
+from harness.runner.pools import DEFAULT_POOL
+from harness.system.errors import BadInput, Failure, unknown
+from harness.tracking.records import KEPT, StoreError
+
+ENTRY = "__init__.py"
+_OWN = "own"  # a user's kernel, among the incumbents of its run
+
+
+@dataclass(frozen=True)
+class Applied:
+    ranking: Run  # with the new figures, if there are any
+    choices: list[Choice]
+    package: Sources
+    times: dict[str, ModelTime]  # none if the model cannot be built again
+
+
+def apply(pipeline: Pipeline, ranking: Run, own: Mapping[str, str], trust: bool) -> Applied:
+    """`own` has FILE or FILE:NAME for some regions. Raises Failure if an answer is wrong."""
+    records, files = pipeline.records, pipeline.records.files(ranking)
+    spec = _model_of(pipeline, ranking, files, trust)
+    runs = {run.params["region"]: run for run in records.points(ranking)}
+    for name in own.keys() - runs.keys():
+        raise unknown("region", name, runs)
+    texts = {k: v.decode() for k, v in files.items() if k == PROGRAM or k.startswith("regions/")}
+    names = [name.removeprefix("regions/").removesuffix(".py") for name in texts if name != PROGRAM]
+    choices, random = [], []
+    for name in sorted(names, key=lambda name: name not in own):  # these may be refused
+        run = runs.get(name)
+        stored = records.spec(run) if run else None
+        if not (run and stored and stored.region):
+            if name in own:
+                raise BadInput(f"{name} has no run that a kernel could be checked against.")
+            choices.append(Choice(name, 0, "eager"))
+            continue
+        choice = winner(
+            name, stored.region.calls, records.measurement(run), not stored.region.is_random
+        )
+        if stored.region.is_random:
+            random.append(name)
+        if name in own:
+            choice, sources = _with_own(pipeline, choice, stored, own[name], ranking)
+            texts |= {f"kernels/{name}/{file}": text for file, text in sources.texts.items()}
+        choices.append(choice)
+    texts[ENTRY] = render_code(
+        "applied.py",
+        about={"ranking": ranking.run_id, "name": ranking.name, "device": ranking.params["device"]},
+        kernels={each.region: each.kernel for each in choices},
+        random=random,
+        device="cpu" if any("cpu" in run.caveats for run in runs.values()) else "cuda",
+    )
+    package = Sources(ENTRY, texts)
+    if not spec.sources.entry:
+        return Applied(ranking, choices, package, {})
+    times = applied_times(DEFAULT_POOL, spec, package, pipeline.observer)
+    if times["applied"].reason:
+        raise Failure(f"nothing was written, since {times['applied'].reason}")
+    return Applied(_logged(pipeline, ranking, choices, times, package), choices, package, times)
+
+
+def _model_of(pipeline: Pipeline, ranking: Run, files: dict[str, bytes], trust: bool) -> Spec:
+    if not ranking.is_ranking:
+        raise BadInput(f"run {ranking.run_id} is no ranking. Make one with `harness rank`.")
+    if "regions_us" not in ranking.metrics:
+        raise BadInput(f"ranking {ranking.run_id} has no times, so no kernel has won.")
+    if why := ranking.tags.get(OBSTACLE):
+        raise BadInput(f"kernels cannot be put into this model, since {why}.")
+    if not {MODEL, PROGRAM} <= files.keys():
+        raise BadInput(f"the artifacts of ranking {ranking.run_id} are gone. Rank the model again.")
+    if not (trust or pipeline.records.journal.is_own(ranking.journal_id)):
+        raise BadInput(
+            f"this ranking is someone else's, and its code would run. Read {MODEL}, {PROGRAM} and "
+            "regions/ among its artifacts, then add --trust."
+        )
+    spec = decode(Spec, json.loads(files[MODEL]))
+    request, then = spec.request, ranking.params["device"]
+    now = DEFAULT_POOL.platform_for(request.env, request.hardware, pipeline.observer).device.name
+    if now != then:
+        raise BadInput(f"its kernels won on {then}, and this is {now}. Rank the model again here.")
+    return spec
+
+
+def _with_own(
+    pipeline: Pipeline, choice: Choice, stored: Spec, reference: str, ranking: Run
+) -> tuple[Choice, Sources]:
+    """It is checked and timed beside eager, in an ordinary run."""
+    incumbents = Incumbents("eager", ("eager",), extra={_OWN: reference})
+    request = dataclasses.replace(
+        stored.request, incumbent=incumbents, experiment=ranking.experiment
+    )
+    run = pipeline.run(Point(request=request, stored=stored))
+    spec = pipeline.records.spec(run)
+    if not (spec and {"eager.time_us", f"{_OWN}.time_us"} <= run.metrics.keys()):
+        why = run.tags.get(f"{_OWN}.reason") or run.tags.get("error")
+        raise Failure(f"the kernel for {choice.region} has no time in run {run.run_id}: {why}")
+    sources, function = spec.extra[_OWN], split_function(reference)[1]
+    if sources.binary:
+        raise BadInput(f"{sources.entry} is compiled. Give a Python file that loads it.")
+    file = f"kernels/{choice.region}/{sources.entry}{f':{function}' if function else ''}"
+    eager_us, own_us = run.metrics["eager.time_us"], run.metrics[f"{_OWN}.time_us"]
+    return dataclasses.replace(choice, kernel=file, eager_us=eager_us, time_us=own_us), sources
+
+
+def _logged(
+    pipeline: Pipeline,
+    ranking: Run,
+    choices: list[Choice],
+    times: dict[str, ModelTime],
+    package: Sources,
+) -> Run:
+    eager_us, records = times["eager"].time_us, pipeline.records
+    assert eager_us
+    found = {
+        "predicted_us": predicted_us(eager_us, choices),
+        "applied_us": times["applied"].time_us,
+        "applied_busy_us": times["applied"].busy_us,
+        "applied_eager_us": eager_us,
+    }
+    figures = {key: us for key, us in found.items() if us}
+    if records.journal.has(ranking.journal_id):
+        kept = records.journal.run(ranking.journal_id)
+        # A later end is what makes the store take it again.
+        kept = dataclasses.replace(
+            kept, metrics=kept.metrics | figures, ended_ms=(kept.ended_ms or 0) + 1
+        )
+        entry = {f"applied/{ENTRY}": package.texts[ENTRY].encode()}
+        kept, files = with_ranking(kept, records.points(ranking), entry)
+        records.journal.update(kept, files)
+        try:
+            records.upload(kept)
+        except StoreError as error:
+            pipeline.observer.warn(f"{error}\n{KEPT}")
+    else:
+        pipeline.observer.warn("the ranking is not in this home, so these times are not logged.")
+    return dataclasses.replace(ranking, metrics=ranking.metrics | figures)

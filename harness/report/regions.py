@@ -1,0 +1,199 @@
+"""A model's ranking: in the terminal, as a page, and at the top of its page in MLflow."""
+
+from collections.abc import Sequence
+
+from harness.analysis.regions import Choice, in_rank_order, to_gain_us, total, waits_for_the_host
+from harness.core.figures import counted, digits, headroom_of, times
+from harness.core.regions import ModelTime
+from harness.core.run import Run
+from harness.report.console import print_facts, print_table, say
+from harness.report.formats import filled_columns, markdown_table, markdown_text
+from harness.report.listing import SHORT_ID
+from harness.report.templates import render
+
+Facts = list[tuple[str, str]]
+_TIMED = ("switch µs", "to", "kernel µs", "eager µs", "best µs", "floor µs", "headroom", "tier")
+_PROJECTED = ("all calls µs", "share", "floor µs", "bound")
+_FIGURES = ("calls", "headroom", "share", *(e for e in _TIMED + _PROJECTED if e.endswith("µs")))
+_FAR = 0.1  # from the model's own time, for the sum of its regions or a prediction
+_SHOWN_MODULES, _DESCRIBED_ROWS = 60, 12
+_MEANINGS = (
+    "switch is what an existing kernel saves today, and kernel is what is left for a new one, both "
+    "over all calls. The other times are of one call."
+)
+
+
+def print_ranking(ranking: Run, runs: Sequence[Run], page: str = "") -> None:
+    say(_title(ranking), "bold")
+    if first := _host_bound(ranking):
+        say(first, "bold red")
+    say()
+    print_table(*_table(runs, _SHOWN_MODULES), _FIGURES)
+    say()
+    facts = _facts(ranking, runs)
+    if "regions_us" in ranking.metrics:
+        steps = "harness extract RUN --out task.py"
+        if "rank.obstacle" not in ranking.tags:
+            steps += f", or harness apply {ranking.run_id[:SHORT_ID]} [REGION=FILE]"
+        facts += [("Columns", _MEANINGS), ("Next", steps)]
+    print_facts([*facts, *([("Page", page)] if page else []), ("Ranking", ranking.run_id)])
+
+
+def ranking_html(ranking: Run, runs: Sequence[Run]) -> str:
+    headers, rows = _table(runs)
+    ordered = in_rank_order(runs)
+    most = max(map(to_gain_us, ordered), default=0)
+    bars = [
+        [round(100 * run.metrics.get(key, 0) / most, 1) for key in ("switch_us", "kernel_us")]
+        for run in (ordered if most else ())
+    ]
+    return render(
+        "regions.html",
+        title=_title(ranking),
+        first=_host_bound(ranking),
+        facts=_facts(ranking, runs),
+        meanings=_MEANINGS if most else "",
+        headers=headers,
+        rows=rows,
+        figures=_FIGURES,
+        bars=bars,
+    )
+
+
+def ranking_text(ranking: Run, runs: Sequence[Run]) -> str:
+    """In Markdown."""
+    headers, rows = _table(runs, _SHOWN_MODULES)
+    facts = [
+        f"**{label}:** {markdown_text(text[:400])}" for label, text in _facts(ranking, runs)[:8]
+    ]
+    table = markdown_table(headers, rows[:_DESCRIBED_ROWS], _FIGURES)
+    return "\n\n".join(filter(None, [_host_bound(ranking), *facts, table]))
+
+
+def print_applied(
+    ranking: Run, choices: Sequence[Choice], found: dict[str, ModelTime], folder: str
+) -> None:
+    say(_title(ranking), "bold")
+    if first := _host_bound(ranking):
+        say(f"{first} The prediction does not allow for that.", "bold red")
+    say()
+    changed = [each for each in choices if each.kernel != "eager"]
+    changed.sort(key=lambda each: each.calls * (each.time_us - each.eager_us))
+    rows = [
+        [e.region, str(e.calls), e.kernel, digits(e.eager_us), digits(e.time_us)] for e in changed
+    ]
+    if rows:
+        headers = "region", "calls", "kernel", "eager µs", "kernel µs"
+        print_table(headers, rows, _FIGURES)
+    else:
+        say("No kernel beat eager in any region.")
+    say()
+    if found:
+        error = f"Right, at a relative L2 error of {found['applied'].error:.2g} from eager's."
+        facts = [*_applied(ranking), *_compiled(ranking), ("Outputs", error)]
+    else:
+        facts = [("Outputs", "Neither checked nor timed, since the model was ranked from Python.")]
+    print_facts([*facts, ("Wrote", folder)])
+
+
+def _title(ranking: Run) -> str:
+    place = ranking.params.get("device") or ranking.params["hardware"]
+    return f"{ranking.name.removeprefix('rank ')} on {place}"
+
+
+def _host_bound(ranking: Run) -> str:
+    if not waits_for_the_host(ranking):
+        return ""
+    idle = 1 - ranking.metrics["model_busy_us"] / ranking.metrics["model_us"]
+    return (
+        f"The GPU waits for the host {idle:.0%} of the time, so a faster kernel would not help. "
+        "Use CUDA graphs, or a larger batch."
+    )
+
+
+def _table(runs: Sequence[Run], width: int | None = None) -> tuple[list[str], list[list[str]]]:
+    is_timed = any(run.timed for run in runs)
+    whole_us = sum(total(run, "floor_us") for run in runs)
+    rows = []
+    for run in in_rank_order(runs):
+        modules, floor_us = run.tags.get("modules", ""), total(run, "floor_us")
+        if width and len(modules) > width:
+            modules = f"{modules[: width - 1]}…"
+        if is_timed:
+            figures = _timed(run)
+        else:
+            share = f"{floor_us / whole_us:.1%}" if floor_us else ""
+            figures = [digits(floor_us), share, digits(run.floor_us), run.bound or ""]
+        calls = f"{run.metrics['calls']:.0f}" if "calls" in run.metrics else ""
+        rows.append([run.params.get("region", ""), calls, *figures, modules, run.run_id[:SHORT_ID]])
+    headers = ["region", "calls", *(_TIMED if is_timed else _PROJECTED), "modules", "run"]
+    return filled_columns(headers, rows)
+
+
+def _timed(run: Run) -> list[str]:
+    switch_us, kernel_us = (run.metrics.get(key) for key in ("switch_us", "kernel_us"))
+    each = map(digits, (run.metrics.get("eager.time_us"), run.time_us, run.floor_us))
+    best = run.tags["best"] if switch_us else ""
+    return [digits(switch_us), best, digits(kernel_us), *each, headroom_of(run), run.tier or ""]
+
+
+def _facts(ranking: Run, runs: Sequence[Run]) -> Facts:
+    metrics, facts = ranking.metrics, Facts()
+    floors = f"Their floors sum to {digits(metrics.get('regions_floor_us'))} µs."
+    if model_us := metrics.get("model_us"):
+        facts.append(("Model", f"{digits(model_us)} µs eager{_busy(metrics, 'model')}."))
+    facts += _compiled(ranking)
+    if regions_us := metrics.get("regions_us"):
+        said = f"{counted(len(runs), 'region')}, {digits(regions_us)} µs eager when timed alone."
+        own_us = metrics.get("model_busy_us") or model_us
+        if own_us and abs(regions_us / own_us - 1) > _FAR:
+            said += f" That is {regions_us / own_us:.0%} of the model's, so the savings are rough."
+        switch, kernel = (digits(metrics[key]) or "0" for key in ("switch_us", "kernel_us"))
+        gain = f"{switch} µs with existing kernels, and at most {kernel} µs more with new ones."
+        facts += [("Regions", f"{said} {floors}"), ("To gain", gain)]
+    elif "regions_floor_us" in metrics:
+        said = "That GPU is not here, so the regions are ranked by their floors alone."
+        facts.append(("Projected", f"{said} {floors}"))
+    facts += _applied(ranking)
+    minor = [
+        run for run in runs if run.timed and run.params["incumbent"] != ranking.params["incumbent"]
+    ]
+    if minor:
+        facts.append(
+            ("Eager only", f"{counted(len(minor), 'region')}, too small to change the ranking.")
+        )
+    untried = {name for run in runs for name in run.tags.get("untried", "").split(",") if name}
+    if untried:
+        facts.append(("Untried", f"{', '.join(sorted(untried))}. A region's run says why."))
+    if any("cpu" in run.caveats for run in runs):
+        facts.append(("Caveat", "Measured on a CPU. This says nothing about a GPU."))
+    facts += [("Warning", line) for line in ranking.tags.get("warnings", "").splitlines()]
+    failed = (run for run in runs if run.status == "failed")
+    return facts + [
+        ("Failed", f"{run.params.get('region')} is in no sum: {run.tags['error'][:300]}")
+        for run in failed
+    ]
+
+
+def _busy(metrics: dict[str, float], stem: str) -> str:
+    busy_us = metrics.get(f"{stem}_busy_us")
+    return f", with kernels running for {digits(busy_us)} µs" if busy_us else ""
+
+
+def _compiled(ranking: Run) -> Facts:
+    if not (us := ranking.metrics.get("model_compiled_us")):
+        return []
+    busy = _busy(ranking.metrics, "model_compiled")
+    return [("Compiled", f"{digits(us)} µs with torch.compile of the whole model{busy}.")]
+
+
+def _applied(ranking: Run) -> Facts:
+    metrics = ranking.metrics
+    if not (us := metrics.get("applied_us")):
+        return []
+    eager_us, predicted_us = metrics["applied_eager_us"], metrics["predicted_us"]
+    said = f"{digits(us)} µs, {times(eager_us / us)} as fast as eager's {digits(eager_us)} µs."
+    missed = (
+        f"{digits(predicted_us)} µs. The measured time is {us / predicted_us - 1:+.0%} from it."
+    )
+    return [("Applied", said), ("Predicted", missed)]

@@ -1,0 +1,64 @@
+"""The jobs that take a model as a whole."""
+
+from harness.core.events import Event, ModelCut, ModelTimed
+from harness.core.jobs import CutModel, Job, TimeModel
+from harness.core.regions import ModelTime
+from harness.core.request import Request
+from harness.core.spec import Sources, Spec
+from harness.runner.describe import has_tf32
+from harness.runner.device_lock import holding_device
+from harness.runner.pools import DevicePool, is_projected
+from harness.runner.supervision import kernel_variables
+from harness.runner.verifying import require_as_asked
+from harness.runner.workers import Report
+from harness.system.observer import Observer
+
+
+def survey(pool: DevicePool, request: Request, observer: Observer) -> list[Event]:
+    """They hold a ModelCut. What goes wrong after that costs only a figure."""
+    platform = pool.platform_for(request.env, request.hardware, observer)
+    require_as_asked(pool, request, observer)
+    kind = None if is_projected(request.hardware, platform) else platform.device.kind
+    job = CutModel(request, has_tf32(request.hardware, platform.device), device=kind)
+    report = _run(pool, job, request, observer)
+    [cut] = report.every(ModelCut) or [report.one(ModelCut)]
+    events = _with_a_time("eager", report) if kind and cut.is_whole else report.events
+    if kind and cut.is_whole and "compile" in request.incumbent.names:
+        events += _with_a_time(
+            "compiled", _run(pool, TimeModel(cut.spec, device=kind), request, observer)
+        )
+    return events
+
+
+def applied_times(
+    pool: DevicePool, spec: Spec, package: Sources, observer: Observer
+) -> dict[str, ModelTime]:
+    """`applied` is among them, and `eager` if that has a time."""
+    request = spec.request
+    kind = pool.platform_for(request.env, request.hardware, observer).device.kind
+    report = _run(pool, TimeModel(spec, package, device=kind), request, observer)
+    events = _with_a_time("applied", report)
+    return {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
+
+
+def _run(pool: DevicePool, job: Job, request: Request, observer: Observer) -> Report:
+    platform = pool.platform_for(request.env, request.hardware, observer)
+    package = job.package if isinstance(job, TimeModel) else None
+    environment = pool.kernel_environment(request.env, package, platform.device, observer)
+    if job.device is None:
+        return environment.run(job, observer, request.timeout_s)
+    with (
+        holding_device(platform.device, observer) as used,
+        environment.compile_caches(request, platform) as caches,
+    ):
+        used.append(environment)
+        variables = caches | kernel_variables(environment, request)
+        return environment.run(job, observer, request.timeout_s, variables)
+
+
+def _with_a_time(name: str, report: Report) -> list[Event]:
+    """Or with the reason for its lack."""
+    if any(each.time.name == name for each in report.every(ModelTimed)) or not report.failure:
+        return list(report.events)
+    reason = f"{report.failure.reason} (while {report.failure.doing})"
+    return [*report.events, ModelTimed(ModelTime(name, reason=reason))]
