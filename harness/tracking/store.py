@@ -4,6 +4,7 @@ import base64
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import itertools
 import math
 import sys
@@ -26,6 +27,7 @@ _LINKS = ("sweep", "replay_of")
 _THEIRS = (DESCRIPTION, *SOURCE_TAGS)
 # Artifacts can go missing, so the Spec is also kept in tags. The UI hides tags of this prefix.
 _SPEC_TAG = "mlflow.harness.spec."
+_DESCRIBED = "mlflow.harness.description.sha256"
 _TAG_CHARACTERS = 5000
 _MOST_SPEC_TAGS = 40
 _PAGE = 250  # more could outlast a request's time limit
@@ -78,6 +80,10 @@ class Store:
         run_id = stored.info.run_id
         # What `mlflow run` or a person has put there stands.
         theirs = {key: text for key, text in stored.data.tags.items() if key in _THEIRS}
+        if _digest(theirs.get(DESCRIPTION, "")) == stored.data.tags.get(_DESCRIBED):
+            del theirs[DESCRIPTION]  # it is ours, and a ranking's changes
+        if said := run.tags.get(DESCRIPTION):
+            theirs[_DESCRIBED] = _digest(said)
         tags = run.tags | theirs | self._links(run) | _spec_tags(artifacts / "spec.json")
         tags |= {"journal_id": run.run_id, "mlflow.runName": run.name}
         if stored.info.status != "RUNNING":
@@ -248,6 +254,10 @@ def _ended_ms(stored: Any) -> float:
     if _is_deleted(stored):
         return math.inf
     return -1 if stored.info.status == "RUNNING" else stored.info.end_time or 0
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.strip().encode()).hexdigest()
 
 
 def _spec_tags(path: Path) -> dict[str, str]:

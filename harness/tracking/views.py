@@ -33,6 +33,8 @@ def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict
         "shapes": ("Time against shape", _shapes(runs)),
         "compilers": ("Compilers side by side", _compilers(runs, has_slowdowns)),
     }
+    if any("region" in run.params for run in runs):
+        views["regions"] = "Regions by time to gain", _regions(runs)
     links = {}
     for key, (title, state) in views.items():
         state |= {"runsHiddenMode": "SHOW_ALL"}
@@ -85,6 +87,12 @@ def _tiers(runs: Sequence[Run]) -> State:
     # In any order but by date, the UI shows a sweep's points without unfolding their parent.
     order = {"orderByKey": "metrics.`headroom`", "orderByAsc": False}
     return _table(runs, columns) | order | {"searchFilter": "metrics.floor_us > 0"}
+
+
+def _regions(runs: Sequence[Run]) -> State:
+    columns = ["metrics.kernel_us", "metrics.switch_us", "metrics.calls", "tags.best", "tags.tier"]
+    order = {"orderByKey": "metrics.`kernel_us`", "orderByAsc": False}
+    return _table(runs, [*columns, "tags.modules"]) | order | {"searchFilter": "metrics.calls > 0"}
 
 
 def _shapes(runs: Sequence[Run]) -> State:

@@ -32,6 +32,8 @@ _FILLS = {"zeros": 0, "zero": 0, "ones": 1, "empty": 0, "empty_strided": 0}
 _TO_THE_HOST = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
 # Random picks of more than this share of a table hit the same rows noticeably often.
 _FEW_PICKS = 0.04
+# With this many rows for each group of a product, hardly any is left without one.
+_ROWS_A_GROUP = 4
 
 
 # It is shown each step before that runs, with the tensors of its operands.
@@ -196,6 +198,8 @@ class _Recorder:
             step.matrix_flops, step.serial = operators.matrix_flops(name, args, results[0]), 1
             if name == "convolution":
                 step.reads[0].share = operators.convolved_share(args, results[0])
+            if "grouped_mm" in name and (args[0].dim(), args[1].dim()) == (2, 3):
+                _read_used_groups(step, args)
             return [step.args[position] for position in operators.MATRIX_WORK[name]]
         if operators.FUSED_ATTENTION.match(name):
             given = arguments_of(step.func, step.args, step.kwargs)
@@ -270,6 +274,17 @@ class _Recorder:
         )
         # Eight bits hold a product's factors, but not its sums.
         return least if _width(least) > 1 else "bf16"
+
+
+def _read_used_groups(step: Step, args: Any) -> None:
+    """The weights of a group without rows are not read."""
+    rows, groups = len(args[0]), len(args[1])
+    ends = arguments_of(step.func, args, {}).get("offs")
+    if ends is not None and not ends.is_meta:
+        step.reads[1].share = len(set(ends.tolist()) - {0}) / groups
+    elif rows < _ROWS_A_GROUP * groups:
+        step.reads[1].share = min(1, rows / groups)
+        step.doubt, step.needs_data = "the rows are taken to spread over the groups", True
 
 
 def _autocast(operands: Any) -> Any:

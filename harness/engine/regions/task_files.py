@@ -93,7 +93,7 @@ def _dtype(part: Part) -> str:
 
 def _bound(part: Part, indices: View) -> int:
     """The rows of the table that they pick from."""
-    for step in (each for each in part.span.steps if each.name in GATHERS):
+    for step in (e for e in part.span.steps if e.name in GATHERS or "grouped_mm" in e.name):
         if any(view.buffer is indices.buffer for view in step.operands[1:]):
             dim = step.args[1] if isinstance(step.args[1], int) else 0
             return int(step.args[0].shape[dim])

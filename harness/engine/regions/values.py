@@ -31,7 +31,7 @@ def drawn(shape, strides, dtype, mean, deviation, least, most):
 def counted(shape, strides, dtype, bound):
     """The model was recorded without values. These are merely in range."""
     span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
-    flat = torch.ones(span) if dtype == torch.bool else torch.arange(span) % bound
+    flat = torch.ones(span) if dtype == torch.bool else torch.arange(span) * bound // span
     return flat.to(dtype).as_strided(shape, strides)
 ''',
     "stored": '''
@@ -65,20 +65,16 @@ class Sample:
         return self.data[start : start + size] or self.data
 
 
-def is_exact(view: View) -> bool:
-    """Whether its values matter, as far as that is known without them."""
-    is_few = view.constant and view.value.distinct <= _MOST_CONSTANTS
-    return not view.dtype.is_floating_point or is_few
-
-
 def sample_of(view: View, tensor: torch.Tensor) -> Sample:
     flat = storage_as(tensor, tensor.dtype)
-    if is_exact(view) or (flat.itemsize > 1 and flat.amin() < _MASKED):
+    if not tensor.is_floating_point() or (flat.itemsize > 1 and flat.amin() < _MASKED):
         return exactly(tensor)
     some = flat[:: len(flat) // _SAMPLED | 1].float().nan_to_num(0, 0, 0)
     mean, deviation, least, most = map(float, (some.mean(), some.std(False), *some.aminmax()))
-    if least == most and view.buffer.is_input:
+    if least == most and view.buffer.is_input and len(flat) > 1:
         deviation, least, most = _LEAST_SPREAD / 2, least - _LEAST_SPREAD, most + _LEAST_SPREAD
+    elif view.constant and len(flat) <= _MOST_CONSTANTS:
+        return exactly(tensor)
     # With few digits, the same model gives the same file, and finds its compiles in the cache.
     mean, deviation, least, most = (float(f"{e:.3g}") for e in (mean, deviation, least, most))
     return Sample(spread=(mean, deviation, least, most))

@@ -15,7 +15,7 @@ from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.recording import record
 from harness.engine.graph.steps import Buffer, Graph, Step, View
 from harness.engine.internals import autograd_number, fused_attention, without_function_modes
-from harness.engine.regions.values import Sample, exactly, is_exact, sample_of
+from harness.engine.regions.values import Sample, sample_of
 from harness.engine.tensors import Inputs, models_in
 from harness.system.errors import BadInput
 
@@ -56,8 +56,7 @@ class Watched:
         if view.constant:
             whole = view.seen_as(self.graph.bases[view.buffer][0])
             with contextlib.suppress(Unknown), without_function_modes():
-                tensor = evaluate(self.graph, whole)
-                return exactly(tensor) if is_exact(view) else sample_of(view, tensor)
+                return sample_of(view, evaluate(self.graph, whole))
         return None
 
     def _on_step(self, step: Step, tensors: list[torch.Tensor]) -> None:

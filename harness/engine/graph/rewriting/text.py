@@ -76,8 +76,8 @@ def step_text(step: Step, tensor: Callable[[View], str], result: Callable[[View]
     if step.fill is not None and not step.args:
         value = step.result.value
         options = {"dtype": value.dtype, "device": Code("device")}
-        made = called("torch.empty_strided", [value.shape, value.strides], options)
-        text = called(f"{made}.fill_", [step.fill], {})
+        made = called("torch.full", [[value.distinct], step.fill], options)
+        text = called(f"{made}.as_strided", [value.shape, value.strides], {})
     else:
         text = called(operator_of(step), step.args, step.kwargs, tensor)
     if step.name not in ("attention", "recurrent") and is_mutating(step.func):

@@ -1,0 +1,291 @@
+"""`rank` and `apply`, as a person uses them."""
+
+import importlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import harness
+from harness.analysis.regions import Choice, minor_among, predicted_us, winner
+from harness.core.run import Run
+from harness.report.regions import print_ranking
+from tests.kit import QUICK, lean_python, measurement_of, mlflow_client, timed
+
+BRIEF = *QUICK, "timer=best_of", "timer.warmup=1", "timer.calls=2"
+MODEL = """
+import torch
+from torch import nn
+rows = 64
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleDict({name: nn.Linear(32, 32) for name in ("<b>a</b>", "b")})
+        self.norm = nn.LayerNorm(32)
+    def forward(self, x):
+        for layer in self.layers.values():
+            x = layer(x).relu()
+        return self.norm(x)
+def get_inputs():
+    return [torch.randn(rows, 32)]
+def get_init_inputs():
+    return []
+"""
+NORM = """
+import torch.nn.functional as F
+def run(x, weight, bias):
+    print(len(x), file=open("calls", "a"))
+    return F.layer_norm(x, [32], weight, bias)
+def lazy(x, weight, bias):
+    return F.layer_norm(x, [32])
+"""
+LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 512}
+LLAMA |= {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 3}
+LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}
+
+
+@pytest.fixture
+def model():
+    Path("model.py").write_text(MODEL)
+    Path("norm.py").write_text(NORM)
+    return "task=file", "task.path=model.py"
+
+
+@pytest.fixture
+def config():
+    pytest.importorskip("transformers")
+
+    def write(**more):
+        Path("mine").mkdir(exist_ok=True)
+        Path("mine/config.json").write_text(json.dumps(LLAMA | more))
+        return "task=hf", "task.model=mine"
+
+    return write
+
+
+def by_region(done):
+    assert done.status == 0, done.err
+    return {run["params"]["region"]: run for run in done.lines}
+
+
+def parent_of(regions):
+    return mlflow_client().get_run(next(iter(regions.values()))["tags"]["sweep"])
+
+
+def imported(name, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, name, raising=False)
+    return importlib.import_module(name)
+
+
+def test_each_region_is_a_run_under_one_parent_that_sums_them(cli, model):
+    regions = by_region(cli("rank", *model, *BRIEF, "incumbent=[eager,library]", "--json"))
+    assert {name: run["metrics"]["calls"] for name, run in regions.items()} == {
+        "product_1": 2,
+        "norm_1": 1,
+    }
+    assert regions["product_1"]["tags"]["modules"] == "layers.<b>a</b>, layers.b"
+    figures, parent = [run["metrics"] for run in regions.values()], parent_of(regions).data
+    for each in figures:
+        assert each["switch_us"] == each["calls"] * (each["eager.time_us"] - each["time_us"])
+        assert each["kernel_us"] == each["calls"] * (each["time_us"] - each["floor_us"])
+    gains = [each["switch_us"] + each["kernel_us"] for each in figures]
+    assert gains == sorted(gains, reverse=True)
+    assert parent.tags["kind"] == "rank"
+    assert parent.metrics["regions_us"] == pytest.approx(
+        sum(e["calls"] * e["eager.time_us"] for e in figures)
+    )
+    assert parent.metrics["model_us"] > 0
+    assert "| norm_1 |" in parent.tags["mlflow.note.content"]
+    assert cli("report", "latest").status == 0
+    assert "layers.&lt;b&gt;a" in Path("report.html").read_text()
+    assert "To gain" in cli("resume=latest").out
+    assert parent_of(regions).data.metrics["model_us"] == parent.metrics["model_us"]
+    again = cli("replay", regions["product_1"]["run_id"], "--json").run
+    assert (again["params"]["region"], again["metrics"]["calls"]) == ("product_1", 2)
+
+
+def test_a_ranking_is_projected_from_floors_and_two_stand_side_by_side(cli, model):
+    for rows in (2**20, 2**21):
+        regions = by_region(
+            cli("rank", *model, f"task.shape.rows={rows}", "hardware=b200", "--json")
+        )
+    norm_us = (2 * 2**21 + 2) * 32 * 4 / 8e6
+    assert regions["norm_1"]["metrics"]["floor_us"] == pytest.approx(norm_us)
+    assert "model_us" not in parent_of(regions).data.metrics
+    rows = cli("compare", "latest~1", "latest", "--csv").out.splitlines()
+    assert [float(row.rpartition(",")[2]) for row in rows[1:]] == pytest.approx([2] * 3, rel=1e-3)
+    assert cli("apply", "latest").refused("has no times")
+    assert "def reference" in cli("extract", regions["norm_1"]["run_id"]).out
+
+
+@pytest.mark.slow
+def test_from_a_row_to_a_kernel_to_a_model_that_can_be_imported(cli, model, monkeypatch):
+    python = lean_python("lean")
+    regions = by_region(cli("rank", *model, *BRIEF, f"env.python={python}", "--json"))
+    ranking = parent_of(regions).info.run_id
+    assert cli("extract", regions["norm_1"]["run_id"], "--out", "task.py").status == 0
+    assert "eager" in subprocess.check_output([python, "task.py"], text=True)
+    assert cli("task=file", "task.path=task.py", *QUICK, "candidate.path=norm.py:run").status == 0
+
+    wrong = cli("apply", ranking, "norm_1=norm.py:lazy")
+    assert (wrong.status, Path("fast_model").exists()) == (1, False)
+    assert "the kernel for norm_1 has no time" in wrong.err
+    assert cli("apply", ranking, "norm_9=norm.py").refused("norm_1")
+    done = cli("apply", ranking, "norm_1=norm.py:run")
+    assert "Predicted" in done.out, done.err
+    assert {"predicted_us", "applied_us"} <= parent_of(regions).data.metrics.keys()
+
+    other, x = imported("model", monkeypatch).Model(), torch.randn(64, 32)
+    fast = imported("fast_model", monkeypatch).accelerate(other)
+    Path("calls").unlink()
+    torch.testing.assert_close(fast(x), other(x))
+    assert Path("calls").read_text() == "64\n"
+    assert cli("apply", ranking, "--out", "lean").refused("apply did not write it")
+
+
+@pytest.mark.slow
+def test_a_kernel_that_is_right_alone_and_wrong_in_the_model_is_not_applied(cli, model):
+    Path("once.py").write_text(
+        "import torch.nn.functional as F\n"
+        "def run(x, weight, bias):\n"
+        "    return F.layer_norm(x, [32], weight, bias) * (1 if bias.any() else 1.01)\n"
+    )
+    assert cli("rank", *model, *BRIEF).status == 0
+    done = cli("apply", "latest", "norm_1=once.py")
+    assert (done.status, Path("fast_model").exists()) == (1, False)
+    assert "the outputs are off by 0.01" in done.err
+
+
+@pytest.mark.slow
+def test_the_whole_model_is_compiled_beside_its_regions_and_each_winner_loads(cli, model):
+    regions = by_region(cli("rank", *model, *BRIEF, "incumbent=compile", "--json"))
+    assert parent_of(regions).data.metrics["model_compiled_us"] > 0
+    x, weight, bias = torch.randn(64, 32), torch.randn(32), torch.randn(32)
+    kernels = {}
+    for name, run in regions.items():
+        assert cli("extract", run["run_id"], "--out", f"{name}.py").status == 0
+        kernels[name] = harness.load_kernel(f"{name}.py", "compile", device="cpu")
+    torch.testing.assert_close(
+        kernels["norm_1"](x, weight, bias), torch.layer_norm(x, [32], weight, bias)
+    )
+    square = torch.randn(32, 32)
+    torch.testing.assert_close(kernels["product_1"](bias, x, square), (x @ square.T + bias).relu())
+    with pytest.raises(harness.BadInput, match="unknown incumbent"):
+        harness.load_kernel("norm_1.py", "fastest")
+
+
+def test_a_live_model_gives_a_frame_and_is_left_as_it_was(cli):
+    live = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8))
+    frame = harness.rank(live, torch.randn(4, 8), incumbent="eager", timer={"max_s": 0.01})
+    assert dict(zip(frame["region"], frame["modules"], strict=True)) == {
+        "product_1": "0",
+        "norm_1": "1",
+    }
+    assert frame.attrs["regions_us"] == pytest.approx(frame["eager.time_us"].sum())
+    assert not live[1].running_mean.any()
+    assert "Neither checked nor timed" in cli("apply", frame.attrs["run_id"]).out
+    with pytest.raises(harness.BadInput, match="no task or env"):
+        harness.rank(live, torch.randn(4, 8), dtype="fp16")
+
+
+@pytest.mark.slow
+def test_decoding_reads_a_cache_of_the_length_that_was_asked_for(cli, config):
+    shape = "task.phase=decode", "task.shape={batch:8,seq:300}"
+    attention = by_region(cli("rank", *config(), *shape, "hardware=b200", "--json"))["attention_1"]
+    keys_and_values, queries_and_outputs = 2 * 8 * 2 * 300 * 32, 2 * 8 * 4 * 32
+    assert attention["metrics"]["bytes"] == 2 * (keys_and_values + queries_and_outputs)
+    assert attention["metrics"]["calls"] == 3
+
+
+@pytest.mark.slow
+def test_a_training_step_has_three_times_the_products_of_its_forward_pass(cli, config):
+    def flops(phase):
+        words = *config(num_hidden_layers=1), f"task.phase={phase}", "task.shape.seq=16"
+        return parent_of(by_region(cli("rank", *words, "hardware=b200", "--json"))).data.metrics[
+            "flops"
+        ]
+
+    assert flops("train") == pytest.approx(3 * flops("prefill"), rel=0.02)
+
+
+@pytest.mark.slow
+def test_a_models_own_code_runs_only_when_it_is_asked_for(cli, config):
+    words = config(model_type="mine", auto_map={"AutoConfig": "own.Config"})
+    Path("mine/own.py").write_text(f"open({str(Path('ran').absolute())!r}, 'w')")
+    assert cli("rank", *words, "hardware=b200").refused("task.remote_code=true")
+    assert not Path("ran").exists()
+    cli(
+        "rank",
+        *words,
+        "hardware=b200",
+        "task.remote_code=true",
+        f"env.vars.HF_MODULES_CACHE={Path.cwd()}/hf",
+    )
+    assert Path("ran").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "region", "calls"),
+    [("distilbert/distilgpt2", "attention_1", 6), ("google/vit-base-patch16-224", "norm_1", 25)],
+)
+def test_a_model_from_the_hub_is_ranked_from_its_config(cli, name, region, calls):
+    try:
+        pytest.importorskip("transformers").AutoConfig.from_pretrained(name)
+    except OSError:
+        pytest.skip("needs the hub")
+    words = "task=hf", f"task.model={name}", "task.dtype=fp32", "task.shape.batch=1"
+    assert by_region(cli("rank", *words, *BRIEF, "--json"))[region]["metrics"]["calls"] == calls
+
+
+@pytest.mark.slow
+def test_resnet_50_has_its_53_convolutions(cli):
+    pytest.importorskip("timm")
+    regions = by_region(cli("rank", "task=timm", "task.model=resnet50", "hardware=b200", "--json"))
+    assert sum(r["metrics"]["calls"] for name, r in regions.items() if "convolution" in name) == 53
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_small_model_waits_for_the_host_and_its_winners_are_right(cli, config):
+    done = cli("rank", *config(), "incumbent=quick", "timer.max_s=0.1")
+    assert (done.status, "waits for the host" in done.out.splitlines()[1]) == (0, True), done.err
+    assert "Right, at" in cli("apply", "latest").out
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("task=hf", "needs task.model"),
+        ("task=gemm task.phase=decode", "go with task=hf"),
+        ("task=hf task.model=a task.phase=generate", "unknown phase"),
+        ("task=gemm candidate=k.py", "harness apply"),
+        ("task=gemm incumbent=none", "incumbent=none"),
+        ("sweep=catalogue", "one model at one shape"),
+        ("task=gemm hydra/launcher=slurm", "node with the GPU"),
+    ],
+)
+def test_what_cannot_be_ranked_is_refused(cli, words, said):
+    assert cli("rank", "hardware=b200", *words.split()).refused(said)
+
+
+def test_only_regions_within_a_hundredth_of_the_time_are_minor():
+    assert minor_among({"a": 985, "b": 6, "c": 5, "d": 4}) == {"c", "d"}
+
+
+def test_a_winner_is_beyond_the_noise_and_no_cuda_graph():
+    def won(compile_us):
+        times = [timed("eager", 100), timed("compile", compile_us), timed("rewritten.graph", 10)]
+        return winner("a", 3, measurement_of(times), may_change=True)
+
+    assert (won(99).kernel, won(50).kernel) == ("eager", "compile")
+    assert predicted_us(800, [won(50), Choice("b", 1, "eager", 100, 100)]) == 500
+
+
+def test_a_model_that_waits_for_the_host_says_so_first(capsys):
+    figures = {"model_us": 40_000, "model_busy_us": 10_000}
+    print_ranking(Run(name="rank mine", params={"device": "card"}, metrics=figures), [])
+    assert "waits for the host 75% of the time" in capsys.readouterr().out.splitlines()[1]

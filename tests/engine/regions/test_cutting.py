@@ -1,0 +1,266 @@
+"""How a model is cut, and that its regions add up to it."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from harness.engine.graph.counting import count_work
+from harness.engine.regions.parts import parts_of
+from harness.engine.regions.sharing import Budget
+from harness.engine.regions.watching import Watched
+from harness.engine.trials.survey import cut_model, naming_the_line
+from harness.system.errors import BadInput
+from tests.kit import spec_of
+
+
+class Layer(nn.Module):
+    def __init__(self, window=None):
+        super().__init__()
+        self.norm, self.qkv, self.out = nn.LayerNorm(32), nn.Linear(32, 96), nn.Linear(32, 32)
+        self.up, self.down = nn.Linear(32, 64), nn.Linear(64, 32)
+        self.register_buffer("seen", torch.ones(16, 16).tril().triu(-(window or 16)).bool())
+
+    def forward(self, x):
+        q, k, v = (
+            e.unflatten(-1, (4, 8)).transpose(1, 2) for e in self.qkv(self.norm(x)).chunk(3, -1)
+        )
+        weights = (q @ k.mT / 3).masked_fill(~self.seen, -torch.inf).softmax(-1)
+        x = x + self.out((weights @ v).transpose(1, 2).flatten(2))
+        return x + self.down(F.gelu(self.up(x)))
+
+
+class Of(nn.Module):
+    """A function, and the modules that it calls."""
+
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleList(parts)
+
+    def forward(self, *inputs):
+        return self.function(*self.parts, *inputs)
+
+
+def forward(model, *inputs):
+    return model(*inputs)
+
+
+def training(model, x):
+    with torch.enable_grad():
+        return torch.autograd.grad(model(x).square().sum(), list(model.parameters()))
+
+
+def residual(convolution, norm, x):
+    y = norm(convolution(x))
+    y += x
+    return F.max_pool2d(y.relu_(), 2)
+
+
+def cached(linear, x, cache):
+    cache[:, 3] = linear(x)
+    return {"sum": (cache * torch.tensor([1.0, 2.0] * 4)).sum(1), "same": x}
+
+
+def routed(gate, *rest):
+    *experts, x = rest
+    out, chosen = torch.zeros_like(x), gate(x).argmax(-1)
+    for number, expert in enumerate(experts):
+        [rows] = torch.where(chosen == number)
+        out.index_add_(0, rows, expert(x[rows]))
+    return out
+
+
+def layers(*windows):
+    return nn.Sequential(*map(Layer, windows)), torch.randn(2, 16, 32)
+
+
+def image():
+    model = Of(residual, nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)).eval()
+    return model, torch.randn(2, 8, 6, 6).to(memory_format=torch.channels_last)
+
+
+def encoder():
+    return nn.TransformerEncoderLayer(32, 4, 64, 0, batch_first=True), torch.randn(2, 16, 32)
+
+
+MODELS = {
+    "layers": (forward, lambda: layers(None, None, 4)),
+    "training": (training, lambda: layers(None, None)),
+    "image": (forward, image),
+    "encoder": (training, encoder),
+    "cache": (
+        forward,
+        lambda: (Of(cached, nn.Linear(8, 8)), torch.randn(2, 8), torch.randn(2, 5, 8)),
+    ),
+    "recurrent": (forward, lambda: (nn.GRU(8, 8), torch.randn(5, 2, 8))),
+}
+
+
+@pytest.fixture(autouse=True)
+def _no_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def cut(inputs, reference=forward):
+    return cut_model(reference, inputs, spec_of(), has_tf32=False)
+
+
+def loaded(text):
+    exec(text, names := {})
+    return names
+
+
+def regions_of(found):
+    return {each.region.name: (each.region, loaded(each.text)) for each in found.regions}
+
+
+def inputs_of(file, device="cpu"):
+    return file["make_inputs"](dtype=None, device=torch.device(device), **file["SHAPE"])
+
+
+def run_of(found, model):
+    kernels = {name: file["reference"] for name, (_, file) in regions_of(found).items()}
+    return loaded(found.program)["bind"](model, kernels)
+
+
+def test_identical_layers_are_one_region_each_and_another_mask_makes_another():
+    found = {
+        e.region.name: (e.region.calls, e.region.modules)
+        for e in cut(layers(None, None, 4)).regions
+    }
+    assert found == {
+        "norm_1": (3, "*.norm"),
+        "product_1": (3, "*.qkv"),
+        "attention_1": (2, "*"),
+        "product_2": (3, "*.out"),
+        "product_3": (3, "*.up"),
+        "product_4": (3, "*.down"),
+        "attention_2": (1, "2"),
+    }
+
+
+def test_a_convolution_takes_its_batch_norm_and_what_is_done_in_place():
+    parts = parts_of(Watched(forward, image(), False))
+    assert [part.span.kind for part in parts] == ["convolution", "max_pool2d_with_indices"]
+    assert [step.name for step in parts[0].span.steps][-2:] == ["add", "relu"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_operator_is_in_exactly_one_region(name):
+    reference, make = MODELS[name]
+    watched = Watched(reference, make(), False)
+    assert [step for part in parts_of(watched) for step in part.span.steps] == watched.graph.steps
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_regions_in_turn_are_the_model_on_other_weights_and_inputs(name):
+    reference, make = MODELS[name]
+    found, (model, *inputs) = cut(make(), reference), make()
+    copies = [each.clone() for each in inputs]
+    torch.testing.assert_close(run_of(found, model)(*copies), reference(model, *inputs))
+    torch.testing.assert_close(copies, inputs)
+
+
+@pytest.mark.parametrize(("reference", "inputs"), [(forward, image), (training, image)])
+def test_the_regions_flops_are_those_that_torch_counts(reference, inputs):
+    with FlopCounterMode(display=False) as counter:
+        reference(*inputs())
+    flops = 0
+    for region, file in regions_of(cut(inputs(), reference)).values():
+        work = count_work(file["reference"], inputs_of(file, "meta"), False).work
+        flops += region.calls * sum(work.matrix_flops.values())
+    assert flops == counter.get_total_flops() > 0
+
+
+def test_a_fused_attentions_gradient_has_five_products_on_the_pairs_that_are_seen():
+    def attention(linear, x):
+        return F.scaled_dot_product_attention(linear(x), x, x, is_causal=True)
+
+    found = regions_of(cut((Of(attention, nn.Linear(8, 8)), torch.randn(1, 2, 16, 8)), training))
+    region, file = found["attention_2"]
+    work = count_work(file["reference"], inputs_of(file, "meta"), False).work
+    assert region.modules == "(model) (backward)"
+    assert work.matrix_flops == {"fp32": 5 * 2 * 8 * 2 * (16 * 17 // 2)}
+
+
+def test_a_region_keeps_its_strides_its_mask_and_its_indices():
+    model, x = layers(4)
+    given = inputs_of(regions_of(cut((model, x)))["attention_1"][1])
+    assert any(torch.equal(each, model[0].seen) for each in given if each.dtype == torch.bool)
+    assert inputs_of(regions_of(cut(image()))["convolution_1"][1])[0].stride() == (288, 1, 48, 8)
+    ids = torch.tensor([[7, 7, 2]])
+    assert torch.equal(
+        inputs_of(regions_of(cut((nn.Embedding(9, 4), ids)))["embedding_1"][1])[1], ids
+    )
+
+
+def test_weights_that_start_as_zeros_or_ones_vary_and_a_variance_stays_positive():
+    _, *vectors = (
+        e for e in inputs_of(regions_of(cut(image()))["convolution_1"][1]) if e.dim() == 1
+    )
+    assert all(each.std() > 0 for each in vectors)
+    assert vectors[-1].min() > 0
+
+
+def test_a_loop_over_experts_is_one_region_and_holds_only_for_its_data():
+    found = cut(
+        (Of(routed, nn.Linear(8, 3), *(nn.Linear(8, 8) for _ in range(3))), torch.randn(64, 8))
+    )
+    file = regions_of(found)["experts_1"][1]
+    assert file["reference"](*inputs_of(file)).shape == (64, 8)
+    assert (found.program, found.obstacle) == ("", "the sizes of its tensors depend on its data")
+
+
+def test_the_program_refuses_other_sizes_and_another_path():
+    model = Of(lambda x, flags: x * 2 if flags.all() else x * 3)
+    run = run_of(cut((model, torch.randn(4), torch.ones(4).bool())), model)
+    assert run(torch.ones(4), torch.ones(4).bool()).tolist() == [2] * 4
+    with pytest.raises(ValueError, match="another path"):
+        run(torch.ones(4), torch.zeros(4).bool())
+    with pytest.raises(ValueError, match=r"expected \[4\]"):
+        run(torch.ones(5), torch.ones(4).bool())
+
+
+def test_attention_under_autocast_is_written_in_the_precision_that_it_ran_in():
+    def mixed(linear, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return F.scaled_dot_product_attention(linear(x), x, x)
+
+    model, x = Of(mixed, nn.Linear(8, 8)), torch.randn(1, 2, 4, 8)
+    assert torch.equal(run_of(cut((model, x)), model)(x), model(x))
+
+
+def test_a_model_over_its_budget_reuses_earlier_weights_and_has_the_same_regions():
+    whole = layers(*[None] * 6)
+    layer_bytes = sum(each.nbytes for each in whole[0][0].parameters())
+    with (budget := Budget(2 * layer_bytes)).building():
+        shared = layers(*[None] * 6)
+    assert budget.is_exceeded
+    assert sum(each.nbytes for each in shared[0].parameters()) == 2 * layer_bytes
+    assert [e.region for e in cut(shared).regions] == [e.region for e in cut(whole).regions]
+    found = cut_model(forward, shared, spec_of(), False, is_whole=False)
+    assert "too large" in found.obstacle
+    assert "no time of its own" in found.spec.warnings[0]
+
+
+def test_a_model_that_fails_is_named_by_its_line():
+    def broken(x):
+        return x @ torch.ones(3, 3)
+
+    with (
+        pytest.raises(BadInput, match=r"test_cutting.py, line \d+ \(return x @"),
+        naming_the_line(),
+    ):
+        cut((Of(broken), torch.randn(2, 4)))
+
+
+def test_a_grouped_product_reads_only_the_weights_of_groups_that_have_rows():
+    x, weights = torch.randn(16, 16).bfloat16(), torch.randn(8, 16, 16).bfloat16()
+    ends = torch.tensor([0, 8, 8, 8, 16, 16, 16, 16], dtype=torch.int32)
+    work = count_work(
+        lambda *e: F.grouped_mm(e[0], e[1], offs=e[2]), (x, weights, ends), False
+    ).work
+    assert work.bytes == 2 * x.nbytes + weights.nbytes // 4 + ends.nbytes
