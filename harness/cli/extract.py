@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.cli.arguments import Parser
 from harness.pipeline.extract import extracted
 from harness.report.console import print_json, say
-from harness.report.progress import warn
+from harness.report.progress import showing_progress, warn
 from harness.system.errors import BadInput
 from harness.system.files import write_atomically
 from harness.system.text import harmless
@@ -17,6 +17,7 @@ from harness.tracking.finding import find_run
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("run_id", metavar="RUN_ID", help="an id, or the start of one")
     parser.add_argument("--out", type=Path, metavar="FILE.py", help="(default: print it)")
+    parser.add_argument("--trust", action="store_true", help="run someone else's task to record it")
     parser.add_json()
 
 
@@ -27,7 +28,8 @@ def run(arguments: Namespace) -> int:
     if arguments.json and not out:
         raise BadInput("--json prints the run, so the file needs --out.")
     records, found = find_run(arguments.run_id, warn)
-    text, omissions = extracted(records, found)
+    with showing_progress() as observer:
+        text, omissions = extracted(records, found, arguments.trust, observer)
     if (
         out
         and out.exists()

@@ -46,7 +46,7 @@ Bases = dict[tuple[str, ...], tuple[DictConfig, DictConfig]]
 class Composer:
     def __init__(self, user_folder: Path, bases: Bases) -> None:
         self.choices = choices_in(BUILT_IN, user_folder)
-        self.search = f"hydra.searchpath=[{quoted(f'file://{user_folder}')}]"
+        self.search = f"hydra.searchpath=[{quoted(f'file://{BUILT_IN}')}]"
         self._bases = bases
 
     def compose(self, settings: Sequence[Setting]) -> Config:
@@ -105,7 +105,10 @@ def open_composer(config_dir: Path | None) -> Iterator[Composer]:
     try:
         with (
             staged(config_dir) as user_folder,
-            hydra.initialize_config_dir(str(BUILT_IN), version_base="1.3"),
+            # Hydra looks here first, and then in the built-in folder.
+            hydra.initialize_config_dir(
+                str(user_folder if config_dir else BUILT_IN), version_base="1.3"
+            ),
         ):
             yield Composer(user_folder, {} if config_dir else _built_in_bases())
     finally:

@@ -1,6 +1,7 @@
 """The folders that config choices come from: the built-in one, and the user's."""
 
 import contextlib
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,31 @@ from harness.core.datasheets import datasheets
 from harness.system.errors import BadInput, unknown
 
 _FOLDERS = (*GROUPS, "experiment")
+# A user's file cannot have these names. It takes the place of any other built-in choice, since
+# it may be older than that choice. So this list never grows.
+_RESERVED = {
+    "candidate": "challenger none",
+    "env": "coordinate_descent default",
+    "gate": "incumbent none tirx_gemm_b200",
+    "hardware": (
+        "a10 a100_pcie_40gb a100_pcie_80gb a100_sxm_40gb a100_sxm_80gb auto b200 cpu h100_nvl "
+        "h100_pcie h100_sxm h200 h200_classic h200_nvl l4 l40s mi300x mi355x rtx4090 rtx5090 t4"
+    ),
+    "incumbent": (
+        "all autocast classic compile eager library max_autotune max_autotune_graphs none quick"
+    ),
+    "preset": "classic",
+    "sweep": (
+        "catalogue llama3_70b_decode llama3_70b_prefill llama3_8b_decode llama3_8b_prefill "
+        "qwen2_5_7b_decode qwen2_5_7b_prefill"
+    ),
+    "task": (
+        "add_rmsnorm attention batched_gemm cross_entropy decode_attention embedding expr file "
+        "gemm gemm_epilogue gemm_fp8 gemm_int8 grouped_gemm layernorm linear_cross_entropy "
+        "mla_decode rmsnorm rope softmax swiglu topk"
+    ),
+    "timer": "best_of events loop trace",
+}
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has conf/ inside the package, and a checkout has it beside the package.
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -22,7 +48,7 @@ def choices_in(*folders: Path) -> dict[str, list[str]]:
         for group in _FOLDERS
     }
     choices["hardware"] += datasheets()
-    return choices
+    return {group: list(dict.fromkeys(names)) for group, names in choices.items()}
 
 
 @contextlib.contextmanager
@@ -30,6 +56,7 @@ def staged(folder: Path | None) -> Iterator[Path]:
     """A clean copy of the user's folder. Hydra ignores `# @package` after a byte-order mark."""
     with tempfile.TemporaryDirectory(prefix="harness-conf-") as copy:
         if folder:
+            shutil.copy(BUILT_IN / "config.yaml", copy)
             _copy(folder.expanduser(), Path(copy))
         yield Path(copy)
 
@@ -46,7 +73,7 @@ def _copy(folder: Path, copy: Path) -> None:
         if files:
             raise unknown(f"group in {folder}:", files[0].parent.name, _FOLDERS)
         raise BadInput(f"{folder} holds no choices. Put them in folders such as task/ or sweep/.")
-    taken = choices_in(BUILT_IN)
+    taken = {group: _RESERVED.get(group, "").split() for group in _FOLDERS}
     for path in files:
         group = path.parent.name
         if group not in _FOLDERS:

@@ -17,7 +17,7 @@ from harness.config.schema import EXPERIMENT, GROUPS, type_of
 from harness.config.text import inside, quoted, split_commas, unquoted
 from harness.core.datasheets import match_hardware
 from harness.core.meaning import Form
-from harness.core.request import require_extra_name, split_function
+from harness.core.request import MODEL_TASKS, require_extra_name, split_function
 from harness.core.settings import fields, meaning_of
 from harness.system.errors import BadInput, unknown
 from harness.system.limits import MOST_POINTS, require_few_points
@@ -96,15 +96,17 @@ def _alternatives(text: str) -> list[str]:
 
 def _group(group: str, text: str, names: list[str], extra: list[str]) -> list[Setting]:
     settings = []
+    # These are no task until they are given a model.
+    matched = [name for name in names if not (group == "task" and name in MODEL_TASKS)]
     for each in _alternatives(text):
         items = [each] if each in extra and each not in names else inside(each, "[", "]")
         if items is not None and group == "incumbent":
             settings.append(_incumbents([_choice(group, item, names + extra) for item in items]))
             continue
         if (patterns := inside(each, "glob(", ")")) is not None:
-            chosen = _globbed(patterns, names)
+            chosen = _globbed(patterns, matched)
         elif "*" in each:
-            chosen = fnmatch.filter(names, each)
+            chosen = fnmatch.filter(matched, each)
         else:
             chosen = [_choice(group, each, names)]
         settings += [Setting(group, name, _selecting(group, name)) for name in chosen]

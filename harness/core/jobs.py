@@ -100,6 +100,13 @@ class CutModel(Job):
 
 
 @dataclass(frozen=True)
+class WriteOperators(Job):
+    """Record a task's forward pass on real inputs, and write it as a task file."""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
 class TimeModel(Job):
     """Compiled as a whole or, with a `package`, with that package's kernels."""
 

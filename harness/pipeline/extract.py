@@ -1,23 +1,28 @@
 """Writes a stored run as one file, which is a task file and measures itself with torch alone."""
 
 import ast
+import dataclasses
 import re
 from typing import Any
 
 from harness.core.dtypes import TORCH_NAMES
-from harness.core.implementations import implementations_in
+from harness.core.implementations import LoggedImplementation, implementations_in
 from harness.core.run import Run
 from harness.core.spec import Sources, Spec
 from harness.report.templates import render_code
+from harness.runner.models import as_operators
+from harness.runner.pools import DEFAULT_POOL
 from harness.system.errors import BadInput
+from harness.system.observer import Observer
 from harness.tracking.records import Records
 
 _COMPILED = ("compile", "max_autotune", "max_autotune_graphs", "autocast")
+_GRAPHED = "rewritten.graph"
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 _AS_A_PROGRAM = re.compile(r"^if __name__ == .__main__.:", re.MULTILINE)
 
 
-def extracted(records: Records, run: Run) -> tuple[str, list[str]]:
+def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tuple[str, list[str]]:
     """The file's text, and what it leaves out."""
     if run.is_summary:
         raise BadInput(f"{run.run_id} is a sweep. `harness show {run.run_id[:8]}` lists its runs.")
@@ -28,12 +33,27 @@ def extracted(records: Records, run: Run) -> tuple[str, list[str]]:
         ]
     if spec is None or not run.time_us:
         raise BadInput(f"run {run.run_id} has no timed incumbent and stored task to extract.")
-    times = {each.name: each.time_us for each in implementations_in(run) if each.time_us}
-    kept = {name: us for name, us in times.items() if _can_run(name, run)}
+    said, is_recorded = [], not _stands_alone(spec.sources)
+    if is_recorded:
+        if not (trust or records.journal.is_own(run.journal_id)):
+            raise BadInput("this run is someone else's, and its task would be run. Add --trust.")
+        spec = _as_recorded(spec, observer)
+        said.append("the file has the operators that the reference ran, and none of its Python.")
+    found = [each for each in implementations_in(run) if each.time_us]
+    rewritten = {} if is_recorded else _rewritten(records.files(run), found)
+    kept = {
+        each.name: round(each.time_us or 0, 2)
+        for each in found
+        if each.name in rewritten or _can_run(each.name, run, is_recorded)
+    }
     if not kept:
-        raise BadInput(f"none of {', '.join(times)} can be written out. Replay it with eager too.")
-    text, is_model = _task_text(spec)
+        names = ", ".join(each.name for each in found)
+        raise BadInput(f"none of {names} can be written out. Replay it with eager too.")
     request, sources = spec.request, spec.sources
+    is_model = bool(
+        re.search(r"^def get_inputs\b", text := sources.texts[sources.entry], re.MULTILINE)
+    )
+    text = _problem_at(sources, spec.shape) if is_model else text
     variables = {k.removeprefix("variable."): v for k, v in run.params.items() if "variable." in k}
     code = render_code(
         "extracted.py",
@@ -47,32 +67,46 @@ def extracted(records: Records, run: Run) -> tuple[str, list[str]]:
         torch_dtype=TORCH_NAMES[spec.dtype],
         on_cpu="cpu" in run.caveats,
         variables=variables | request.env.vars,
-        logged={name: round(us, 2) for name, us in kept.items()},
+        logged=kept,
+        rewritten=rewritten,
     )
-    said = [f"{name} is left out." for name in times if name not in kept]
+    said += [f"{each.name} is left out." for each in found if each.name not in kept]
     if run.params["timer"] not in ("trace", "wall"):
         said.append(f"The file times as timer=trace does, and the run had {run.params['timer']}.")
     return code, said
 
 
-def _can_run(name: str, run: Run) -> bool:
+def _stands_alone(sources: Sources) -> bool:
+    """A task file or a KernelBench problem. Other formats need a loader to make their inputs."""
+    is_grader = re.search(r"^\s*GRADER_SHAPES\b", sources.texts[sources.entry], re.MULTILINE)
+    return sources.entry.endswith(".py") and not is_grader
+
+
+def _as_recorded(spec: Spec, observer: Observer) -> Spec:
+    text = f"{as_operators(DEFAULT_POOL, spec, observer)}\n\nDTYPES = [{spec.dtype!r}]\n"
+    request = dataclasses.replace(
+        spec.request, task=dataclasses.replace(spec.request.task, library=None)
+    )
+    return dataclasses.replace(spec, request=request, sources=Sources("task.py", {"task.py": text}))
+
+
+def _can_run(name: str, run: Run, is_recorded: bool) -> bool:
     """A library call that the harness worked out is in no file."""
     is_named = name.partition(".")[0] == "library" and "library.call" not in run.tags
-    return is_named or name in ("eager", *_COMPILED)
+    return (is_named and not is_recorded) or name in ("eager", *_COMPILED)
 
 
-def _task_text(spec: Spec) -> tuple[str, bool]:
-    """And whether it is a KernelBench problem."""
-    sources = spec.sources
-    text = sources.texts[sources.entry]
-    if sources.entry.endswith(".py") and not re.search(r"^GRADER_SHAPES\b", text, re.MULTILINE):
-        if re.search(r"^def get_inputs\b", text, re.MULTILINE):
-            return _problem_at(sources, spec.shape), True
-        return text, False
-    raise BadInput(
-        "only task files, expressions and KernelBench problems can be extracted. "
-        "`harness export` takes a run of any format."
-    )
+def _rewritten(
+    files: dict[str, bytes], found: list[LoggedImplementation]
+) -> dict[str, tuple[str, bool]]:
+    """Each one's source, and whether it was compiled. Not those whose set-up takes tensors."""
+    own = (each for each in found if each.name.startswith("rewritten.") and each.name != _GRAPHED)
+    texts = {each: files.get(f"code/{each.name}.py", b"").decode() for each in own}
+    return {
+        each.name: (text, each.compile_s is not None)
+        for each, text in texts.items()
+        if "def prepare(device):" in text
+    }
 
 
 def _problem_at(sources: Sources, shape: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
-"""The jobs that take a model as a whole."""
+"""The jobs that record or time a model as a whole."""
 
-from harness.core.events import Event, ModelCut, ModelTimed
-from harness.core.jobs import CutModel, Job, TimeModel
+from harness.core.events import CodeGenerated, Event, ModelCut, ModelTimed
+from harness.core.jobs import CutModel, Job, TimeModel, WriteOperators
 from harness.core.regions import ModelTime
 from harness.core.request import Request
 from harness.core.spec import Sources, Spec
@@ -39,6 +39,13 @@ def applied_times(
     report = _run(pool, TimeModel(spec, package, device=kind), request, observer)
     events = _with_a_time("applied", report)
     return {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
+
+
+def as_operators(pool: DevicePool, spec: Spec, observer: Observer) -> str:
+    """A task file with the operators that the reference runs on the device at hand."""
+    request = spec.request
+    kind = pool.platform_for(request.env, request.hardware, observer).device.kind
+    return _run(pool, WriteOperators(spec, device=kind), request, observer).one(CodeGenerated).code
 
 
 def _run(pool: DevicePool, job: Job, request: Request, observer: Observer) -> Report:

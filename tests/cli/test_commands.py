@@ -41,7 +41,12 @@ def test_roofline_refuses_nonsense(bare, words):
 
 def test_tasks_lists_the_catalogue(bare):
     listed = [run["params"]["task"] for run in bare("tasks", "--json").lines]
-    choices = {path.stem for path in (ROOT / "conf/task").glob("*.yaml")} - {"expr", "file"}
+    choices = {path.stem for path in (ROOT / "conf/task").glob("*.yaml")} - {
+        "expr",
+        "file",
+        "hf",
+        "timm",
+    }
     table = (ROOT / "docs/tasks.md").read_text().partition("## Gradients")[0]
     documented = re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)
     assert listed == sorted(choices)

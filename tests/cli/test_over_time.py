@@ -9,7 +9,7 @@ import pytest
 import harness
 from harness.analysis.compare.code import code_difference
 from tests.engine.trials.test_candidates import PROBLEM
-from tests.kit import SLEEPER, TINY, lean_python
+from tests.kit import SLEEPER, TINY, lean_python, write_grader
 
 
 @pytest.mark.slow
@@ -69,11 +69,14 @@ def test_real_generated_code_differs_only_where_the_compiler_did(quick, cli, tas
         "task=rmsnorm task.shape={rows:8,cols:64} task.backward=true incumbent=[eager,compile]",
         "task=file task.path=problem.py task.shape.features=24 task.dtype=bf16",
         "task=file task.path=split.py",
+        "task=file task.path=graded",
+        "task=attention task.shape={heads:2,seq:32} incumbent=[eager,rewritten]",
         "task=expr task.expr=A@A.T task.inputs={A:[8,n]} task.shape.n=4",
     ],
 )
 def test_an_extracted_file_runs_with_torch_alone_and_is_the_same_task(quick, cli, task_file, words):
     Path("problem.py").write_text(PROBLEM)
+    write_grader("graded")
     Path("helper.py").write_text("def twice(x): return x + x\n")
     task_file("from helper import twice as reference\nif __name__ == '__main__': 1 / 0", "split.py")
     run = quick(*words.split()).run
@@ -83,6 +86,7 @@ def test_an_extracted_file_runs_with_torch_alone_and_is_the_same_task(quick, cli
         [lean_python(Path("lean").absolute()), "bug.py"], cwd="alone", text=True
     )
     assert f"{round(run['metrics']['eager.time_us'], 2):,.1f} us in the run" in printed
+    assert ("rewritten." in printed) == ("rewritten" in words)
     backward = [word for word in words.split() if "backward" in word]
     again = quick("task=file", "task.path=alone/bug.py", *backward).run
     for key in ("flops", "bytes"):

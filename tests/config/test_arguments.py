@@ -139,6 +139,15 @@ def test_a_users_choices_read_the_same_however_they_were_saved(encoding):
     assert (request.seed, request.label, request.hardware.memory_gbps) == (11, "größe", 1000)
 
 
+def test_a_users_file_keeps_its_meaning_when_a_release_adds_its_name():
+    texts = {"hardware/rtx3090": "memory_gbps: 7\ntflops: {fp32: 1}", "task/moe": "path: mine.py"}
+    for name, text in texts.items():
+        Path("conf", name).parent.mkdir(parents=True)
+        Path(f"conf/{name}.yaml").write_text(text)
+    [point] = points_of(["task=moe", "hardware=rtx3090"], config_dir=Path("conf"))
+    assert (point.request.task.name, point.request.hardware.memory_gbps) == ("mine", 7)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [

@@ -30,12 +30,12 @@ class Part:
     obstacle: str = ""  # why it has no source
 
 
-def parts_of(watched: Watched) -> list[Part]:
+def parts_of(watched: Watched, spans: list[Span] | None = None) -> list[Part]:
     graph = watched.graph
     last_read = {state: steps[-1].index for state, steps in readers_in(graph.steps).items()}
     for view in (*graph.outputs, *graph.host_reads):
         last_read[view.buffer, view.source] = len(graph.steps)
-    return [_part(watched, span, last_read) for span in spans_of(watched)]
+    return [_part(watched, span, last_read) for span in spans or spans_of(watched)]
 
 
 def spelled(watched: Watched, value: Value, name_of: Callable[[Value], str | None]) -> str:

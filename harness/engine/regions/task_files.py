@@ -7,8 +7,10 @@ import torch
 
 from harness.core.regions import Region, RegionFile
 from harness.engine.graph.operators import GATHERS
+from harness.engine.graph.patterns.expressions import Mismatch
 from harness.engine.graph.steps import View
-from harness.engine.regions.parts import Part, draws
+from harness.engine.regions.cutting import Span
+from harness.engine.regions.parts import Part, draws, parts_of
 from harness.engine.regions.values import maker_text, makers_for
 from harness.engine.regions.watching import Place, Watched
 from harness.engine.tensors import dtype_name
@@ -28,7 +30,7 @@ DTYPES = [DTYPE]
 {reference}
 {makers}
 def make_inputs(*, dtype, device, **shape):
-    assert shape == SHAPE, "a region has the sizes that it had in its model"
+    assert shape == SHAPE, "this file holds for the sizes that it was recorded with"
     with torch.device(device):
         return [
 {inputs}        ]
@@ -56,18 +58,32 @@ def region_file(watched: Watched, name: str, parts: list[Part]) -> RegionFile:
     region = Region(name, len(parts), modules, is_random=any(map(draws, first.span.steps)))
     if first.obstacle:
         return RegionFile(region, "", first.obstacle)
-    inputs = [maker_text(e.value, watched.sample_of(e), _bound(first, e)) for e in first.inputs]
-    if first.takes_blank:
+    return RegionFile(region, _text(watched, first, f"The region {name}, in {modules}."))
+
+
+def whole_file(watched: Watched) -> str:
+    """All of the steps as one task. Raises Mismatch if they cannot be run again."""
+    steps = watched.graph.steps
+    if watched.graph.obstacle or not steps:
+        raise Mismatch(watched.graph.obstacle or "it runs none of torch's operators")
+    [part] = parts_of(watched, [Span("task", steps, steps[0])])
+    if part.obstacle:
+        raise Mismatch(part.obstacle)
+    return _text(watched, part, "The operators that the task's reference ran.")
+
+
+def _text(watched: Watched, part: Part, summary: str) -> str:
+    inputs = [maker_text(e.value, watched.sample_of(e), _bound(part, e)) for e in part.inputs]
+    if part.takes_blank:
         inputs.append("torch.empty(0)")
-    text = _FILE.format(
-        summary=f"The region {name}, in {region.modules}.",
-        shape={f"x{at}": list(e.shape) for at, e in enumerate(first.inputs[:_NAMED_INPUTS])},
-        dtype=_dtype(first),
-        reference=first.source,
+    return _FILE.format(
+        summary=summary,
+        shape={f"x{at}": list(e.shape) for at, e in enumerate(part.inputs[:_NAMED_INPUTS])},
+        dtype=_dtype(part),
+        reference=part.source,
         makers=makers_for(inputs),
         inputs="".join(f"            {each},\n" for each in inputs),
     )
-    return RegionFile(region, text)
 
 
 def _modules(places: list[Place]) -> str:

@@ -20,7 +20,7 @@ from harness.engine.placing import placed_on
 from harness.engine.regions.parts import parts_of
 from harness.engine.regions.program import program_of
 from harness.engine.regions.sharing import Budget
-from harness.engine.regions.task_files import named, region_file
+from harness.engine.regions.task_files import named, region_file, whole_file
 from harness.engine.regions.watching import Watched
 from harness.engine.tasks.describing import as_asked
 from harness.engine.tasks.loading import load_task, sources_of, tasks_of
@@ -68,6 +68,16 @@ def survey_task(
             del call
         del inputs
         glance_at(cut.regions, device, send)
+
+
+def operators_file(spec: Spec, cache: Path, where: torch.device) -> str:
+    task = load_task(spec, cache, where)
+    task = task.backward.forward if task.backward else task
+    with applied(spec.request, where):
+        try:
+            return whole_file(Watched(task.reference, inputs_of(task, spec, where), False))
+        except Mismatch as why:
+            raise BadInput(f"the task cannot be written as one file, since {why}.") from why
 
 
 def inputs_of(task: Task, spec: Spec, where: torch.device) -> Inputs:

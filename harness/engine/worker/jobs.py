@@ -28,7 +28,7 @@ from harness.engine.timing.timers import create_timer, timer_names
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
 from harness.engine.trials.incumbents import time_extra, time_incumbents
 from harness.engine.trials.settings import applied
-from harness.engine.trials.survey import inputs_of, survey_task
+from harness.engine.trials.survey import inputs_of, operators_file, survey_task
 from harness.engine.trials.whole import time_applied, time_compiled
 from harness.engine.worker.channel import Channel
 from harness.engine.worker.probing import probe
@@ -73,6 +73,10 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             survey_task(
                 job.request, cache, _device_of(job) if job.device else None, job.has_tf32, send
             )
+        case jobs.WriteOperators():
+            send(Step("recording the task"))
+            text = operators_file(job.spec, cache, _device_of(job).torch_device)
+            send(events.CodeGenerated("task", text))
         case jobs.TimeModel():
             _time_model(job, cache, send)
         case jobs.JudgeCandidate():

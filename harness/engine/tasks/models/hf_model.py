@@ -64,7 +64,12 @@ def _model(dtype: torch.dtype) -> Any:
     config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
     for name in config.architectures or ():
         if hasattr(transformers, name):
-            return getattr(transformers, name)._from_config(config, dtype=dtype)
+            before = torch.get_default_dtype()
+            torch.set_default_dtype(dtype)
+            try:
+                return getattr(transformers, name)(config)
+            finally:
+                torch.set_default_dtype(before)
     is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     maker = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModel
     return maker.from_config(config, dtype=dtype, trust_remote_code=False)
