@@ -199,6 +199,7 @@ def test_decoding_reads_a_cache_of_the_length_that_was_asked_for(cli, config):
     keys_and_values, queries_and_outputs = 2 * 8 * 2 * 300 * 32, 2 * 8 * 4 * 32
     assert attention["metrics"]["bytes"] == 2 * (keys_and_values + queries_and_outputs)
     assert attention["metrics"]["calls"] == 3
+    assert cli("rank", *config(), *shape, "task.shape.seq=1").refused("error: task.phase=decode")
 
 
 @pytest.mark.slow

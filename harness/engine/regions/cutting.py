@@ -75,7 +75,7 @@ class _Cutter:
         for run in self._chains():
             self._take(_kind_of(self._steps[run[0] : run[-1] + 1]), run[0], run[-1])
         for at in set(range(len(self._steps))) - self._taken:
-            name = self._steps[at].name.strip("_")
+            name = self._steps[at].name.strip("_").replace("_with_indices", "")
             self._take("copy" if name == "cat" else name, at, at)
         return self._with_idle_steps([span for _, span in sorted(self._found.items())])
 

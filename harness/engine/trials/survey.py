@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import functools
+import gc
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,7 +14,7 @@ import torch
 
 from harness.core.events import ModelCut, ModelTimed, RegionGlanced, Sink, Step
 from harness.core.regions import RegionFile
-from harness.core.request import Request
+from harness.core.request import MODEL_TASKS, Request
 from harness.core.spec import Spec
 from harness.core.work import Work
 from harness.engine.graph.patterns.expressions import Mismatch
@@ -24,6 +26,7 @@ from harness.engine.regions.task_files import named, region_file, whole_file
 from harness.engine.regions.watching import Watched
 from harness.engine.tasks.describing import as_asked
 from harness.engine.tasks.loading import load_task, sources_of, tasks_of
+from harness.engine.tasks.models import file_of
 from harness.engine.tasks.sizing import META, MOST_CPU_BYTES, Rules, dtype_of, is_about_meta
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs, map_tensors, storage_bytes, tensors_in
@@ -36,6 +39,7 @@ from harness.engine.trials.whole import GLANCE, time_whole
 from harness.system.errors import BadInput, explain
 
 _WEIGHTS_SHARE = 0.6  # of the device's memory. The rest is for activations and caches
+_OUR_FILES = [file_of(name) for name in MODEL_TASKS]
 _NOT_THE_MODELS = str(Path(torch.__file__).parent), str(Path(__file__).parents[2])
 
 
@@ -135,6 +139,7 @@ def cut_model(
 
 
 def glance_at(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:
+    gc.collect()  # the recording holds the weights
     device.release_memory()
     timer = create_timer("trace", device, GLANCE)
     for each in regions:
@@ -160,10 +165,12 @@ def naming_the_line() -> Iterator[None]:
         own = [each for each in frames if not each.filename.startswith(_NOT_THE_MODELS)]
         if not own:
             raise
+        if isinstance(error, ValueError) and Path(own[-1].filename).name in _OUR_FILES:
+            raise BadInput(f"{error}.") from error
         cause = explain(error, 300).partition("\n")[0]
         if isinstance(error, torch.OutOfMemoryError):
             cause = "the device's memory ran out. Use a smaller task.shape."
-        elif isinstance(error, Exception) and "meta" in str(error).lower():
+        elif re.search(r"\bmeta\b", cause, re.IGNORECASE):
             cause = "it needs its tensors' values, which a projection lacks. Rank it on a GPU."
         where = f"{own[-1].filename}, line {own[-1].lineno} ({own[-1].line})"
         raise BadInput(f"the model cannot be recorded at {where}:\n{cause}") from error

@@ -144,7 +144,7 @@ def test_identical_layers_are_one_region_each_and_another_mask_makes_another():
 
 def test_a_convolution_takes_its_batch_norm_and_what_is_done_in_place():
     parts = parts_of(Watched(forward, image(), False))
-    assert [part.span.kind for part in parts] == ["convolution", "max_pool2d_with_indices"]
+    assert [part.span.kind for part in parts] == ["convolution", "max_pool2d"]
     assert [step.name for step in parts[0].span.steps][-2:] == ["add", "relu"]
 
 

@@ -17,10 +17,14 @@ _LONGEST = 4096
 _NO_CODE = "it brings code of its own. Read that code, then add task.remote_code=true."
 
 
+def file_of(task: str) -> str:
+    return f"{task}_model.py"
+
+
 def model_sources(asked: TaskRequest) -> Sources:
     assert asked.model
     settings = _of_hf(asked, asked.model) if asked.name == "hf" else _of_timm(asked, asked.model)
-    file = f"{asked.name}_model.py"
+    file = file_of(asked.name)
     lines = [f"{name} = {value!r}\n" for name, value in (settings | {"PHASE": asked.phase}).items()]
     start = Path(__file__).with_name(file).read_text(encoding="utf-8")
     return Sources(file, {file: f"{start}\n\n{''.join(lines)}"})
