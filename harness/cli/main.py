@@ -1,6 +1,8 @@
 """Picks the command, and turns errors into one or two lines and an exit status."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import keyword
@@ -22,6 +24,7 @@ def main(
     argv: Sequence[str] | None = None, command: Callable[[list[str]], int] | None = None
 ) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    atexit.register(gc.freeze)  # the last collection over MLflow's modules would take a second
     if sys.stderr is None:
         sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     if sys.stdout is None:

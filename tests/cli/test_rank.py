@@ -58,9 +58,9 @@ def model():
 def config():
     pytest.importorskip("transformers")
 
-    def write(**more):
+    def write(encoding="utf-8-sig", **more):
         Path("mine").mkdir(exist_ok=True)
-        Path("mine/config.json").write_text(json.dumps(LLAMA | more))
+        Path("mine/config.json").write_text(json.dumps(LLAMA | more), encoding=encoding)
         return "task=hf", "task.model=mine"
 
     return write
@@ -215,7 +215,7 @@ def test_a_training_step_has_three_times_the_products_of_its_forward_pass(cli, c
 
 @pytest.mark.slow
 def test_a_models_own_code_runs_only_when_it_is_asked_for(cli, config):
-    words = config(model_type="mine", auto_map={"AutoConfig": "own.Config"})
+    words = config("utf-8", model_type="mine", auto_map={"AutoConfig": "own.Config"})
     Path("mine/own.py").write_text(f"open({str(Path('ran').absolute())!r}, 'w')")
     assert cli("rank", *words, "hardware=b200").refused("task.remote_code=true")
     assert not Path("ran").exists()

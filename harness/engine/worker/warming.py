@@ -1,12 +1,14 @@
 """What a warm parent does ahead of its workers. None of it may touch the GPU or compile."""
 
 import contextlib
+import gc
 import importlib
 import importlib.util
 import os
 import pkgutil
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.core.device import CORE_VARIABLE
@@ -41,9 +43,10 @@ def pin_to_core() -> None:
 def warm_up(bytecode_folder: str) -> None:
     """Starts again, once, if the cached bytecode is damaged."""
     try:
-        from harness.engine import internals
+        with _uncollected():
+            from harness.engine import internals
 
-        _import((*internals.IMPORTED_BY_JOBS, *_OWN))
+            _import((*internals.IMPORTED_BY_JOBS, *_OWN))
     except Exception as error:  # a worker will report any other
         if _is_damage(error) and sys.pycache_prefix == bytecode_folder and _AGAIN not in sys.argv:
             shutil.rmtree(bytecode_folder, ignore_errors=True)
@@ -53,11 +56,22 @@ def warm_up(bytecode_folder: str) -> None:
 def warm_up_compiler() -> None:
     from harness.engine import internals
 
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception), _uncollected():
         _import(internals.IMPORTED_BY_COMPILES)
     for name in internals.CACHE_KEYS:
         with contextlib.suppress(Exception):
             pkgutil.resolve_name(name)()
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Modules live for ever. A collection over them in a worker would also copy their pages."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _import(modules: tuple[str, ...]) -> None:

@@ -6,12 +6,14 @@ end. A config is added whole, so a replay needs no hub.
 
 import importlib
 import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from harness.core.request import TaskRequest
 from harness.core.spec import Sources
 from harness.system.errors import BadInput, explain, unknown
+from harness.system.files import read_text, write_atomically
 
 _LONGEST = 4096
 _NO_CODE = "it brings code of its own. Read that code, then add task.remote_code=true."
@@ -45,9 +47,15 @@ def _of_hf(asked: TaskRequest, name: str) -> dict[str, Any]:
     if Path(name).is_absolute() and not Path(name, "config.json").is_file():
         raise BadInput(f"task.model={name} is no folder with a config.json.")
     try:
-        config = library.AutoConfig.from_pretrained(name, trust_remote_code=asked.remote_code)
+        with tempfile.TemporaryDirectory() as folder:
+            is_copied = Path(name).is_absolute() and not asked.remote_code
+            if is_copied:  # transformers cannot read past a byte-order mark
+                write_atomically(Path(folder, "config.json"), read_text(Path(name, "config.json")))
+            where = folder if is_copied else name
+            config = library.AutoConfig.from_pretrained(where, trust_remote_code=asked.remote_code)
     except Exception as error:
         cause = _NO_CODE if "trust_remote_code" in str(error) else explain(error, 300)
+        cause = cause.replace(folder, name)
         raise BadInput(f"task.model={name}: {' '.join(cause.split())}") from error
     text = config.get_text_config()
     positions = min(getattr(text, "max_position_embeddings", None) or _LONGEST, _LONGEST)
@@ -59,7 +67,7 @@ def _of_hf(asked: TaskRequest, name: str) -> dict[str, Any]:
         shape = {"batch": batch, "seq": seq if asked.phase == "prefill" else min(seq, 1024)}
         cpu_shape = {"batch": min(batch, 2), "seq": min(seq, 128)}
     return {
-        "CONFIG": json.dumps(json.loads(config.to_json_string(use_diff=False))),
+        "CONFIG": json.dumps(config.to_dict() | {"_name_or_path": ""}),
         "REMOTE_CODE": name if asked.remote_code else "",
         "SHAPE": shape,
         "CPU_SHAPE": cpu_shape,
