@@ -48,7 +48,8 @@ def row(name: str, folder: Path, overrides: list[str]) -> list[str]:
     us = ranking["metrics"]
     busy_us = us.get("model_busy_us", us["model_us"])
     shown = (
-        us.get(key, 0) for key in ("model_us", "model_compiled_us", "predicted_us", "applied_us")
+        us.get(key, 0)
+        for key in ("applied_eager_us", "model_compiled_us", "predicted_us", "applied_us")
     )
     errors = off(us["regions_us"], busy_us), off(us["applied_us"], us["predicted_us"])
     return [name, str(len(regions)), *seconds, *(f"{each:,.0f}" for each in shown), *errors]

@@ -162,6 +162,8 @@ def _facts(ranking: Run, runs: Sequence[Run]) -> Facts:
         facts.append(
             ("Eager only", f"{counted(len(minor), 'region')}, too small to change the ranking.")
         )
+    if regions_us and (tried := ranking.params["incumbent"]) != "all":
+        facts.append(("Tried", f"incumbent={tried} alone. Another standard tool may be faster."))
     untried = {name for run in runs for name in run.tags.get("untried", "").split(",") if name}
     if untried:
         facts.append(("Untried", f"{', '.join(sorted(untried))}. A region's run says why."))

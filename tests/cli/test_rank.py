@@ -11,7 +11,11 @@ import torch
 
 import harness
 from harness.analysis.regions import Choice, minor_among, predicted_us, winner
+from harness.config.points import points_of
+from harness.core.events import ModelCut, ModelTimed
 from harness.core.run import Run
+from harness.engine.timing.devices import open_device
+from harness.engine.trials import survey
 from harness.report.regions import print_ranking
 from tests.kit import QUICK, lean_python, measurement_of, mlflow_client, timed
 
@@ -200,6 +204,17 @@ def test_decoding_reads_a_cache_of_the_length_that_was_asked_for(cli, config):
     assert attention["metrics"]["bytes"] == 2 * (keys_and_values + queries_and_outputs)
     assert attention["metrics"]["calls"] == 3
     assert cli("rank", *config(), *shape, "task.shape.seq=1").refused("error: task.phase=decode")
+
+
+@pytest.mark.slow
+def test_a_model_too_large_for_the_device_has_regions_and_no_time(config, monkeypatch, tmp_path):
+    monkeypatch.setattr(survey, "_WEIGHTS_SHARE", 0)
+    [point], events = points_of([*config(), "task.shape.seq=8"]), []
+    survey.survey_task(point.request, tmp_path, open_device("cpu"), False, events.append)
+    [cut] = [each for each in events if isinstance(each, ModelCut)]
+    assert {e.region.name: e.region.calls for e in cut.regions}["norm_1"] == 7
+    assert "too large" in cut.spec.warnings[0]
+    assert not any(isinstance(each, ModelTimed) for each in events)
 
 
 @pytest.mark.slow
