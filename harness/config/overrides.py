@@ -23,6 +23,7 @@ from harness.system.errors import BadInput, unknown
 from harness.system.limits import MOST_POINTS, require_few_points
 
 _OPTIONAL_GROUPS = ("preset", "sweep")
+_FUNCTION = re.compile(r"(range|interval|sort|shuffle|tag|int|float|str|bool)\(.*\)")
 
 Choices = dict[str, list[str]]  # for each group
 
@@ -45,6 +46,8 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
             argument, _group(EXPERIMENT, text.strip(), choices["experiment"], []), multirun
         )
     key = key.strip().lstrip("+")
+    if key.startswith("~"):
+        raise BadInput(f"{argument}: a key cannot be removed. Give it another value, or null.")
     if not equals:
         hint = f" Did you mean task={key}?" if key in choices["task"] else ""
         raise BadInput(f"{argument!r} is not of the form key=value.{hint}")
@@ -90,15 +93,34 @@ def extra_names(arguments: Sequence[str]) -> list[str]:
     return names
 
 
-def _alternatives(text: str) -> list[str]:
-    return inside(text, "choice(", ")") or split_commas(text)
+def _alternatives(key: str, text: str) -> list[str]:
+    """The values of a key that holds text."""
+    if _is_sweep_function(text):
+        _require_numbers_as_typed(key, text)
+        values, escape = _swept(key, text), r"\\(.)"
+    else:
+        values, escape = inside(text, "choice(", ")") or split_commas(text), r"\\(,)"
+    return [re.sub(escape, r"\1", each) if each == unquoted(each) else each for each in values]
+
+
+def _is_sweep_function(text: str) -> bool:
+    try:
+        return bool(_FUNCTION.fullmatch(text) and parsed("x", text).is_sweep_override())
+    except BadInput:
+        return False  # text with brackets, such as range(small)
+
+
+def _require_numbers_as_typed(key: str, text: str) -> None:
+    for word in re.findall(r"[(,]\s*(\d[\w.]*)\s*(?=[,)])", text):
+        if (read := str(parsed(key, word).value())) != word:
+            raise BadInput(f"in {key}={text}, Hydra reads {word} as {read}. Put it in quotes.")
 
 
 def _group(group: str, text: str, names: list[str], extra: list[str]) -> list[Setting]:
     settings = []
     # These are no task until they are given a model.
     matched = [name for name in names if not (group == "task" and name in MODEL_TASKS)]
-    for each in _alternatives(text):
+    for each in _alternatives(group, text):
         items = [each] if each in extra and each not in names else inside(each, "[", "]")
         if items is not None and group == "incumbent":
             settings.append(_incumbents([_choice(group, item, names + extra) for item in items]))
@@ -153,7 +175,7 @@ def _texts(key: str, text: str, multirun: bool, optional: bool) -> list[Setting]
     if form is Form.CODE and text[:1] not in "'\"":
         splits = False
     settings = []
-    for each in _alternatives(text) if splits else [text]:
+    for each in _alternatives(key, text) if splits else [text]:
         if optional and each == "null":
             settings.append(Setting(key, each, (f"++{key}=null",)))
             continue
@@ -195,13 +217,18 @@ def _dict(key: str, text: str) -> Setting:
     return Setting(key, text, tuple(overrides))
 
 
-def _values(key: str, text: str, kind: Any) -> list[Setting]:
+def _swept(key: str, text: str) -> list[str]:
     override = parsed(key, text)
     if override.is_interval_sweep() or (override.is_sweep_override() and text.startswith("glob(")):
         raise BadInput(f"{key}={text} has no list of values. Use a,b,c or range(start,stop,step).")
     every = override.sweep_string_iterator() if override.is_sweep_override() else [text]
     values = list(itertools.islice(every, MOST_POINTS + 1))
     require_few_points(len(values))
+    return values
+
+
+def _values(key: str, text: str, kind: Any) -> list[Setting]:
+    values = _swept(key, text)
     if typing.get_origin(kind) is dict and not all(each.startswith("{") for each in values):
         raise _not_a_dict(key)
     return [Setting(key, value, (f"++{key}={value}",)) for value in values]

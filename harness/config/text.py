@@ -8,7 +8,7 @@ _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 
 
 def split_commas(text: str) -> list[str]:
-    """Splits at commas outside brackets and quotes. An apostrophe within a word is no quote."""
+    """Splits at bare commas outside brackets and quotes. An apostrophe in a word is no quote."""
     pieces, depth, start, at = [], 0, 0, 0
     while at < len(text):
         opens_value = not text[:at].strip() or text[:at].rstrip()[-1] in ",:([{"
@@ -16,7 +16,7 @@ def split_commas(text: str) -> list[str]:
             at = quotation.end()
             continue
         depth = max(0, depth + (text[at] in "([{") - (text[at] in ")]}"))
-        if text[at] == "," and not depth:
+        if text[at] == "," and not depth and text[at - 1 : at] != "\\":
             pieces.append(text[start:at])
             start = at + 1
         at += 1

@@ -27,6 +27,38 @@ def test_text_that_looks_like_a_number_stays_text():
     assert [each.env.torch for each in many("env.torch=2.10,2.9.1")] == ["2.10", "2.9.1"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("range(1,3)", ["1", "2"]),
+        ("int(choice(1.5,2.5))", ["1", "2"]),
+        ("sort(b,'a, c')", ["a, c", "b"]),
+        ("tag(mine,choice(x,y))", ["x", "y"]),
+        (r"a\,b,1.10", ["a,b", "1.10"]),
+        ("range(small)", ["range(small)"]),
+        ("'range(1,3)'", ["range(1,3)"]),
+    ],
+)
+def test_hydras_functions_sweep_over_text(typed, values):
+    assert [each.env.vars["X"] for each in many(f"env.vars.X={typed}")] == values
+
+
+def test_hydras_functions_sweep_over_a_group():
+    assert [each.task.name for each in many("task=sort(softmax,gemm)")] == ["gemm", "softmax"]
+    assert {each.task.name for each in many("task=shuffle(softmax,gemm)")} == {"gemm", "softmax"}
+
+
+def test_hydras_functions_do_not_make_a_number_of_a_version():
+    with pytest.raises(BadInput, match=r"reads 2\.10 as 2\.1\."):
+        many("env.torch=sort(2.9,2.10)")
+    assert [each.env.torch for each in many("env.torch=sort('2.9','2.10')")] == ["2.10", "2.9"]
+
+
+def test_an_interval_of_text_needs_a_sweeper():
+    with pytest.raises(BadInput, match="has no list of values"):
+        many("label=interval(1,3)")
+
+
 def test_a_list_of_incumbents_is_one_run_with_all_of_them():
     assert one("incumbent=[eager,library]").incumbent.names == ("eager", "library")
     swept = many("incumbent=[eager,library],compile")
@@ -115,6 +147,7 @@ def test_the_classic_preset():
         ("repeats=0", "repeats must be"),
         ("env.torch=latest", "must be a version"),
         ("env.index_url=https://me:secret@example.invalid/", "credentials"),
+        ("~label", "cannot be removed"),
         ("gemm", "Did you mean task=gemm"),
     ],
 )
