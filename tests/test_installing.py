@@ -22,7 +22,7 @@ ALONE = "--no-deps", "--no-build-isolation", "--no-index"
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_the_main_job(cli, source):
-    for name in ("harness", "conf"):
+    for name in ("harness", "conf", "hydra_plugins"):
         shutil.copytree(ROOT / name, f"copy/{name}", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, "copy")
@@ -41,6 +41,7 @@ def test_an_installed_copy_runs_the_main_job(cli, source):
 
     shipped = files(ROOT / "harness") | {"conf" / each for each in files(ROOT / "conf")}
     assert files(Path("site/harness")) == shipped
+    assert files(Path("site/hydra_plugins")) == files(ROOT / "hydra_plugins")
     variables = os.environ | {"PYTHONPATH": str(Path("site").absolute())}
     printed = subprocess.check_output(["site/bin/harness", *QUICK, *TINY, "--json"], env=variables)
     tags = json.loads(printed)["tags"]
