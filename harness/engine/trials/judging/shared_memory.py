@@ -15,6 +15,7 @@ import torch
 from harness.engine.internals import configure_allocator, storage_at
 
 _LAZY_PEER_ACCESS = 1
+_CLOSE_ON_EXEC = 1
 _Pointer, _Size = ctypes.c_uint64, ctypes.c_size_t
 
 
@@ -38,7 +39,10 @@ class Block:
 
 
 def cpu_block(size: int) -> Block:
-    fd = os.memfd_create("tensor")
+    # Conda's builds of Python lack os.memfd_create.
+    fd = ctypes.CDLL(None, use_errno=True).memfd_create(b"tensor", _CLOSE_ON_EXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     os.ftruncate(fd, size)
     block = _mapped(f"{os.getpid()}/fd/{fd} {uuid.uuid4().hex}", fd)
     weakref.finalize(block, os.close, fd)
