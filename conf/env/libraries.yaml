@@ -6,3 +6,5 @@ packages:
   - flashinfer-python==0.6.18.post1
   - liger-kernel==0.8.5
   - quack-kernels==0.6.5
+  # QuACK and FlashAttention are written in it, and set it no upper bound.
+  - nvidia-cutlass-dsl==4.8.1

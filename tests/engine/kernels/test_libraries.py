@@ -86,7 +86,7 @@ def test_a_near_miss_is_no_operation(task_file, tmp_path, case):
 def test_each_library_is_a_choice_and_is_in_the_environment():
     packages = yaml.safe_load((ROOT / "conf/env/libraries.yaml").read_text())["packages"]
     expected = {library_named(name).package for name in library_names()}
-    assert {each.partition("==")[0] for each in packages} == expected
+    assert {each.partition("==")[0] for each in packages} == {*expected, "nvidia-cutlass-dsl"}
     assert all((ROOT / f"conf/incumbent/{name}.yaml").exists() for name in library_names())
 
 

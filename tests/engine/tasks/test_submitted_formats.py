@@ -63,6 +63,23 @@ void triple(tvm::ffi::TensorView x, tvm::ffi::TensorView y) {
 }
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(go, triple);
 """
+ON_CUDA = (
+    "__global__ void triple(const float* x, float* y) { y[threadIdx.x] = 3 * x[threadIdx.x]; }"
+)
+CUDA_BINDINGS = {
+    "torch": """
+#include <ATen/ATen.h>
+void go(at::Tensor x, at::Tensor y) { triple<<<1, 64>>>(x.data_ptr<float>(), y.data_ptr<float>()); }
+""",
+    "tvm_ffi": """
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/function.h>
+void launch(tvm::ffi::TensorView x, tvm::ffi::TensorView y) {
+  triple<<<1, 64>>>((float*)x.data_ptr(), (float*)y.data_ptr());
+}
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(go, launch);
+""",
+}
 
 
 def write_problem(verdict="is_close, 'too far'"):
@@ -95,13 +112,13 @@ def test_its_own_check_decides(quick, verdict):
 
 @pytest.fixture
 def solved(quick):
-    def run(entry, files, **spec):
+    def run(entry, files, *more, **spec):
         sources = [{"path": path, "content": text} for path, text in files.items()]
         solution = {"spec": {"entry_point": entry, **spec}, "sources": sources}
         Path("solution.json").write_text(json.dumps(solution), encoding="utf-8-sig")
         Path("definition.json").write_text(json.dumps(DEFINITION))
         words = "task=file", "task.path=definition.json", "incumbent=none"
-        return quick(*words, "candidate=solution.json")
+        return quick(*words, "candidate=solution.json", *more)
 
     return run
 
@@ -133,6 +150,16 @@ def test_a_solution_may_be_bound_with_tvm_ffi(solved):
     files = {"main.cpp": f"#ifdef WANTED\n{WITH_TVM}\n#endif"}
     tags = solved("main.cpp::go", files, compile_options={"cflags": ["-DWANTED"]}).run["tags"]
     assert tags["candidate.status"] == "ok", tags["candidate.reason"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("binding", CUDA_BINDINGS)
+def test_a_solution_in_cuda_is_built_and_timed(solved, binding):
+    pytest.importorskip(binding)
+    files = {"main.cu": ON_CUDA + CUDA_BINDINGS[binding]}
+    run = solved("main.cu::go", files, "hardware=auto", destination_passing_style=True).run
+    assert run["tags"]["candidate.status"] == "ok", run["tags"]["candidate.reason"]
+    assert run["metrics"]["candidate.kernels"] == 1
 
 
 @pytest.mark.parametrize(
