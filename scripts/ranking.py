@@ -2,66 +2,111 @@
 
 .venv/bin/python scripts/ranking.py [MODEL ...] [OVERRIDE ...]
 
-It needs transformers, and no network. The first of each model's two rankings has empty caches.
+It needs transformers and timm, and no network. Each model is ranked twice, first from empty caches.
 """
 
 import json
-import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
-from benchmark import harness, off, table
+from benchmark import empty_caches, harness, off, table
+
+from harness.core.codec import decode
+from harness.core.run import Run
+from harness.core.spec import Spec
+from harness.pipeline.rank import MODEL
+from harness.system.folders import cache_folder
+from harness.tracking.finding import find_run
 
 _LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 128256}
 _LLAMA |= {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32}
 _LLAMA |= {"num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 8192}
 _MOE = {"model_type": "olmoe", "architectures": ["OlmoeForCausalLM"], "intermediate_size": 1024}
-# Where a config says nothing, the library's defaults are those of the model named here.
+# A config, where the library's defaults are those of the model named here, or a name of timm's.
 MODELS = {
     "llama3_8b": (_LLAMA, "prefill"),
     "llama3_8b_decode": (_LLAMA, "decode"),
     "olmoe": (_MOE, "prefill"),
     "vit_b": ({"model_type": "vit", "architectures": ["ViTForImageClassification"]}, "prefill"),
-    "resnet50": (
-        {"model_type": "resnet", "architectures": ["ResNetForImageClassification"]},
-        "prefill",
-    ),
+    "resnet50": ("resnet50", "prefill"),
     "llama3_4_layers_train": (_LLAMA | {"num_hidden_layers": 4}, "train"),
 }
 
 
+def words_for(name: str, folder: Path) -> list[str]:
+    model, phase = MODELS[name]
+    if isinstance(model, str):
+        return ["task=timm", f"task.model={model}", f"task.phase={phase}"]
+    (folder / name).mkdir(exist_ok=True)
+    (folder / name / "config.json").write_text(json.dumps(model))
+    return ["task=hf", f"task.model={folder / name}", f"task.phase={phase}"]
+
+
+def flops_by_torch(model: bytes) -> dict[str, int]:
+    """For each operator."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from harness.engine.tasks.loading import load_task
+    from harness.engine.trials.survey import inputs_of
+
+    spec = decode(Spec, json.loads(model))
+    where = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    task = load_task(spec, cache_folder(), where)
+    inputs = inputs_of(task, spec, where)
+    with FlopCounterMode(display=False) as counter:
+        task.reference(*inputs)
+    return {str(name): flops for name, flops in counter.get_flop_counts()["Global"].items()}
+
+
+def flops_off(ranking_id: str) -> str:
+    """Without attention and experts: torch counts what a mask hides, and no grouped product."""
+    records, ranking = find_run(ranking_id, print)
+    specs = [records.spec(run) for run in records.points(ranking)]
+    ours = sum(
+        spec.region.calls * sum(spec.work.matrix_flops.values())
+        for spec in specs
+        if not spec.region.name.startswith(("attention", "experts"))
+    )
+    # A process of its own, since this one would stay on the GPU beside the next timings.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        theirs = pool.submit(flops_by_torch, records.files(ranking)[MODEL]).result()
+    return off(ours, sum(n for name, n in theirs.items() if "attention" not in name))
+
+
+def times_of(ranking: Run) -> list[str]:
+    us = ranking.metrics
+    keys = "model_us", "model_busy_us", "model_compiled_us", "predicted_us", "applied_us"
+    shown = [f"{us[key]:,.0f}" if key in us else "" for key in keys]
+    applied = off(us["applied_us"], us["predicted_us"]) if "applied_us" in us else ""
+    return [*shown, off(us["regions_us"], us.get("model_busy_us", us["model_us"])), applied]
+
+
 def row(name: str, folder: Path, overrides: list[str]) -> list[str]:
-    config, phase = MODELS[name]
-    (folder / name).mkdir()
-    (folder / name / "config.json").write_text(json.dumps(config))
-    os.environ["HARNESS_CACHE"] = str(folder / f"{name}-cache")
     seconds = []
     for _ in range(2):
         started = time.monotonic()
-        regions = harness(
-            "rank", "task=hf", f"task.model={folder / name}", f"task.phase={phase}", *overrides
-        )
+        regions = harness("rank", *words_for(name, folder), *overrides)
         seconds.append(f"{time.monotonic() - started:.0f}")
-    [ranking] = harness("apply", "latest", "--out", str(folder / f"fast_{name}"))
-    us = ranking["metrics"]
-    busy_us = us.get("model_busy_us", us["model_us"])
-    shown = (
-        us.get(key, 0)
-        for key in ("applied_eager_us", "model_compiled_us", "predicted_us", "applied_us")
-    )
-    errors = off(us["regions_us"], busy_us), off(us["applied_us"], us["predicted_us"])
-    return [name, str(len(regions)), *seconds, *(f"{each:,.0f}" for each in shown), *errors]
+    ranking = find_run("latest", print)[1]
+    if "rank.obstacle" not in ranking.tags:
+        harness("apply", ranking.run_id, "--out", str(folder / f"fast_{name}"))
+    times = times_of(find_run(ranking.run_id, print)[1])
+    return [name, str(len(regions)), *seconds, *times, flops_off(ranking.run_id)]
 
 
 def main(*words: str) -> None:
-    overrides = [word for word in words if "=" in word]
-    with tempfile.TemporaryDirectory() as folder:
-        names = [word for word in words if "=" not in word] or MODELS
-        rows = [row(name, Path(folder), overrides) for name in names]
-    times = "eager µs|compiled µs|predicted µs|applied µs"
-    table(f"model|regions|first s|again s|{times}|regions to busy|applied to predicted", rows)
+    overrides, rows = [word for word in words if "=" in word], []
+    for name in [word for word in words if "=" not in word] or MODELS:
+        with tempfile.TemporaryDirectory() as folder, empty_caches():
+            rows.append(row(name, Path(folder), overrides))
+    times = "eager µs|busy µs|compiled µs|predicted µs|applied µs"
+    errors = "regions to busy|applied to predicted|FLOPs to torch's"
+    table(f"model|regions|first s|again s|{times}|{errors}", rows)
 
 
 if __name__ == "__main__":
