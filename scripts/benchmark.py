@@ -162,6 +162,22 @@ def compare() -> None:
     table("pairs|same|unclear|slower|faster|ratios", lines)
 
 
+def history() -> None:
+    """Ten runs, of which the last three do 3% more work."""
+    experiment = f"planted-{time.time_ns()}"
+    for night in range(10):
+        more = f"env.vars.PLANTED_PCT={3 * (night >= 7)}", f"tags.commit=night{night}"
+        harness(*PLANTED, *more, f"experiment={experiment}")
+    print(f"exit status {main(['history', '--experiment', experiment, '--check'])}\n")
+
+
+def bench() -> None:
+    """In a process of its own, which holds a GPU context."""
+    time_us = harness("task=rmsnorm", "incumbent=library")[0]["metrics"]["time_us"]
+    script = ROOT / "scripts/benchmarks/notebook.py"
+    subprocess.run([sys.executable, script, str(time_us)], check=True)
+
+
 def settings() -> None:
     """Two settings of one compiler, compared as a user would."""
     words = (
@@ -235,6 +251,8 @@ SECTIONS = (
     sweep,
     replay,
     compare,
+    history,
+    bench,
     settings,
     challengers,
     fairness,
