@@ -46,10 +46,9 @@ def words_for(name: str, folder: Path) -> list[str]:
     return ["task=hf", f"task.model={folder / name}", f"task.phase={phase}"]
 
 
-def flops_by_torch(model: bytes) -> dict[str, int]:
-    """For each operator."""
+def flops_by_torch(model: bytes) -> int:
     import torch
-    from torch.utils.flop_counter import FlopCounterMode
+    from torch.utils.flop_counter import FlopCounterMode, flop_registry
 
     from harness.engine.tasks.loading import load_task
     from harness.engine.trials.survey import inputs_of
@@ -58,24 +57,27 @@ def flops_by_torch(model: bytes) -> dict[str, int]:
     where = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     task = load_task(spec, cache_folder(), where)
     inputs = inputs_of(task, spec, where)
-    with FlopCounterMode(display=False) as counter:
+    # Its formula for attention raises on grouped heads.
+    left_out = {each: lambda *_, **__: 0 for each in flop_registry if "attention" in str(each)}
+    with FlopCounterMode(display=False, custom_mapping=left_out) as counter:
         task.reference(*inputs)
-    return {str(name): flops for name, flops in counter.get_flop_counts()["Global"].items()}
+    return counter.get_total_flops()
 
 
 def flops_off(ranking_id: str) -> str:
-    """Without attention and experts: torch counts what a mask hides, and no grouped product."""
+    """Torch counts what attention's mask hides, and no grouped product, so both are left out."""
     records, ranking = find_run(ranking_id, print)
     specs = [records.spec(run) for run in records.points(ranking)]
     ours = sum(
         spec.region.calls * sum(spec.work.matrix_flops.values())
         for spec in specs
-        if not spec.region.name.startswith(("attention", "experts"))
+        if not spec.region.name.startswith("attention")
+        and "grouped_mm" not in spec.sources.texts[spec.sources.entry]
     )
     # A process of its own, since this one would stay on the GPU beside the next timings.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         theirs = pool.submit(flops_by_torch, records.files(ranking)[MODEL]).result()
-    return off(ours, sum(n for name, n in theirs.items() if "attention" not in name))
+    return off(ours, theirs)
 
 
 def times_of(ranking: Run) -> list[str]:

@@ -108,10 +108,10 @@ class WriteOperators(Job):
 
 @dataclass(frozen=True)
 class TimeModel(Job):
-    """Compiled as a whole or, with a `package`, with that package's kernels."""
+    """With the kernels of a package that `apply` wrote."""
 
     spec: Spec
-    package: Sources | None = None
+    package: Sources
 
 
 @dataclass(frozen=True)

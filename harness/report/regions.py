@@ -6,6 +6,7 @@ from harness.analysis.regions import Choice, in_rank_order, to_gain_us, total, w
 from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.regions import ModelTime
 from harness.core.run import Run
+from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.console import print_facts, print_table, say
 from harness.report.formats import filled_columns, markdown_table, markdown_text
 from harness.report.listing import SHORT_ID
@@ -16,6 +17,7 @@ _TIMED = ("switch µs", "to", "kernel µs", "eager µs", "best µs", "floor µs"
 _PROJECTED = ("all calls µs", "share", "floor µs", "bound")
 _FIGURES = ("calls", "headroom", "share", *(e for e in _TIMED + _PROJECTED if e.endswith("µs")))
 _FAR = 0.1  # from the model's own time, for the sum of its regions or a prediction
+_ON_THE_SUMS = ("cpu", "shared_gpu", "throttled", "wrong_floor", "incumbent_failed")
 _SHOWN_MODULES, _DESCRIBED_ROWS = 60, 12
 _MEANINGS = (
     "switch is what an existing kernel saves today, and kernel is what is left for a new one, both "
@@ -167,8 +169,10 @@ def _facts(ranking: Run, runs: Sequence[Run]) -> Facts:
     untried = {name for run in runs for name in run.tags.get("untried", "").split(",") if name}
     if untried:
         facts.append(("Untried", f"{', '.join(sorted(untried))}. A region's run says why."))
-    if any("cpu" in run.caveats for run in runs):
-        facts.append(("Caveat", "Measured on a CPU. This says nothing about a GPU."))
+    for caveat in _ON_THE_SUMS:
+        if names := [run.params["region"] for run in runs if caveat in run.caveats]:
+            where = "" if len(names) == len(runs) else f"In {', '.join(names)}: "
+            facts.append(("Caveat", where + CAVEAT_MEANINGS[caveat]))
     facts += [("Warning", line) for line in ranking.tags.get("warnings", "").splitlines()]
     failed = (run for run in runs if run.status == "failed")
     return facts + [

@@ -22,12 +22,8 @@ def survey(pool: DevicePool, request: Request, observer: Observer) -> list[Event
     job = CutModel(request, has_tf32(request.hardware, platform.device), device=kind)
     report = _run(pool, job, request, observer)
     [cut] = report.every(ModelCut) or [report.one(ModelCut)]
-    events = _with_a_time("eager", report) if kind and cut.is_whole else report.events
-    if kind and cut.is_whole and "compile" in request.incumbent.names:
-        events += _with_a_time(
-            "compiled", _run(pool, TimeModel(cut.spec, device=kind), request, observer)
-        )
-    return events
+    names = ["eager", *(["compiled"] if "compile" in request.incumbent.names else [])]
+    return _with_times(names if kind and cut.is_whole else [], report)
 
 
 def applied_times(
@@ -37,7 +33,7 @@ def applied_times(
     request = spec.request
     kind = pool.platform_for(request.env, request.hardware, observer).device.kind
     report = _run(pool, TimeModel(spec, package, device=kind), request, observer)
-    events = _with_a_time("applied", report)
+    events = _with_times(["applied"], report)
     return {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
 
 
@@ -54,6 +50,8 @@ def _run(pool: DevicePool, job: Job, request: Request, observer: Observer) -> Re
     environment = pool.kernel_environment(request.env, package, platform.device, observer)
     if job.device is None:
         return environment.run(job, observer, request.timeout_s)
+    if "compile" in request.incumbent.names:
+        environment.expect_compiles()
     with (
         holding_device(platform.device, observer) as used,
         environment.compile_caches(request, platform) as caches,
@@ -63,9 +61,11 @@ def _run(pool: DevicePool, job: Job, request: Request, observer: Observer) -> Re
         return environment.run(job, observer, request.timeout_s, variables)
 
 
-def _with_a_time(name: str, report: Report) -> list[Event]:
-    """Or with the reason for its lack."""
-    if any(each.time.name == name for each in report.every(ModelTimed)) or not report.failure:
+def _with_times(names: list[str], report: Report) -> list[Event]:
+    """Or with the reason for their lack."""
+    if not report.failure:
         return list(report.events)
+    timed = {each.time.name for each in report.every(ModelTimed)}
     reason = f"{report.failure.reason} (while {report.failure.doing})"
-    return [*report.events, ModelTimed(ModelTime(name, reason=reason))]
+    lacking = (ModelTimed(ModelTime(name, reason=reason)) for name in names if name not in timed)
+    return [*report.events, *lacking]

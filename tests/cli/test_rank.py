@@ -14,8 +14,9 @@ from harness.analysis.regions import Choice, minor_among, predicted_us, winner
 from harness.config.points import points_of
 from harness.core.events import ModelCut, ModelTimed
 from harness.core.run import Run
+from harness.core.verdict import CAVEAT_MEANINGS
 from harness.engine.timing.devices import open_device
-from harness.engine.trials import survey
+from harness.engine.trials import survey, whole
 from harness.report.regions import print_ranking
 from tests.kit import QUICK, lean_python, measurement_of, mlflow_client, timed
 
@@ -266,8 +267,13 @@ def test_resnet_50_has_its_53_convolutions(cli):
 
 
 @pytest.mark.gpu
-def test_on_a_gpu_a_small_model_waits_for_the_host_and_its_winners_are_right(cli, config):
-    done = cli("rank", *config(), "incumbent=quick", "timer.max_s=0.1")
+@pytest.mark.parametrize(("phase", "incumbent"), [("prefill", "quick"), ("train", "eager")])
+def test_on_a_gpu_a_small_model_waits_for_the_host_and_its_winners_are_right(
+    cli, config, phase, incumbent
+):
+    done = cli(
+        "rank", *config(), f"task.phase={phase}", f"incumbent={incumbent}", "timer.max_s=0.1"
+    )
     assert (done.status, "waits for the host" in done.out.splitlines()[1]) == (0, True), done.err
     assert "Right, at" in cli("apply", "latest").out
 
@@ -305,3 +311,24 @@ def test_a_model_that_waits_for_the_host_says_so_first(capsys):
     figures = {"model_us": 40_000, "model_busy_us": 10_000}
     print_ranking(Run(name="rank mine", params={"device": "card"}, metrics=figures), [])
     assert "waits for the host 75% of the time" in capsys.readouterr().out.splitlines()[1]
+
+
+def test_a_ranking_names_the_regions_whose_times_were_disturbed(capsys):
+    def region(name, caveats):
+        return Run(params={"region": name}, tags={"caveats": caveats})
+
+    regions = [region("a", "shared_gpu,launch_bound"), region("b", "shared_gpu,throttled")]
+    print_ranking(Run(name="rank mine", params={"device": "card"}), regions)
+    said = [
+        line.split(None, 1)[1] for line in capsys.readouterr().out.splitlines() if "Cav" in line
+    ]
+    assert said == [CAVEAT_MEANINGS["shared_gpu"], f"In b: {CAVEAT_MEANINGS['throttled']}"]
+
+
+@pytest.mark.parametrize("misread", [torch.nan, 1e3])
+def test_a_region_that_misreads_wider_inputs_sets_no_bound(misread):
+    def region(x):
+        return x * (3 if x.dtype == torch.bfloat16 else misread)
+
+    x = torch.randn(8, dtype=torch.bfloat16)
+    assert torch.equal(whole._more_exact(region)(x)[0], 3 * x)

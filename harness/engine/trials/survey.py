@@ -35,7 +35,7 @@ from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import create_timer
 from harness.engine.trials.settings import applied
-from harness.engine.trials.whole import GLANCE, time_whole
+from harness.engine.trials.whole import GLANCE, time_compiled, time_whole
 from harness.system.errors import BadInput, explain
 
 _WEIGHTS_SHARE = 0.6  # of the device's memory. The rest is for activations and caches
@@ -65,13 +65,21 @@ def survey_task(
         send(Step("recording the model"))
         cut = cut_model(task.reference, inputs, spec, has_tf32, is_whole=not budget.is_exceeded)
         send(cut)
-        if cut.is_whole:
-            send(Step("timing the model"))
-            call = functools.partial(task.reference, *inputs)
-            send(ModelTimed(*time_whole({"eager": call}, device, request.timer)))
-            del call
-        del inputs
-        glance_at(cut.regions, device, send)
+        time_model(cut, task.reference, inputs, device, send)
+
+
+def time_model(
+    cut: ModelCut, reference: Callable[..., Any], inputs: Inputs, device: Device, send: Sink
+) -> None:
+    """The compile comes last, since it is the likeliest to end the process."""
+    request = cut.spec.request
+    if cut.is_whole:
+        send(Step("timing the model"))
+        call = functools.partial(reference, *inputs)
+        send(ModelTimed(*time_whole({"eager": call}, device, request.timer)))
+    _glance_at(cut.regions, device, send)
+    if cut.is_whole and "compile" in request.incumbent.names:
+        time_compiled(reference, inputs, cut.spec, device, send)
 
 
 def operators_file(spec: Spec, cache: Path, where: torch.device) -> str:
@@ -138,8 +146,8 @@ def cut_model(
     return ModelCut(spec, files, program, obstacle, allow_tf32, is_whole)
 
 
-def glance_at(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:
-    gc.collect()  # the recording holds the weights
+def _glance_at(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:
+    gc.collect()  # what the recording still holds
     device.release_memory()
     timer = create_timer("trace", device, GLANCE)
     for each in regions:

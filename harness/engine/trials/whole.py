@@ -125,7 +125,10 @@ def time_applied(
 
 
 def _more_exact(plain: Callable[..., Any]) -> Callable[..., Any]:
-    """The region on wider inputs, rounded once at its end. One that cannot be stays as it is."""
+    """The region on wider inputs, rounded once at its end. One that cannot be stays as it is.
+
+    Not every operator says so: cuDNN's attention reads fp32 as halves.
+    """
 
     def call(*inputs: Any) -> Any:
         exact = None
@@ -135,7 +138,8 @@ def _more_exact(plain: Callable[..., Any]) -> Callable[..., Any]:
         if exact is None:
             return outputs
         pairs = zip(exact, outputs, strict=True)
-        return [a.to(b.dtype) if b.is_floating_point() else b for a, b in pairs]
+        exact = [a.to(b.dtype) if b.is_floating_point() else b for a, b in pairs]
+        return exact if _distance(exact, outputs) <= _FAR else outputs
 
     return call
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from harness.core.device import Platform
-from harness.core.events import Calibrated, ModelTimed, Sink
+from harness.core.events import Calibrated, Sink
 from harness.core.jobs import Calibrate
 from harness.core.measurement import Outcome, Trial
 from harness.core.request import Request
@@ -28,8 +28,7 @@ from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import Timer, create_timer
 from harness.engine.trials.settings import applied
-from harness.engine.trials.survey import cut_model, glance_at, naming_the_line
-from harness.engine.trials.whole import time_compiled, time_whole
+from harness.engine.trials.survey import cut_model, naming_the_line, time_model
 from harness.engine.worker.probing import probe
 from harness.system.errors import BadInput
 
@@ -131,11 +130,8 @@ class LiveModel:
         with naming_the_line():
             send(cut := cut_model(self._reference, self._inputs, spec, has_tf32))
         if timed:
-            device, call = _opened(self.where)[0], functools.partial(self._reference, *self._inputs)
-            send(ModelTimed(*time_whole({"eager": call}, device, spec.request.timer)))
-            if "compile" in spec.request.incumbent.names:
-                time_compiled(self._reference, self._inputs, spec, device, send)
-            glance_at(cut.regions, device, send)
+            device = _opened(self.where)[0]
+            time_model(cut, self._reference, self._inputs, device, send)
             device.release_memory()
 
 

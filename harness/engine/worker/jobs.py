@@ -29,7 +29,7 @@ from harness.engine.trials.candidate import judge_candidate, start_candidate_pro
 from harness.engine.trials.incumbents import time_extra, time_incumbents
 from harness.engine.trials.settings import applied
 from harness.engine.trials.survey import inputs_of, operators_file, survey_task
-from harness.engine.trials.whole import time_applied, time_compiled
+from harness.engine.trials.whole import time_applied
 from harness.engine.worker.channel import Channel
 from harness.engine.worker.probing import probe
 from harness.system.errors import unknown
@@ -102,11 +102,8 @@ def _time_model(job: jobs.TimeModel, cache: Path, send: Sink) -> None:
     task = load_task(spec, cache, device.torch_device)
     with applied(spec.request, device.torch_device):
         inputs = inputs_of(task, spec, device.torch_device)
-        if job.package:
-            package = import_entry(job.package, cache, name="harness_applied")
-            time_applied(task.reference, inputs, package, spec, device, send)
-        else:
-            time_compiled(task.reference, inputs, spec, device, send)
+        package = import_entry(job.package, cache, name="harness_applied")
+        time_applied(task.reference, inputs, package, spec, device, send)
 
 
 def _diagnose(device: Device) -> events.Diagnosed:
