@@ -15,7 +15,7 @@ _OPTIONS = {
     "attention": (("cudnn", "flash", "flex", "efficient", "matmul"), ("sdpa", "flex")),
     "quantised": (("scaled_mm", "fast_accum", "tensorwise", "int_mm"), ("tensorwise", "int_mm")),
     "experts": (("grouped_mm",), ("grouped_mm",)),
-    "convolution": (("search", "channels_last"), ("channels_last",)),
+    "convolution": (("search", "channels_last", "patches"), ("channels_last", "patches")),
 }
 
 
