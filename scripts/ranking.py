@@ -2,18 +2,18 @@
 
 .venv/bin/python scripts/ranking.py [MODEL ...] [OVERRIDE ...]
 
-It needs transformers and timm, and no network. Each model is ranked twice, first from empty caches.
+It needs transformers and timm, and no network. Each model is ranked by two commands, the first
+from empty caches.
 """
 
 import json
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmark import empty_caches, harness, off, table
+from benchmark import empty_caches, harness, new_process, off, table
 
 from harness.core.codec import decode
 from harness.core.run import Run
@@ -89,16 +89,13 @@ def times_of(ranking: Run) -> list[str]:
 
 
 def row(name: str, folder: Path, overrides: list[str]) -> list[str]:
-    seconds = []
-    for _ in range(2):
-        started = time.monotonic()
-        regions = harness("rank", *words_for(name, folder), *overrides)
-        seconds.append(f"{time.monotonic() - started:.0f}")
-    ranking = find_run("latest", print)[1]
+    words = "rank", *words_for(name, folder), *overrides
+    seconds = [f"{new_process(*words)[1]:.0f}" for _ in range(2)]
+    records, ranking = find_run("latest", print)
     if "rank.obstacle" not in ranking.tags:
         harness("apply", ranking.run_id, "--out", str(folder / f"fast_{name}"))
     times = times_of(find_run(ranking.run_id, print)[1])
-    return [name, str(len(regions)), *seconds, *times, flops_off(ranking.run_id)]
+    return [name, str(len(records.points(ranking))), *seconds, *times, flops_off(ranking.run_id)]
 
 
 def main(*words: str) -> None:
