@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.core.measurement import Measurement
+from harness.core.regions import ModelTime
 from harness.core.results import results_of
 from harness.core.run import Run
 from harness.core.statistics import THRESHOLD_PCT
@@ -74,6 +75,13 @@ def winner(region: str, calls: int, measurement: Measurement | None, may_change:
     if not may_change or times[best] * (1 + THRESHOLD_PCT / 100) > times["eager"]:
         best = "eager"
     return Choice(region, calls, best, times["eager"], times[best])
+
+
+def graph_wins(times: Mapping[str, ModelTime]) -> bool:
+    if "graphed" not in times:
+        return False
+    graphed_us, plain_us = times["graphed"].time_us, times["applied"].time_us
+    return bool(graphed_us and plain_us and graphed_us * (1 + THRESHOLD_PCT / 100) < plain_us)
 
 
 def predicted_us(model_us: float, choices: Sequence[Choice]) -> float:

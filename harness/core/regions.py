@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_BUSY_ENOUGH = 0.9
+
 
 @dataclass(frozen=True)
 class Region:
@@ -22,10 +24,15 @@ class RegionFile:
 
 @dataclass(frozen=True)
 class ModelTime:
-    """Of one form of a model: eager, compiled or applied."""
+    """Of one form of a model: eager, compiled, applied, or that as a CUDA graph (`graphed`)."""
 
     name: str
     time_us: float | None = None  # of a call in a loop, with the host's share
     busy_us: float | None = None  # during which any kernel ran. None on a CPU
     error: float | None = None  # relative L2, against eager
     reason: str = ""  # why it has no time
+
+    @property
+    def waits(self) -> bool:
+        """Whether the GPU idles so much that a CUDA graph is worth trying."""
+        return bool(self.busy_us and self.time_us and self.busy_us < _BUSY_ENOUGH * self.time_us)

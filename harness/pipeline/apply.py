@@ -1,11 +1,12 @@
 """Puts kernels into a ranked model's regions, as a package that can be imported, and times it."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from harness.analysis.regions import Choice, predicted_us, winner
+from harness.analysis.regions import Choice, graph_wins, predicted_us, winner
 from harness.core.codec import decode
 from harness.core.point import Point
 from harness.core.regions import ModelTime
@@ -60,19 +61,21 @@ def apply(pipeline: Pipeline, ranking: Run, own: Mapping[str, str], trust: bool)
             choice, sources = _with_own(pipeline, choice, stored, own[name], ranking)
             texts |= {f"kernels/{name}/{file}": text for file, text in sources.texts.items()}
         choices.append(choice)
-    texts[ENTRY] = render_code(
+    entry = functools.partial(
+        render_code,
         "applied.py",
         about={"ranking": ranking.run_id, "name": ranking.name, "device": ranking.params["device"]},
         kernels={each.region: each.kernel for each in choices},
         random=random,
         device="cpu" if any("cpu" in run.caveats for run in runs.values()) else "cuda",
     )
-    package = Sources(ENTRY, texts)
+    package = Sources(ENTRY, texts | {ENTRY: entry(graph=False)})
     if not spec.sources.entry:
         return Applied(ranking, choices, package, {})
     times = applied_times(DEFAULT_POOL, spec, package, pipeline.observer)
     if times["applied"].reason:
         raise Failure(f"nothing was written, since {times['applied'].reason}")
+    package = Sources(ENTRY, texts | {ENTRY: entry(graph=graph_wins(times))})
     return Applied(_logged(pipeline, ranking, choices, times, package), choices, package, times)
 
 
@@ -126,13 +129,16 @@ def _logged(
     times: dict[str, ModelTime],
     package: Sources,
 ) -> Run:
-    eager_us, records = times["eager"].time_us, pipeline.records
-    assert eager_us
+    eager, is_graph, records = times["eager"], graph_wins(times), pipeline.records
+    applied = times["graphed" if is_graph else "applied"]
+    # In a graph, the host's share of eager's time is gone.
+    base_us = eager.busy_us if is_graph and eager.busy_us else eager.time_us
+    assert base_us
     found = {
-        "predicted_us": predicted_us(eager_us, choices),
-        "applied_us": times["applied"].time_us,
-        "applied_busy_us": times["applied"].busy_us,
-        "applied_eager_us": eager_us,
+        "predicted_us": predicted_us(base_us, choices),
+        "applied_us": applied.time_us,
+        "applied_busy_us": applied.busy_us,
+        "applied_eager_us": eager.time_us,
     }
     figures = {key: us for key, us in found.items() if us}
     if records.journal.has(ranking.journal_id):

@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from harness.analysis.regions import Choice, in_rank_order, to_gain_us, total, waits_for_the_host
+from harness.analysis.regions import (
+    Choice,
+    graph_wins,
+    in_rank_order,
+    to_gain_us,
+    total,
+    waits_for_the_host,
+)
 from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.regions import ModelTime
 from harness.core.run import Run
@@ -76,7 +83,8 @@ def print_applied(
     ranking: Run, choices: Sequence[Choice], found: dict[str, ModelTime], folder: str
 ) -> None:
     say(_title(ranking), "bold")
-    if first := _host_bound(ranking):
+    is_graph = graph_wins(found)
+    if (first := _host_bound(ranking)) and not is_graph:
         say(f"{first} The prediction does not allow for that.", "bold red")
     say()
     changed = [each for each in choices if each.kernel != "eager"]
@@ -91,8 +99,9 @@ def print_applied(
         say("No kernel beat eager in any region.")
     say()
     if found:
-        error = f"Right, at a relative L2 error of {found['applied'].error:.2g} from eager's."
-        facts = [*_applied(ranking), *_compiled(ranking), ("Outputs", error)]
+        error = found["graphed" if is_graph else "applied"].error
+        right = f"Right, at a relative L2 error of {error:.2g} from eager's."
+        facts = [*_applied(ranking), *_graph(found), *_compiled(ranking), ("Outputs", right)]
     else:
         facts = [("Outputs", "Neither checked nor timed, since the model was ranked from Python.")]
     print_facts([*facts, ("Wrote", folder)])
@@ -198,8 +207,19 @@ def _applied(ranking: Run) -> Facts:
     if not (us := metrics.get("applied_us")):
         return []
     eager_us, predicted_us = metrics["applied_eager_us"], metrics["predicted_us"]
-    said = f"{digits(us)} µs, {times(eager_us / us)} as fast as eager's {digits(eager_us)} µs."
+    said = f"{digits(us)} µs, {times(eager_us / us)} as fast as eager's {digits(eager_us)} µs"
+    said += f"{_busy(metrics, 'applied')}."
     missed = (
         f"{digits(predicted_us)} µs. The measured time is {us / predicted_us - 1:+.0%} from it."
     )
     return [("Applied", said), ("Predicted", missed)]
+
+
+def _graph(found: dict[str, ModelTime]) -> Facts:
+    if not (graphed := found.get("graphed")):
+        return []
+    if graph_wins(found):
+        plain_us = digits(found["applied"].time_us)
+        return [("Graph", f"It runs as a CUDA graph. Without one it takes {plain_us} µs.")]
+    why = graphed.reason or f"it took {digits(graphed.time_us)} µs"
+    return [("Graph", f"The GPU waits for the host, and a CUDA graph did not help: {why}")]

@@ -29,11 +29,12 @@ def survey(pool: DevicePool, request: Request, observer: Observer) -> list[Event
 def applied_times(
     pool: DevicePool, spec: Spec, package: Sources, observer: Observer
 ) -> dict[str, ModelTime]:
-    """`applied` is among them, and `eager` if that has a time."""
+    """`applied` is among them, `eager` if that has a time, and `graphed` if it was tried."""
     request = spec.request
     kind = pool.platform_for(request.env, request.hardware, observer).device.kind
     report = _run(pool, TimeModel(spec, package, device=kind), request, observer)
-    events = _with_times(["applied"], report)
+    waits = any(e.time.name == "applied" and e.time.waits for e in report.every(ModelTimed))
+    events = _with_times(["applied", "graphed"] if waits else ["applied"], report)
     return {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
 
 

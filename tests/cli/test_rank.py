@@ -13,12 +13,14 @@ import harness
 from harness.analysis.regions import Choice, minor_among, predicted_us, winner
 from harness.config.points import points_of
 from harness.core.events import ModelCut, ModelTimed
+from harness.core.regions import ModelTime
 from harness.core.run import Run
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.engine.timing.devices import open_device
 from harness.engine.trials import survey, whole
+from harness.pipeline import apply
 from harness.report.regions import print_ranking
-from tests.kit import QUICK, lean_python, measurement_of, mlflow_client, timed
+from tests.kit import QUICK, lean_python, measurement_of, mlflow_client, spec_of, timed
 
 BRIEF = *QUICK, "timer=best_of", "timer.warmup=1", "timer.calls=2"
 MODEL = """
@@ -183,6 +185,44 @@ def test_the_whole_model_is_compiled_beside_its_regions_and_each_winner_loads(cl
         harness.load_kernel("norm_1.py", "fastest")
 
 
+@pytest.mark.slow
+def test_a_graph_is_used_only_if_it_is_faster_and_says_why_not(cli, model, monkeypatch):
+    regions = by_region(cli("rank", *model, *BRIEF, "--json"))
+
+    def applied(**graphed):
+        times = ModelTime("eager", 120, 100), ModelTime("applied", 160, 90, 0.25)
+        times = {each.name: each for each in (*times, ModelTime("graphed", **graphed))}
+        monkeypatch.setattr(apply, "applied_times", lambda *_: times)
+        said, figures = cli("apply", "latest").out, parent_of(regions).data.metrics
+        is_graph = "GRAPH = True" in Path("fast_model/__init__.py").read_text()
+        return said, (is_graph, figures["applied_us"], round(figures["predicted_us"]))
+
+    said, found = applied(time_us=95, busy_us=90, error=0.125)
+    assert found == (True, 95, 100)
+    assert "Without one it takes 160.0 µs" in said
+    said, found = applied(time_us=159, busy_us=90, error=0.125)
+    assert found == (False, 160, 120)
+    assert "did not help: it took 159.0 µs" in said
+    said, found = applied(reason="it syncs")
+    assert found == (False, 160, 120)
+    assert "did not help: it syncs" in said
+
+
+@pytest.mark.slow
+def test_a_capture_that_fails_costs_only_the_graph(cli, model, monkeypatch):
+    assert cli("rank", *model, *BRIEF).status == cli("apply", "latest").status == 0
+    monkeypatch.setattr(whole, "_busy_us", lambda *_: 1e-3)
+    task, package, events = imported("model", monkeypatch), imported("fast_model", monkeypatch), []
+    inputs = task.Model(), *task.get_inputs()
+    with torch.no_grad():
+        whole.time_applied(
+            lambda net, x: net(x), inputs, package, spec_of(), open_device("cpu"), events.append
+        )
+    times = {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
+    assert times["applied"].time_us > 0
+    assert "every input on the GPU" in times["graphed"].reason
+
+
 def test_a_live_model_gives_a_frame_and_is_left_as_it_was(cli):
     live = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8))
     frame = harness.rank(live, torch.randn(4, 8), incumbent="eager", timer={"max_s": 0.01})
@@ -275,7 +315,9 @@ def test_on_a_gpu_a_small_model_waits_for_the_host_and_its_winners_are_right(
         "rank", *config(), f"task.phase={phase}", f"incumbent={incumbent}", "timer.max_s=0.1"
     )
     assert (done.status, "waits for the host" in done.out.splitlines()[1]) == (0, True), done.err
-    assert "Right, at" in cli("apply", "latest").out
+    applied = cli("apply", "latest").out
+    assert "Right, at" in applied
+    assert "It runs as a CUDA graph" in applied
 
 
 @pytest.mark.parametrize(

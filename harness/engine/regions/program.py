@@ -5,7 +5,7 @@ from typing import Any
 from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.patterns.expressions import Mismatch
 from harness.engine.graph.rewriting.text import listed, literal
-from harness.engine.graph.steps import Value, View
+from harness.engine.graph.steps import Graph, Value, View
 from harness.engine.internals import tree_leaves
 from harness.engine.regions.parts import Part, spelled
 from harness.engine.regions.values import exactly, maker_text, makers_for
@@ -20,7 +20,7 @@ _FILE = '''\
 import operator
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 # The sizes, strides and dtypes of the tensors, and the other arguments, that it was recorded with.
@@ -28,6 +28,7 @@ INPUTS = {inputs}
 SETTINGS = {settings!r}
 WEIGHTS = {{
 {weights}}}
+NO_GRAPH = {no_graph!r}  # why it cannot be a CUDA graph, if it cannot
 
 
 def laid_out(tensor, shape, strides, dtype):
@@ -44,14 +45,56 @@ def written(target, result):
     if result.data_ptr() != target.data_ptr():
         target.copy_(result)
 
+
+def captured(forward, fixed):
+    """A function that replays `forward(fixed)` as a CUDA graph, and gives its outputs."""
+    if not all(each.is_cuda for each in fixed):
+        raise ValueError("a CUDA graph needs every input on the GPU")
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        forward(fixed)
+        # A kernel on another stream escapes the capture. On zeros, it cannot be right by luck.
+        for each in fixed:
+            each.zero_()
+    with torch.cuda.graph(graph, stream=stream):
+        outputs = forward(fixed)
+
+    def replay():
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+class Graphed:
+    """A graph's addresses are fixed, so the inputs are copied in and the outputs out."""
+
+    def __init__(self, forward):
+        self.forward, self.fixed, self.replay = forward, None, None
+
+    def __call__(self, x):
+        if self.replay is None:
+            self.fixed = [e.new_empty_strided(e.shape, e.stride()).copy_(e) for e in x]
+            self.replay = captured(self.forward, self.fixed)
+        for target, each in zip(self.fixed, x):
+            target.copy_(each)
+        return tree_map_only(torch.Tensor, torch.clone, self.replay())
+
 {makers}
-def bind(model, kernels):
+def bind(model, kernels, graph=False):
     """`kernels` has a function for each region. The model is used, and not changed."""
+    if graph and NO_GRAPH:
+        raise ValueError(NO_GRAPH)
     found = [operator.attrgetter(name)(model).detach() for name in WEIGHTS]
     w = [laid_out(tensor, *form) for tensor, form in zip(found, WEIGHTS.values())]
     device = {device}
     with torch.device(device):
         held = [{held}]
+
+    def forward(x):
+{lines}
+    step = Graphed(forward) if graph else forward
 
     @torch.no_grad()
     def run(*inputs):
@@ -60,8 +103,8 @@ def bind(model, kernels):
         settings = [each for each in leaves if isinstance(each, (int, float, str))]
         if len(tensors) != len(INPUTS) or settings != SETTINGS:
             raise ValueError("these are not the arguments that the model was ranked with")
-        x = [laid_out(tensor, *form) for tensor, form in zip(tensors, INPUTS)]
-{lines}
+        return step([laid_out(tensor, *form) for tensor, form in zip(tensors, INPUTS)])
+
     return run
 '''
 
@@ -96,11 +139,20 @@ def program_of(watched: Watched, inputs: Inputs, regions: dict[str, list[Part]])
         inputs=f"[{', '.join(map(_form, given))}]",
         settings=[each for each in tree_leaves(inputs) if isinstance(each, int | float | str)],
         weights="".join(f"    {path!r}: {_form(value)},\n" for value, path in weights.items()),
+        no_graph=_why_no_graph(graph),
         makers=makers_for(makers),
         device="w[0].device" if weights else on_the_gpu,
         held=", ".join(makers),
         lines="".join(f"        {line}\n" for line in lines),
     )
+
+
+def _why_no_graph(graph: Graph) -> str:
+    if graph.waits_for_data:
+        return "the pass reads values from the GPU in Python"
+    if any(value.buffer.writer for value in graph.inputs):
+        return "the pass writes to its inputs or to the model's buffers"
+    return ""
 
 
 def _form(value: Value) -> str:

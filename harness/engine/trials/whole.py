@@ -99,29 +99,50 @@ def time_applied(
     plain = {name: package.kernel(name, "eager") for name in package.KERNELS}
     exact = {name: e if name in package.RANDOM else _more_exact(e) for name, e in plain.items()}
     own_error = _distance(answer(whole(package.bind(model, exact))), expected)
+    if own_error > _FAR:
+        reason = f"rounding alone moves the outputs by {own_error:.2g}, so they cannot be checked"
+        send(ModelTimed(ModelTime("applied", reason=reason)))
+        return
     bound = _OVER_OWN_ERROR * max(own_error, rounding_error(torch_dtype(spec.dtype), False))
     kernels = {}
     for name in package.KERNELS:
         send(Step(f"building {name}"))
         kernels[name] = package.kernel(name, package.KERNELS[name])
-    function = whole(package.bind(model, kernels))
-    error = _distance(answer(function), expected)
-    del expected
-    if own_error > _FAR:
-        reason = f"rounding alone moves the outputs by {own_error:.2g}, so they cannot be checked"
-        send(ModelTimed(ModelTime("applied", reason=reason)))
-    elif error > min(bound, _FAR):
+
+    def checked(name: str, function: Callable[..., Any]) -> ModelTime:
+        error = _distance(answer(function), expected)
+        if error <= min(bound, _FAR):
+            return ModelTime(name, error=error)
         reason = f"the outputs are off by {error:.2g} (relative L2), and the bound is {bound:.2g}"
-        send(ModelTimed(ModelTime("applied", reason=reason)))
-    else:
-        send(Step("timing the model"))
-        calls: dict[str, Call] = {
-            "eager": functools.partial(reference, *inputs),
-            "applied": functools.partial(function, *inputs),
-        }
-        eager, applied = time_whole(calls, device, spec.request.timer)
-        send(ModelTimed(eager))
-        send(ModelTimed(dataclasses.replace(applied, error=error)))
+        return ModelTime(name, reason=reason)
+
+    function = whole(package.bind(model, kernels))
+    applied = checked("applied", function)
+    if applied.reason:
+        send(ModelTimed(applied))
+        return
+    send(Step("timing the model"))
+    calls: dict[str, Call] = {
+        "eager": functools.partial(reference, *inputs),
+        "applied": functools.partial(function, *inputs),
+    }
+    eager, timed = time_whole(calls, device, spec.request.timer)
+    send(ModelTimed(eager))
+    send(ModelTimed(dataclasses.replace(timed, error=applied.error)))
+    if not timed.waits:
+        return
+    send(Step("capturing the model as a CUDA graph"))
+    try:
+        function = whole(package.bind(model, kernels, graph=True))
+        call = functools.partial(function, *inputs)
+        call()  # the capture draws random numbers of its own
+        graphed = checked("graphed", function)
+        if not graphed.reason:
+            [timed] = time_whole({"graphed": call}, device, spec.request.timer)
+            graphed = dataclasses.replace(timed, error=graphed.error)
+    except Exception as failure:
+        graphed = ModelTime("graphed", reason=explain(failure, 300).partition("\n")[0])
+    send(ModelTimed(graphed))
 
 
 def _more_exact(plain: Callable[..., Any]) -> Callable[..., Any]:

@@ -121,9 +121,17 @@ def inputs_of(file, device="cpu"):
     return file["make_inputs"](dtype=None, device=torch.device(device), **file["SHAPE"])
 
 
-def run_of(found, model):
+def run_of(found, model, graph=False, **replaced):
     kernels = {name: file["reference"] for name, (_, file) in regions_of(found).items()}
-    return loaded(found.program)["bind"](model, kernels)
+    program = loaded(found.program)
+    program.update(replaced)
+    return program["bind"](model, kernels, graph)
+
+
+def at_fixed_addresses(forward, fixed):
+    """What a CUDA graph does to its tensors, on any device."""
+    output = forward(fixed)
+    return lambda: output.copy_(forward(fixed))
 
 
 def test_identical_layers_are_one_region_each_and_another_mask_makes_another():
@@ -222,6 +230,36 @@ def test_the_program_refuses_other_sizes_and_another_path():
         run(torch.ones(4), torch.zeros(4).bool())
     with pytest.raises(ValueError, match=r"expected \[4\]"):
         run(torch.ones(5), torch.ones(4).bool())
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", ["layers", "image"])
+def test_a_graph_takes_new_inputs_and_leaves_earlier_inputs_and_outputs_alone(name, device):
+    model, x = (each.to(device) for each in MODELS[name][1]())
+    stand_in = {"captured": at_fixed_addresses} if device == "cpu" else {}
+    run = run_of(cut((model, x)), model, graph=True, **stand_in)
+    inputs = [x, torch.randn_like(x)]
+    expected = [model(each) for each in inputs]
+    torch.testing.assert_close([run(each) for each in inputs], expected)
+    torch.testing.assert_close(run(x), expected[0])
+    with pytest.raises(ValueError, match="expected"):
+        run(x[:1])
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (MODELS["cache"][1], "writes to its inputs"),
+        (lambda: (nn.BatchNorm1d(8), torch.randn(4, 8)), "the model's buffers"),
+        (lambda: (Of(lambda x: x * 2 if x.all() else x), torch.ones(4).bool()), "in Python"),
+        (image, "every input on the GPU"),
+    ],
+)
+def test_a_pass_that_a_graph_would_get_wrong_is_refused_as_one(make, said):
+    model, *inputs = make()
+    found = cut((model, *inputs))
+    with pytest.raises(ValueError, match=said):
+        run_of(found, model, graph=True)(*inputs)
 
 
 def test_attention_under_autocast_is_written_in_the_precision_that_it_ran_in():
