@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.analysis.steps import cuts_in, level_of
+from harness.analysis.steps import cuts_in, is_back_at, level_of
 from harness.core.meaning import Role
 from harness.core.results import BAD_STATUSES
 from harness.core.run import Run
@@ -112,14 +112,17 @@ def _series(name: str, implementation: str, runs: list[Run], threshold: float) -
     timed = [run for run in runs if key in run.metrics]
     times, last = [run.metrics[key] for run in timed], timed[-1]
     kind = "cpu" if "cpu" in last.caveats else "cuda"
-    cuts = cuts_in(times, process_noise(kind, last.params["timer"], level_of(times)), threshold)
-    spans = list(itertools.pairwise([0, *cuts, len(times)]))
-    levels, steps = [level_of(times[start:end]) for start, end in spans], []
+    noise = process_noise(kind, last.params["timer"], level_of(times))
+    cuts = cuts_in(times, noise, threshold)
+    spans = [times[start:end] for start, end in itertools.pairwise([0, *cuts, len(times)])]
+    steps = []
     for index, cut in enumerate(cuts):
-        old, old_us = timed[cut - 1], levels[index]
+        before, after, *later = spans[index:]
+        old, old_us, new_us = timed[cut - 1], level_of(before), level_of(after)
+        is_made_up_for = any(is_back_at(before, each, noise, threshold) for each in later)
         # A slower card is no regression, and nothing before it can be made up for.
-        is_lasting = min(levels[index + 1 :]) >= old_us * (1 + threshold)
-        stands = is_lasting and old.params["device"] == last.params["device"]
-        steps.append(Step(old, timed[cut], old_us, levels[index + 1], stands))
+        is_same_card = old.params["device"] == last.params["device"]
+        stands = new_us > old_us and is_same_card and not is_made_up_for
+        steps.append(Step(old, timed[cut], old_us, new_us, stands))
     is_broken = runs[-1].tags.get(f"{implementation}.status") in BAD_STATUSES
     return Series(name, implementation, timed, steps, runs[-1] if is_broken else None)

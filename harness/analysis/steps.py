@@ -33,6 +33,15 @@ def cuts_in(times: Sequence[float], usual_noise: float, threshold: float) -> lis
     return cuts
 
 
+def is_back_at(
+    old: Sequence[float], later: Sequence[float], usual_noise: float, threshold: float
+) -> bool:
+    """Whether `later`, had it come straight after `old`, would have been no slowdown."""
+    if level_of(later) < level_of(old) * (1 + threshold):
+        return True
+    return not cuts_in([*old, *later], usual_noise, threshold)
+
+
 def _noise(logs: list[float], usual: float) -> float:
     """From neighbours' differences, which a few steps hardly move."""
     if len(logs) < _LEAST_FOR_NOISE:

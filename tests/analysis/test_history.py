@@ -66,6 +66,22 @@ def test_a_regression_stands_until_it_is_made_up_for(times, expected):
     assert steps_in(times) == expected
 
 
+@pytest.mark.parametrize(("fixed_us", "stands"), [(2100, False), (2960, False), (9000, True)])
+def test_a_fix_need_only_come_back_to_within_the_noise(fixed_us, stands):
+    steps = steps_in([2100] * 2 + [80_000] * 2 + [fixed_us], tags=lambda at: {"caveats": "cpu"})
+    assert steps == [(2, "slower", stands), (4, "faster", False)]
+
+
+def test_a_noisy_series_passes_after_a_revert_and_fails_after_half_a_fix():
+    def standing(last):
+        series = (noisy(seed, [200] * 9 + [300] * 4 + [last] * 2, 0.02) for seed in range(100))
+        steps = (steps_in(times, params=lambda at: {"timer": "loop"}) for times in series)
+        return sum(any(stands for _, _, stands in each) for each in steps)
+
+    assert standing(200) <= 2
+    assert standing(250) == 100
+
+
 def test_a_slower_card_is_a_step_and_no_regression():
     steps = steps_in([100] * 3 + [150] * 3, params=lambda at: {"device": "ab"[at > 2]})
     assert steps == [(3, "slower", False)]

@@ -18,7 +18,7 @@ def test_history_names_the_commit_and_its_check_fails_until_the_fix(quick, cli, 
         Path("delay").write_text(str(delay))
         return quick(*task_file(SLEEPER), "timer.calls=2", f"tags.commit={commit}").run["run_id"]
 
-    _, good, bad, _ = map(night, (0.002, 0.002, 0.04, 0.04), ("a1", "a2", "<b1>", "b2"))
+    _, good, bad, _ = map(night, (0.01, 0.01, 0.2, 0.2), ("a1", "a2", "<b1>", "b2"))
     shown = cli("history", "--check")
     assert shown.status == 1
     assert "tags.commit: a2 → <b1>" in shown.out
