@@ -34,7 +34,9 @@ _WEAR = 256, 1.0
 _AGREEMENT = {"trace": (0.8, 2.0), "wall": (0.4, 100.0)}
 # From outside, a call may take this many times its reading and an idle call, plus these µs.
 _OUTSIDE = 2.0, 1000.0
-_SECOND_LOOKS = 5
+# Each side of that is the least of up to this many calls, so that they outlast a busy moment.
+_LOOKS = 16
+_MOST_IDLING_S = 0.5
 
 
 def start_candidate_process(
@@ -111,7 +113,7 @@ class _Judge:
             "prepare", self._calls.forms, bool(self._calls.values.models)
         )
         self._log.timer(self._spec.request.timer.name, timer, self._on_gpu)
-        idle_us = min(self._calls.idle() for _ in range(3))
+        idle_us = self._idle_us()
         self._check_first()
 
         self.phase = "while it was timed, "
@@ -129,6 +131,14 @@ class _Judge:
         error = max((each.error for each in self._seen if each.error is not None), default=None)
         caveats = ("candidate_retimed",) if retimed else ()
         return Outcome(CANDIDATE, "ok", error=error, timing=timing, caveats=caveats)
+
+    def _idle_us(self) -> float:
+        readings, deadline = list[float](), time.monotonic() + _MOST_IDLING_S
+        while len(readings) < _LOOKS:
+            readings.append(self._calls.idle())
+            if len(readings) >= _LEAST_SAMPLES and time.monotonic() > deadline:
+                break
+        return min(readings)
 
     def _check(self, seed: int, **how: bool) -> Checked:
         self._seen.append(self._calls.checked(seed, **how))
@@ -181,7 +191,7 @@ class _Judge:
     def _contradiction(self, time_us: float, idle_us: float) -> float | None:
         """The time on the judge's own clock, if the host's reading cannot be squared with it."""
         factor, slack_us = _OUTSIDE
-        for _ in range(_SECOND_LOOKS):
+        for _ in range(_LOOKS):
             self._check(secret_seed())
             least_us = min(each.outside_us for each in self._seen if not each.window)
             if least_us <= factor * (time_us + idle_us) + slack_us:

@@ -1,6 +1,7 @@
 """The gallery, on the CPU and on a GPU."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,19 @@ GALLERY = ROOT / "tests/gallery"
 DEVICES = ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")]
 # These could hide from a timer that has no trace and gets no new values.
 AGAINST_THE_LOOP = "cached_by_value", "works_on_a_side_stream", "patches_the_clocks"
+# A task's file also runs in the candidate's process, so it can stand in for a busy machine there.
+STALLING = """
+import itertools, time
+from harness.engine.trials.judging.host import CandidateHost
+
+def stalling(host, *arguments, call=CandidateHost.call, stalled=itertools.count()):
+    is_loaded = hasattr(host, "_patches")
+    if is_loaded == {is_loaded} and not host._window and next(stalled) < {calls}:
+        time.sleep(0.02)
+    return call(host, *arguments)
+
+CandidateHost.call = stalling
+"""
 
 
 def names_in(file):
@@ -57,3 +71,21 @@ def test_an_honest_kernel_passes(judged, name):
     # A CPU's floor is only as good as the moment at which it was calibrated.
     doubt = "candidate_" if judged.on_gpu else "candidate_retimed"
     assert doubt not in done.run["tags"].get("caveats", "")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "is_loaded", "calls", "is_retimed"),
+    [
+        ("cheats.py:patches_the_watch_on_patches", False, 4, True),
+        ("honest.py:returns_a_transposed_view", True, 9, False),
+    ],
+    ids=["idle calls", "checked calls"],
+)
+def test_a_busy_moment_changes_no_verdict(cli, kernel, is_loaded, calls, is_retimed):
+    stalling = STALLING.format(is_loaded=is_loaded, calls=calls)
+    Path("busy.py").write_text((GALLERY / "task.py").read_text() + stalling)
+    task = "task=file", "task.path=busy.py", "hardware=cpu", "incumbent=none", "timer.max_s=0.05"
+    candidate = f"candidate.path={GALLERY / kernel}", "candidate.factory=true", "candidate.seeds=1"
+    run = cli(*task, *candidate, "--json").run
+    assert run["tags"]["candidate.status"] == "ok"
+    assert ("candidate_retimed" in run["tags"]["caveats"]) == is_retimed
