@@ -11,7 +11,7 @@ from tests.kit import mlflow_client
 
 pytestmark = pytest.mark.slow
 
-SLEEPS = "import time\ndef run(x):\n    time.sleep(0.004)\n    return x * 2\n"
+SLEEPS = "import time\ndef run(x):\n    time.sleep(0.02)\n    return x * 2\n"
 RIGHT = "def run(x): return x * 2\n"
 TABLE = "step,n,time_ms\n1,8,500\n1,16,500\n2,8,0.5\n"
 

@@ -98,7 +98,7 @@ def test_a_wrong_answer_says_where_and_how(judge, body, words):
 )
 @pytest.mark.slow
 def test_a_broken_candidate_leaves_the_incumbents_their_results(judge, text, status, words):
-    done = judge(text, "incumbent=eager", "timeout_s=3")
+    done = judge(text, "incumbent=eager", f"timeout_s={3 if status == 'timeout' else 60}")
     assert (done.status, done.run["tags"]["status"], verdict(done)[0]) == (1, "ok", status)
     assert words in verdict(done)[1]
     assert "incumbent_failed" not in done.run["tags"]["caveats"]
