@@ -6,7 +6,6 @@ FOLDER holds KernelBench problems. The page is written to the current folder.
 """
 
 import itertools
-import os
 import re
 import statistics
 import subprocess
@@ -14,7 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import ROOT, harness, table
+from benchmark import harness, table
+from endurance import start
 from judging import KERNELS
 
 from harness.analysis.leaderboard import ENTRANT
@@ -35,10 +35,8 @@ def write_submissions(problems: list[Path], folder: Path) -> None:
 
 def killed(words: list[str], at_point: int) -> str:
     """Gives the override that resumes it."""
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    command, said = [sys.executable, "-m", "harness", *words], ""
-    env = os.environ | {"PYTHONPATH": path}
-    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
+    said = ""
+    with start(*words, stdout=None, stderr=subprocess.PIPE) as process:
         for line in process.stderr:
             said += line
             if line.startswith(f"point {at_point} of"):
