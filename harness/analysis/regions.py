@@ -65,14 +65,19 @@ def waits_for_the_host(ranking: Run) -> bool:
     return bool(busy_us and busy_us < BUSY_SHARE * ranking.metrics["model_us"])
 
 
+def beats(time_us: float, other_us: float) -> bool:
+    """By more than the noise."""
+    return time_us * (1 + THRESHOLD_PCT / 100) < other_us
+
+
 def winner(region: str, calls: int, measurement: Measurement | None, may_change: bool) -> Choice:
-    """Eager, unless another beat it by more than the noise."""
+    """Eager, unless another beats it."""
     results = results_of(measurement) if measurement else []
     times = {e.name: e.time_us for e in results if e.time_us and e.name not in _GRAPHS}
     if "eager" not in times:
         return Choice(region, calls, "eager")
     best = min(times, key=times.__getitem__)
-    if not may_change or times[best] * (1 + THRESHOLD_PCT / 100) > times["eager"]:
+    if not (may_change and beats(times[best], times["eager"])):
         best = "eager"
     return Choice(region, calls, best, times["eager"], times[best])
 
@@ -81,7 +86,7 @@ def graph_wins(times: Mapping[str, ModelTime]) -> bool:
     if "graphed" not in times:
         return False
     graphed_us, plain_us = times["graphed"].time_us, times["applied"].time_us
-    return bool(graphed_us and plain_us and graphed_us * (1 + THRESHOLD_PCT / 100) < plain_us)
+    return bool(graphed_us and plain_us and beats(graphed_us, plain_us))
 
 
 def predicted_us(model_us: float, choices: Sequence[Choice]) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from harness.analysis.regions import (
     Choice,
+    beats,
     graph_wins,
     in_rank_order,
     to_gain_us,
@@ -144,7 +145,10 @@ def _table(runs: Sequence[Run], width: int | None = None) -> tuple[list[str], li
 def _timed(run: Run) -> list[str]:
     switch_us, kernel_us = (run.metrics.get(key) for key in ("switch_us", "kernel_us"))
     each = map(digits, (run.metrics.get("eager.time_us"), run.time_us, run.floor_us))
-    best = run.tags["best"] if switch_us else ""
+    best = ""
+    if switch_us:
+        is_clear = beats(run.metrics["time_us"], run.metrics["eager.time_us"])
+        best = run.tags["best"] if is_clear else "a tie"
     return [digits(switch_us), best, digits(kernel_us), *each, headroom_of(run), run.tier or ""]
 
 

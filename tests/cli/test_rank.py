@@ -349,6 +349,16 @@ def test_a_winner_is_beyond_the_noise_and_no_cuda_graph():
     assert predicted_us(800, [won(50), Choice("b", 1, "eager", 100, 100)]) == 500
 
 
+@pytest.mark.parametrize(("time_us", "shown"), [(99, "a tie"), (50, "compile")])
+def test_a_ranking_names_no_winner_within_the_noise(capsys, time_us, shown):
+    figures = {"calls": 1, "eager.time_us": 100, "time_us": time_us, "switch_us": 100 - time_us}
+    settings = {"device": "card", "incumbent": "all"}
+    region = Run(params=settings | {"region": "a"}, metrics=figures, tags={"best": "compile"})
+    print_ranking(Run(name="rank mine", params=settings), [region])
+    printed = capsys.readouterr().out
+    assert [each for each in ("a tie", "compile") if each in printed] == [shown]
+
+
 def test_a_model_that_waits_for_the_host_says_so_first(capsys):
     figures = {"model_us": 40_000, "model_busy_us": 10_000}
     print_ranking(Run(name="rank mine", params={"device": "card"}, metrics=figures), [])
