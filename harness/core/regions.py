@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-_BUSY_ENOUGH = 0.9
-
 
 @dataclass(frozen=True)
 class Region:
@@ -31,8 +29,4 @@ class ModelTime:
     busy_us: float | None = None  # during which any kernel ran. None on a CPU
     error: float | None = None  # relative L2, against eager
     reason: str = ""  # why it has no time
-
-    @property
-    def waits(self) -> bool:
-        """Whether the GPU idles so much that a CUDA graph is worth trying."""
-        return bool(self.busy_us and self.time_us and self.busy_us < _BUSY_ENOUGH * self.time_us)
+    is_shared: bool = False  # another program was using the GPU

@@ -14,7 +14,7 @@ from harness.core.request import Incumbents, split_function
 from harness.core.run import Run
 from harness.core.spec import Sources, Spec
 from harness.pipeline.entries import with_ranking
-from harness.pipeline.rank import MODEL, OBSTACLE, PROGRAM
+from harness.pipeline.rank import MODEL, OBSTACLE, PROGRAM, disturbed
 from harness.pipeline.run import Pipeline
 from harness.report.templates import render_code
 from harness.runner.models import applied_times
@@ -141,11 +141,15 @@ def _logged(
         "applied_eager_us": eager.time_us,
     }
     figures = {key: us for key, us in found.items() if us}
+    tags = _new_warnings(ranking, applied.is_shared)
     if records.journal.has(ranking.journal_id):
         kept = records.journal.run(ranking.journal_id)
         # A later end is what makes the store take it again.
         kept = dataclasses.replace(
-            kept, metrics=kept.metrics | figures, ended_ms=(kept.ended_ms or 0) + 1
+            kept,
+            metrics=kept.metrics | figures,
+            tags=kept.tags | tags,
+            ended_ms=(kept.ended_ms or 0) + 1,
         )
         entry = {f"applied/{ENTRY}": package.texts[ENTRY].encode()}
         kept, files = with_ranking(kept, records.points(ranking), entry)
@@ -156,4 +160,13 @@ def _logged(
             pipeline.observer.warn(f"{error}\n{KEPT}")
     else:
         pipeline.observer.warn("the ranking is not in this home, so these times are not logged.")
-    return dataclasses.replace(ranking, metrics=ranking.metrics | figures)
+    return dataclasses.replace(ranking, metrics=ranking.metrics | figures, tags=ranking.tags | tags)
+
+
+def _new_warnings(ranking: Run, is_shared: bool) -> dict[str, str]:
+    """The tag, if it changes. An earlier apply's warning goes with its figures."""
+    warning, lines = disturbed("applied"), ranking.tags.get("warnings", "").splitlines()
+    if is_shared == (warning in lines):
+        return {}
+    lines = [*lines, warning] if is_shared else [each for each in lines if each != warning]
+    return {"warnings": "\n".join(lines)}

@@ -94,6 +94,10 @@ def _point(cut: ModelCut, file: RegionFile, is_minor: bool) -> Point:
     return Point({"region": name}, request, refusal, stored)
 
 
+def disturbed(name: str) -> str:
+    return f"Another program was using the GPU while the {name} model was timed."
+
+
 def _whole(cut: ModelCut, events: Sequence[Event], platform: Platform) -> Entry:
     spec, request = cut.spec, cut.spec.request
     params = request_params(request) | {"dtype": spec.dtype}
@@ -106,6 +110,8 @@ def _whole(cut: ModelCut, events: Sequence[Event], platform: Platform) -> Entry:
         figures |= {f"{stem}_us": time.time_us, f"{stem}_busy_us": time.busy_us}
         if time.reason:
             warnings.append(f"The {time.name} model has no time: {time.reason}.")
+        if time.is_shared:
+            warnings.append(disturbed(time.name))
     tags = {"kind": "rank", "warnings": "\n".join(warnings), OBSTACLE: cut.obstacle}
     run = Run(
         name=f"rank {run_name(request.task.title, spec.shape, spec.dtype)}",

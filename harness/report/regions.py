@@ -105,7 +105,7 @@ def print_applied(
         facts = [*_applied(ranking), *_graph(found), *_compiled(ranking), ("Outputs", right)]
     else:
         facts = [("Outputs", "Neither checked nor timed, since the model was ranked from Python.")]
-    print_facts([*facts, ("Wrote", folder)])
+    print_facts([*facts, *_warnings(ranking), ("Wrote", folder)])
 
 
 def _title(ranking: Run) -> str:
@@ -186,12 +186,16 @@ def _facts(ranking: Run, runs: Sequence[Run]) -> Facts:
         if names := [run.params["region"] for run in runs if caveat in run.caveats]:
             where = "" if len(names) == len(runs) else f"In {', '.join(names)}: "
             facts.append(("Caveat", where + CAVEAT_MEANINGS[caveat]))
-    facts += [("Warning", line) for line in ranking.tags.get("warnings", "").splitlines()]
+    facts += _warnings(ranking)
     failed = (run for run in runs if run.status == "failed")
     return facts + [
         ("Failed", f"{run.params.get('region')} is in no sum: {run.tags['error'][:300]}")
         for run in failed
     ]
+
+
+def _warnings(ranking: Run) -> Facts:
+    return [("Warning", line) for line in ranking.tags.get("warnings", "").splitlines()]
 
 
 def _busy(metrics: dict[str, float], stem: str) -> str:
@@ -226,4 +230,4 @@ def _graph(found: dict[str, ModelTime]) -> Facts:
         plain_us = digits(found["applied"].time_us)
         return [("Graph", f"It runs as a CUDA graph. Without one it takes {plain_us} µs.")]
     why = graphed.reason or f"it took {digits(graphed.time_us)} µs"
-    return [("Graph", f"The GPU waits for the host, and a CUDA graph did not help: {why}")]
+    return [("Graph", f"A CUDA graph did not help: {why}")]

@@ -29,12 +29,11 @@ def survey(pool: DevicePool, request: Request, observer: Observer) -> list[Event
 def applied_times(
     pool: DevicePool, spec: Spec, package: Sources, observer: Observer
 ) -> dict[str, ModelTime]:
-    """`applied` is among them, `eager` if that has a time, and `graphed` if it was tried."""
+    """`applied` is among them, `eager` if that has a time, and on a GPU `graphed`."""
     request = spec.request
     kind = pool.platform_for(request.env, request.hardware, observer).device.kind
     report = _run(pool, TimeModel(spec, package, device=kind), request, observer)
-    waits = any(e.time.name == "applied" and e.time.waits for e in report.every(ModelTimed))
-    events = _with_times(["applied", "graphed"] if waits else ["applied"], report)
+    events = _with_times(["applied", "graphed"] if kind == "cuda" else ["applied"], report)
     return {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
 
 

@@ -13,13 +13,15 @@ import harness
 from harness.analysis.regions import Choice, minor_among, predicted_us, winner
 from harness.config.points import points_of
 from harness.core.events import ModelCut, ModelTimed
+from harness.core.measurement import DeviceState
 from harness.core.regions import ModelTime
 from harness.core.run import Run
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.engine.timing.devices import open_device
 from harness.engine.trials import survey, whole
-from harness.pipeline import apply
+from harness.pipeline import apply, rank
 from harness.report.regions import print_ranking
+from harness.runner import models
 from tests.kit import QUICK, lean_python, measurement_of, mlflow_client, spec_of, timed
 
 BRIEF = *QUICK, "timer=best_of", "timer.warmup=1", "timer.calls=2"
@@ -208,16 +210,40 @@ def test_a_graph_is_used_only_if_it_is_faster_and_says_why_not(cli, model, monke
     assert "did not help: it syncs" in said
 
 
+@pytest.mark.parametrize("seen", [(True, False), (False, True), (False, False)])
+def test_a_models_time_notes_another_program_before_or_after_it(seen):
+    device, states = open_device("cpu"), (DeviceState(shared=each) for each in seen)
+    device.state = lambda: next(states)
+    [found] = whole.time_whole({"eager": list}, device, whole.GLANCE)
+    assert found.is_shared == any(seen)
+
+
+@pytest.mark.slow
+def test_a_shared_gpu_is_said_for_as_long_as_its_times_stand(cli, model, monkeypatch):
+    def disturbed(*arguments):
+        shared = ModelTimed(ModelTime("eager", 120, is_shared=True))
+        return [*models.survey(*arguments), shared]
+
+    monkeypatch.setattr(rank, "survey", disturbed)
+    regions = by_region(cli("rank", *model, *BRIEF, "--json"))
+    for is_shared in (True, False):
+        times = {name: ModelTime(name, 90, None, 0, "", is_shared) for name in ("eager", "applied")}
+        monkeypatch.setattr(apply, "applied_times", lambda *_, times=times: times)
+        for said in (cli("apply", "latest").out, parent_of(regions).data.tags["warnings"]):
+            assert "using the GPU while the eager model" in said
+            assert ("using the GPU while the applied model" in said) == is_shared
+
+
 @pytest.mark.slow
 def test_a_capture_that_fails_costs_only_the_graph(cli, model, monkeypatch):
     assert cli("rank", *model, *BRIEF).status == cli("apply", "latest").status == 0
-    monkeypatch.setattr(whole, "_busy_us", lambda *_: 1e-3)
+    device = open_device("cpu")
+    device.torch_device = torch.device("cuda")
+    monkeypatch.setattr(whole, "_busy_us", lambda *_: None)
     task, package, events = imported("model", monkeypatch), imported("fast_model", monkeypatch), []
     inputs = task.Model(), *task.get_inputs()
     with torch.no_grad():
-        whole.time_applied(
-            lambda net, x: net(x), inputs, package, spec_of(), open_device("cpu"), events.append
-        )
+        whole.time_applied(lambda net, x: net(x), inputs, package, spec_of(), device, events.append)
     times = {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
     assert times["applied"].time_us > 0
     assert "every input on the GPU" in times["graphed"].reason

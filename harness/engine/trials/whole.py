@@ -37,15 +37,17 @@ def time_whole(calls: dict[str, Call], device: Device, settings: TimerSettings) 
     times_us: dict[str, list[float]] = {name: [] for name in calls}
     for call in calls.values():
         device.elapsed_us(call)
-    end = time.monotonic() + settings.max_s
+    before, end = device.state(), time.monotonic() + settings.max_s
     for turn in range(_MOST_CALLS):
         if turn >= _LEAST_CALLS and time.monotonic() > end:
             break
         for name, call in calls.items():
             times_us[name].append(device.elapsed_us(call))
+    busy_us = {name: _busy_us(call, device) for name, call in calls.items()}
+    is_shared = any(state.shared for state in (before, device.state()) if state)
     return [
-        ModelTime(name, statistics.median(times_us[name]), _busy_us(call, device))
-        for name, call in calls.items()
+        ModelTime(name, statistics.median(times_us[name]), busy_us[name], is_shared=is_shared)
+        for name in calls
     ]
 
 
@@ -108,41 +110,31 @@ def time_applied(
     for name in package.KERNELS:
         send(Step(f"building {name}"))
         kernels[name] = package.kernel(name, package.KERNELS[name])
+    calls: dict[str, Call] = {"eager": functools.partial(reference, *inputs)}
+    errors: dict[str, float] = {}
 
-    def checked(name: str, function: Callable[..., Any]) -> ModelTime:
-        error = _distance(answer(function), expected)
-        if error <= min(bound, _FAR):
-            return ModelTime(name, error=error)
-        reason = f"the outputs are off by {error:.2g} (relative L2), and the bound is {bound:.2g}"
-        return ModelTime(name, reason=reason)
+    def join(name: str, function: Callable[..., Any]) -> None:
+        """If it is right, it is timed in turns with those before it, whose times are sent again."""
+        error = errors[name] = _distance(answer(function), expected)
+        if error > min(bound, _FAR):
+            off = f"the outputs are off by {error:.2g} (relative L2), and the bound is {bound:.2g}"
+            send(ModelTimed(ModelTime(name, reason=off)))
+            return
+        send(Step("timing the model"))
+        calls[name] = functools.partial(function, *inputs)
+        for each in time_whole(calls, device, spec.request.timer):
+            send(ModelTimed(dataclasses.replace(each, error=errors.get(each.name))))
 
-    function = whole(package.bind(model, kernels))
-    applied = checked("applied", function)
-    if applied.reason:
-        send(ModelTimed(applied))
-        return
-    send(Step("timing the model"))
-    calls: dict[str, Call] = {
-        "eager": functools.partial(reference, *inputs),
-        "applied": functools.partial(function, *inputs),
-    }
-    eager, timed = time_whole(calls, device, spec.request.timer)
-    send(ModelTimed(eager))
-    send(ModelTimed(dataclasses.replace(timed, error=applied.error)))
-    if not timed.waits:
+    join("applied", whole(package.bind(model, kernels)))
+    if "applied" not in calls or device.torch_device.type != "cuda":
         return
     send(Step("capturing the model as a CUDA graph"))
     try:
         function = whole(package.bind(model, kernels, graph=True))
-        call = functools.partial(function, *inputs)
-        call()  # the capture draws random numbers of its own
-        graphed = checked("graphed", function)
-        if not graphed.reason:
-            [timed] = time_whole({"graphed": call}, device, spec.request.timer)
-            graphed = dataclasses.replace(timed, error=graphed.error)
+        function(*inputs)  # the capture draws random numbers of its own
+        join("graphed", function)
     except Exception as failure:
-        graphed = ModelTime("graphed", reason=explain(failure, 300).partition("\n")[0])
-    send(ModelTimed(graphed))
+        send(ModelTimed(ModelTime("graphed", reason=explain(failure, 300).partition("\n")[0])))
 
 
 def _more_exact(plain: Callable[..., Any]) -> Callable[..., Any]:
