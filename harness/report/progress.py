@@ -17,8 +17,7 @@ _SLOW_STEPS = ("compiling", "installing", "measuring", "waiting")
 
 class _Log(Observer):
     def __init__(self) -> None:
-        self._started = time.monotonic()
-        self._first: tuple[int, float] | None = None  # points done, and when
+        self._first_two: list[tuple[int, float]] = []  # points done, and when
 
     def step(self, text: str) -> None:
         if text.startswith(_SLOW_STEPS):
@@ -34,11 +33,12 @@ class _Log(Observer):
     def _position(self, done: int, total: int) -> str:
         """The first point pays for start-up, so it sets the pace only until there is a second."""
         now, where = time.monotonic(), f"point {min(done + 1, total)} of {total}"
-        if not done:
+        earlier = [each for each in self._first_two if each[0] < done]
+        self._first_two = [*earlier, (done, now)][:2]
+        if not earlier:
             return where
-        first, then = self._first = self._first or (done, now)
-        pace_s = (now - then) / (done - first) if done > first else (now - self._started) / done
-        left_s = pace_s * (total - done)
+        first, then = earlier[-1]
+        left_s = (now - then) / (done - first) * (total - done)
         left = f"{left_s:.0f} s" if left_s < 100 else f"{left_s / 60:.0f} min"
         return f"{where}, about {left} left"
 
