@@ -20,7 +20,7 @@ Sink = Callable[[Event], None]
 
 
 @dataclass(frozen=True)
-class Step(Event):
+class Activity(Event):
     """From here on, time and any crash are charged to the implementation `name`."""
 
     doing: str

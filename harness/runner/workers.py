@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from harness.core.codec import from_line, to_line
-from harness.core.events import CodeGenerated, Crashed, Done, Event, Refused, Step
+from harness.core.events import Activity, CodeGenerated, Crashed, Done, Event, Refused
 from harness.core.jobs import Job, Surroundings
 from harness.system.errors import BadInput, Failure, death
 from harness.system.limits import MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
@@ -220,7 +220,7 @@ class _Watch:
     def _on_events(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")
         for event in (from_line(Event, line) for line in lines):
-            if isinstance(event, Step):
+            if isinstance(event, Activity):
                 self._on_step(event.doing, event.name)
             elif isinstance(event, Done):
                 self._done = True

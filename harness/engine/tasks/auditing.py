@@ -10,7 +10,7 @@ import torch
 
 from harness.core.ceilings import Ceilings
 from harness.core.datasheets import unknown_peaks
-from harness.core.events import Sink, Step, TaskSized
+from harness.core.events import Activity, Sink, TaskSized
 from harness.core.request import Request
 from harness.core.roofline import floor_of
 from harness.core.sizing import Growth, Sizing
@@ -35,7 +35,7 @@ def size_each(
     """`search` adds a task's flaws."""
     footprint = Footprint()
     for key, request in requests.items():
-        send(Step("sizing", key))
+        send(Activity("sizing", key))
         try:
             sizing = Sizing(*_size(request, ceilings, cache))
         except (Exception, SystemExit) as error:
@@ -46,7 +46,7 @@ def size_each(
             )
         send(TaskSized(key, sizing))
         if search and sizing.spec:
-            send(Step("looking for flaws", key))
+            send(Activity("looking for flaws", key))
             send(TaskSized(key, search(sizing, cache)))
         if not footprint.erase():
             return

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from harness.core.ceilings import US_PER_S
-from harness.core.events import Calibrated, Sink, Step
+from harness.core.events import Activity, Calibrated, Sink
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.internals import scaled_mm
@@ -28,10 +28,10 @@ def calibrate(device: Device, bandwidth: bool, precisions: Sequence[str], send: 
     calibration = _Calibration(device)
     bytes_per_s, flops_per_s, unmeasured = dict[str, float](), dict[str, float](), dict[str, str]()
     if bandwidth:
-        send(Step("measuring bandwidth"))
+        send(Activity("measuring bandwidth"))
         bytes_per_s = calibration.bandwidths()
     for precision in precisions:
-        send(Step(f"measuring the {precision} peak"))
+        send(Activity(f"measuring the {precision} peak"))
         device.release_memory()
         try:
             flops_per_s[precision] = calibration.peak(precision)

@@ -4,11 +4,11 @@ import dataclasses
 from typing import Any
 
 from harness.core.events import (
+    Activity,
     LibrariesFound,
     OutcomeChanged,
     PatternsFound,
     Sink,
-    Step,
     TimerChosen,
     Warned,
 )
@@ -19,7 +19,7 @@ class TrialLog:
     def __init__(self, send: Sink) -> None:
         self.send = send
         self._outcomes: dict[str, Outcome] = {}
-        self._step: Step | None = None
+        self._step: Activity | None = None
         self._timer: str | None = None
         self._warnings: list[str] = []
         self._patterns, self._libraries = Patterns(), Libraries()
@@ -30,7 +30,7 @@ class TrialLog:
         return Trial(outcomes, self._timer, warnings, self._patterns, self._libraries)
 
     def step(self, doing: str, name: str = "") -> None:
-        if (step := Step(doing, name)) != self._step:
+        if (step := Activity(doing, name)) != self._step:
             self._step = step
             self.send(step)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from harness.core.events import ModelCut, ModelTimed, RegionGlanced, Sink, Step
+from harness.core.events import Activity, ModelCut, ModelTimed, RegionGlanced, Sink
 from harness.core.regions import RegionFile
 from harness.core.request import MODEL_TASKS, Request
 from harness.core.spec import Spec
@@ -47,7 +47,7 @@ def survey_task(
     request: Request, cache: Path, device: Device | None, has_tf32: bool, send: Sink
 ) -> None:
     """Without a device, the model is recorded on meta tensors and nothing is timed."""
-    send(Step("loading the model"))
+    send(Activity("loading the model"))
     sources, where = sources_of(request.task), device.torch_device if device else META
     tasks = tasks_of(sources, request.task, cache)
     index, shape, dtype = as_asked(tasks, request.task, Rules(has_tf32), where.type == "cpu")
@@ -62,7 +62,7 @@ def survey_task(
         )
         with budget.building():
             inputs = inputs_of(task, spec, where)
-        send(Step("recording the model"))
+        send(Activity("recording the model"))
         cut = cut_model(task.reference, inputs, spec, has_tf32, is_whole=not budget.is_exceeded)
         send(cut)
         time_model(cut, task.reference, inputs, device, send)
@@ -74,7 +74,7 @@ def time_model(
     """The compile comes last, since it is the likeliest to end the process."""
     request = cut.spec.request
     if cut.is_whole:
-        send(Step("timing the model"))
+        send(Activity("timing the model"))
         call = functools.partial(reference, *inputs)
         send(ModelTimed(*time_whole({"eager": call}, device, request.timer)))
     _glance_at(cut.regions, device, send)
@@ -151,7 +151,7 @@ def _glance_at(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> N
     device.release_memory()
     timer = create_timer("trace", device, GLANCE)
     for each in regions:
-        send(Step(f"glancing at {each.region.name}"))
+        send(Activity(f"glancing at {each.region.name}"))
         with contextlib.suppress(Exception):  # its own run will say why
             file: dict[str, Any] = {}
             exec(each.text, file)

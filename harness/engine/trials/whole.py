@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from harness.core.events import ModelTimed, Sink, Step
+from harness.core.events import Activity, ModelTimed, Sink
 from harness.core.regions import ModelTime
 from harness.core.request import TimerSettings
 from harness.core.spec import Spec
@@ -62,7 +62,7 @@ def _busy_us(call: Call, device: Device) -> float | None:
 def time_compiled(
     reference: Callable[..., Any], inputs: Inputs, spec: Spec, device: Device, send: Sink
 ) -> None:
-    send(Step("compiling the whole model", "compiled"))
+    send(Activity("compiling the whole model", "compiled"))
     answer = functools.partial(_answer, inputs=inputs, seed=spec.request.seed)
     try:
         expected = answer(reference)
@@ -96,7 +96,7 @@ def time_applied(
     def whole(run: Callable[..., Any]) -> Callable[..., Any]:
         return run if model is None else lambda _, *rest: run(*rest)
 
-    send(Step("checking the model"))
+    send(Activity("checking the model"))
     expected = answer(reference)
     plain = {name: package.kernel(name, "eager") for name in package.KERNELS}
     exact = {name: e if name in package.RANDOM else _more_exact(e) for name, e in plain.items()}
@@ -108,7 +108,7 @@ def time_applied(
     bound = _OVER_OWN_ERROR * max(own_error, rounding_error(torch_dtype(spec.dtype), False))
     kernels = {}
     for name in package.KERNELS:
-        send(Step(f"building {name}"))
+        send(Activity(f"building {name}"))
         kernels[name] = package.kernel(name, package.KERNELS[name])
     calls: dict[str, Call] = {"eager": functools.partial(reference, *inputs)}
     errors: dict[str, float] = {}
@@ -120,7 +120,7 @@ def time_applied(
             off = f"the outputs are off by {error:.2g} (relative L2), and the bound is {bound:.2g}"
             send(ModelTimed(ModelTime(name, reason=off)))
             return
-        send(Step("timing the model"))
+        send(Activity("timing the model"))
         calls[name] = functools.partial(function, *inputs)
         for each in time_whole(calls, device, spec.request.timer):
             send(ModelTimed(dataclasses.replace(each, error=errors.get(each.name))))
@@ -128,7 +128,7 @@ def time_applied(
     join("applied", whole(package.bind(model, kernels)))
     if "applied" not in calls or device.torch_device.type != "cuda":
         return
-    send(Step("capturing the model as a CUDA graph"))
+    send(Activity("capturing the model as a CUDA graph"))
     try:
         function = whole(package.bind(model, kernels, graph=True))
         function(*inputs)  # the capture draws random numbers of its own

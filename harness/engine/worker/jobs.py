@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from harness.core import events, jobs
-from harness.core.events import Sink, Step
+from harness.core.events import Activity, Sink
 from harness.core.request import EVERY_LIBRARY, Request, TaskRequest, TimerSettings
 from harness.engine.internals import require_inductor_options
 from harness.engine.kernels.candidates import candidate_sources
@@ -46,10 +46,10 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
         case jobs.ListCatalogue():
             send(events.CatalogueListed(tuple(_listed(name, cache) for name in catalogue_names())))
         case jobs.FindTasks():
-            send(Step("looking for tasks"))
+            send(Activity("looking for tasks"))
             send(events.TasksFound(tuple(map(str, tasks_in(Path(job.folder))))))
         case jobs.ListShapes():
-            send(Step("loading the task"))
+            send(Activity("loading the task"))
             tasks = tasks_of(sources_of(job.task), job.task, cache)
             send(events.ShapesListed(tuple(tuple(each.shape) for each in tasks)))
         case jobs.Describe():
@@ -59,12 +59,12 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
         case jobs.Calibrate():
             send(calibrate(_device_of(job), job.bandwidth, job.precisions, send))
         case jobs.TimeIncumbents():
-            send(Step("loading the task"))
+            send(Activity("loading the task"))
             device = _device_of(job)
             task = load_task(job.spec, cache, device.torch_device)
             time_incumbents(task, job.spec, device, job.ceilings, send, job.settled)
         case jobs.TimeExtra():
-            send(Step("loading the task"))
+            send(Activity("loading the task"))
             device, footprint = _device_of(job), Footprint()
             task = load_task(job.spec, cache, device.torch_device)
             time_extra(task, job.spec, job.name, device, cache, send, footprint)
@@ -74,7 +74,7 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
                 job.request, cache, _device_of(job) if job.device else None, job.has_tf32, send
             )
         case jobs.WriteOperators():
-            send(Step("recording the task"))
+            send(Activity("recording the task"))
             text = operators_file(job.spec, cache, _device_of(job).torch_device)
             send(events.CodeGenerated("task", text))
         case jobs.TimeModel():
@@ -83,7 +83,7 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             assert job.device
             # The fork closes its copy of the channel, so a candidate cannot write to the runner.
             process = start_candidate_process(job.spec, cache, job.device, channel.close)
-            send(Step("loading the task"))
+            send(Activity("loading the task"))
             device = _device_of(job)
             task = load_task(job.spec, cache, device.torch_device)
             judge_candidate(task, job.spec, device, process, send)
@@ -97,7 +97,7 @@ def _device_of(job: jobs.Job) -> Device:
 
 
 def _time_model(job: jobs.TimeModel, cache: Path, send: Sink) -> None:
-    send(Step("loading the model"))
+    send(Activity("loading the model"))
     device, spec = _device_of(job), job.spec
     task = load_task(spec, cache, device.torch_device)
     with applied(spec.request, device.torch_device):
@@ -130,7 +130,7 @@ def _describe(job: jobs.Describe, cache: Path, send: Sink) -> events.Event:
         for name, reference in request.incumbent.extra.items()
         if (found := job.extra.get(name) or extra_sources(name, reference))
     }
-    send(Step("loading the task and counting its reference's work"))
+    send(Activity("loading the task and counting its reference's work"))
     device = _device_of(job).torch_device if job.device else None
     # A built-in task's formula is tested, and counting beside it would only cost time.
     counts = not request.hardware.is_classic and request.task.path is not None

@@ -7,7 +7,7 @@ import torch
 from torch._inductor import config as inductor
 
 from harness.core.codec import from_line, to_line
-from harness.core.events import Event, OutcomeChanged, Step, TimerChosen
+from harness.core.events import Activity, Event, OutcomeChanged, TimerChosen
 from harness.engine.tasks.task import Task
 from harness.engine.tf32 import allowing_tf32, convolution_uses_tf32, matmul_uses_tf32
 from harness.engine.timing.devices import open_device
@@ -38,7 +38,7 @@ def test_it_returns_what_it_has_sent(tmp_path):
     last = {each.outcome.name: each.outcome for each in events if isinstance(each, OutcomeChanged)}
     assert tuple(last.values()) == trial.outcomes
     assert TimerChosen("best_of") in events
-    assert Step("timing", "eager") in events
+    assert Activity("timing", "eager") in events
     assert [from_line(Event, to_line(each)) for each in events] == events
 
 
