@@ -2,12 +2,9 @@
 
 import sys
 import time
-from pathlib import Path
 
 import torch
 from triton.testing import do_bench
-
-sys.path[0] = str(Path(__file__).resolve().parents[2])
 
 import harness
 from harness.engine.tasks.catalogue.rmsnorm import SHAPE, library, make_inputs

@@ -1,19 +1,18 @@
-"""Crowds, kills and outages: the figures under "Endurance" in docs/benchmarks.md.
+"""Puts the harness through crowds, kills and outages, and counts the runs that survive.
 
-    .venv/bin/python scripts/endurance.py [SECTION ...]
+    python scripts/benchmarks endurance [SECTION ...]
 
 Each section works in a new folder. `neighbours` needs a GPU, and `crowd` and `outage` need what
 services.py does.
 """
 
 import contextlib
-import json
+import functools
 import os
 import random
 import signal
 import sqlite3
 import subprocess
-import sys
 import tempfile
 import time
 import uuid
@@ -22,12 +21,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path[0] = str(ROOT)
-
+import services
+from benchmarks import launching
+from benchmarks.launching import Line, lines_in, timed_python
+from benchmarks.printing import headed
 from harness.tracking.connection import connect
 from harness.tracking.journal import Journal
-from scripts import services
 
 QUICK = "hardware=cpu", "incumbent=eager", "timer.max_s=0.001", "task=softmax", "task.shape.cols=64"
 TWO_HUNDRED = "-m", *QUICK, "task.shape.rows=range(1,201)"
@@ -43,22 +42,15 @@ def work(index, *, dtype): return {"bytes": 2**29}
 """
 
 
-def start(*words: str, **options) -> subprocess.Popen:
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True} | options
-    command = [sys.executable, "-m", "harness", *words]
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, **options)
+start = functools.partial(launching.start, stderr=subprocess.DEVNULL)
 
 
-def runs_of(process: subprocess.Popen) -> list[dict]:
-    return [json.loads(line) for line in process.communicate()[0].splitlines()]
+def runs_of(process: subprocess.Popen) -> list[Line]:
+    return lines_in(process.communicate()[0])
 
 
-def timed(*words: str) -> float:
-    started, process = time.monotonic(), start(*words)
-    process.communicate()
-    assert process.returncode == 0, words
-    return time.monotonic() - started
+def seconds(*words: str) -> float:
+    return launching.timed(*words, stderr=subprocess.DEVNULL)[1]
 
 
 def journalled() -> list[str]:
@@ -71,7 +63,7 @@ def wait_for(count: int, process: subprocess.Popen) -> None:
 
 
 def census() -> str:
-    """What the store holds, asked of MLflow itself."""
+    """Says what the store holds, according to MLflow itself."""
     client = connect(Path(".harness").absolute())
     runs = client.search_runs([client.get_experiment_by_name("headroom").experiment_id])
     points = [run for run in runs if run.data.tags.get("kind") != "sweep"]
@@ -99,7 +91,7 @@ def crowd() -> None:
 
 
 def kills() -> None:
-    """Half of the kills come at any moment from the start, and half while points are finishing."""
+    """Kills a sweep 20 times: half at any moment, and half while points are finishing."""
     chance, words, landed = random.Random(7), TWO_HUNDRED, 0
     for kill in range(20):
         launcher = start(*words)
@@ -126,11 +118,11 @@ def outage() -> None:
         wait_for(100, launcher)
         server.start()
         print(f"{len(runs_of(launcher))} printed, {census()}")
-        usual_s = timed(*QUICK)
+        usual_s = seconds(*QUICK)
         server.send(signal.SIGSTOP)
-        frozen_s = timed(*QUICK)
+        frozen_s = seconds(*QUICK)
         server.stop(signal.SIGKILL)
-        print(f"One run: {usual_s:.1f} s, {frozen_s:.1f} s frozen, {timed(*QUICK):.1f} s down")
+        print(f"One run: {usual_s:.1f} s, {frozen_s:.1f} s frozen, {seconds(*QUICK):.1f} s down")
 
 
 def stops() -> None:
@@ -150,7 +142,7 @@ def stops() -> None:
 
 
 def large_store() -> None:
-    """Two real sweeps of 20 points, among copies of one of those points."""
+    """Times commands on two real sweeps of 20 points, among 10,000 copies of one point."""
     words = "-m", *QUICK, "task.shape.rows=range(1,21)", "--json"
     first, second = (runs_of(start(*words))[0] for _ in range(2))
     with contextlib.closing(sqlite3.connect(".harness/mlflow.db")) as database, database:
@@ -166,7 +158,7 @@ def large_store() -> None:
                 database.executemany(
                     insert, [[new.get(cell, cell) for cell in row] for row in rows]
                 )
-    finds = "import harness.tracking.finding as f; f.find_run(input(), print)"
+    finds = "import sys, harness.tracking.finding as f; f.find_run(sys.argv[1], print)"
     commands = {
         "runs": ["runs"],
         "runs --json, all of them": ["runs", "--json"],
@@ -174,17 +166,13 @@ def large_store() -> None:
         "compare two sweeps": ["compare", first["tags"]["sweep"], second["tags"]["sweep"]],
     }
     for name, command in commands.items():
-        print(f"{name}: {timed(*command):.1f} s")
-    started = time.monotonic()
-    env = os.environ | {"PYTHONPATH": str(ROOT)}
-    subprocess.run(
-        [sys.executable, "-c", finds], input=second["run_id"][:8].encode(), env=env, check=True
-    )
-    print(f"finding a run to replay: {time.monotonic() - started:.1f} s")
+        print(f"{name}: {seconds(*command):.1f} s")
+    _, finding_s = timed_python("-c", finds, second["run_id"][:8])
+    print(f"finding a run to replay: {finding_s:.1f} s")
 
 
 def growth() -> None:
-    """The pace is from the tenth point to the command's end, so it leaves out the start-up."""
+    """Measures a sweep's memory, and its pace from the tenth point, which leaves out start-up."""
     for points in (100, 1000):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             launcher = start(
@@ -225,13 +213,10 @@ def neighbours() -> None:
 
 SECTIONS = crowd, kills, outage, stops, large_store, growth, neighbours
 
-if __name__ == "__main__":
-    by_name = {section.__name__: section for section in SECTIONS}
-    if unknown := set(sys.argv[1:]) - set(by_name):
-        sys.exit(f"unknown section {min(unknown)}. Choose from: {', '.join(by_name)}")
+
+def main(*names: str) -> None:
     for variable in ("HARNESS_HOME", "MLFLOW_TRACKING_URI"):
         os.environ.pop(variable, None)
-    for name in sys.argv[1:] or by_name:
-        print(f"## {name}", flush=True)
+    for section in headed(SECTIONS, names):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            by_name[name]()
+            section()

@@ -1,18 +1,17 @@
 """Judges each KernelBench problem's own reference, and zeros, at a reduced size.
 
-.venv/bin/python scripts/judging.py FOLDER [OVERRIDE ...]
+python scripts/benchmarks judging FOLDER [OVERRIDE ...]
 """
 
 import json
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import torch
-from benchmark import table
 
-import harness
+from benchmarks.launching import harness
+from benchmarks.printing import table
 from harness.config.points import points_of
 from harness.engine.tasks.describing import describe_task
 from harness.engine.tasks.loading import sources_of
@@ -41,13 +40,10 @@ def main(folder: str, *overrides: str) -> None:
             words += [*reduced(words, Path(scratch)), *overrides]
             for name, text in KERNELS.items():
                 Path(scratch, "kernel.py").write_text(text)
-                tags = harness.measure(*words, f"candidate.path={scratch}/kernel.py").tags
+                [run] = harness(*words, f"candidate.path={scratch}/kernel.py", may_fail=True)
+                tags = run["tags"]
                 status = tags.get("candidate.status", "failed")
                 counts[name, status] += 1
                 if (status == "ok") != (name == "reference"):
                     print(path.stem, name, status, tags.get("candidate.reason"), flush=True)
     table("candidate|status|problems", [[*key, str(n)] for key, n in sorted(counts.items())])
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)

@@ -1,6 +1,6 @@
-"""Kills a leaderboard of three entrants and resumes it, then times it with compiles cached.
+"""Kills a leaderboard and resumes it, then times it with its compiles cached.
 
-.venv/bin/python scripts/leaderboard.py FOLDER [OVERRIDE ...]
+python scripts/benchmarks leaderboard FOLDER [OVERRIDE ...]
 
 FOLDER holds KernelBench problems. The page is written to the current folder.
 """
@@ -13,10 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import harness, table
-from endurance import start
-from judging import KERNELS
-
+from benchmarks.drivers.judging import KERNELS
+from benchmarks.launching import harness, start
+from benchmarks.printing import table
 from harness.analysis.leaderboard import ENTRANT
 from harness.core.run import Run
 from harness.tracking.finding import find_run
@@ -34,7 +33,7 @@ def write_submissions(problems: list[Path], folder: Path) -> None:
 
 
 def killed(words: list[str], at_point: int) -> str:
-    """Gives the override that resumes it."""
+    """Kills the command as it reaches that point, and returns the override that resumes it."""
     said = ""
     with start(*words, stdout=None, stderr=subprocess.PIPE) as process:
         for line in process.stderr:
@@ -69,7 +68,3 @@ def main(folder: str, *overrides: str) -> None:
     seconds = [(run.ended_ms - last.ended_ms) / 1e3 for last, run in pairs if ENTRANT in run.tags]
     figures = min(seconds), statistics.median(seconds), max(seconds)
     table("least s|median s|most s", [[f"{each:.1f}" for each in figures]])
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)

@@ -1,11 +1,11 @@
-"""Times each kernel library through its adapter and directly, and prints both as Markdown.
+"""Times each kernel library through its adapter and directly.
 
-.venv/bin/python scripts/libraries.py [OVERRIDE ...]
+python scripts/benchmarks libraries [OVERRIDE ...]
 """
 
-import sys
-
-from benchmark import ROOT, harness, off, table
+from benchmarks import FOLDER
+from benchmarks.launching import harness
+from benchmarks.printing import off, table
 
 TASKS = {
     "flashinfer": "mla_decode",
@@ -20,13 +20,9 @@ TASKS = {
 def main(*overrides: str) -> None:
     rows = []
     for name, task in TASKS.items():
-        direct = f"incumbent.extra.direct={ROOT}/scripts/benchmarks/direct.py:{name}"
+        direct = f"incumbent.extra.direct={FOLDER}/direct.py:{name}"
         [run] = harness(f"task={task}", f"incumbent={name}", direct, *overrides)
         ours, theirs = (run["metrics"][f"{each}.time_us"] for each in (name, "direct"))
         version = run["tags"][f"{name}.version"]
         rows.append([version, task, f"{ours:,.1f}", f"{theirs:,.1f}", off(ours, theirs)])
     table("library|task|adapter µs|direct µs|difference", rows)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

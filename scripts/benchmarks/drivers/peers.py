@@ -1,6 +1,6 @@
 """Sets the harness's timer beside four others, on the same kernels. NVIDIA only.
 
-    pip install cuda-bench && python scripts/peers.py [PROCESSES]
+    pip install cuda-bench && python scripts/benchmarks peers [PROCESSES]
 
 The truth is a spin's length, and Nsight Compute's time for any other kernel. Each timer runs with
 its own defaults, apart from a time limit on nvbench, in new processes that take turns.
@@ -20,14 +20,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path[0] = str(ROOT)
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or forks could not use the GPU
 
 import torch
 import torch.utils.benchmark
 import triton.testing
 
+from benchmarks import FOLDER
 from harness.core.request import TimerSettings
 from harness.engine.timing.devices import open_device
 from harness.engine.timing.sampling import sample
@@ -43,12 +42,12 @@ Readings = dict[str, tuple[float, float]]  # by kernel: its µs, and the reading
 
 
 def kernels() -> Iterator[tuple[str, Call]]:
-    """Each has been called once, and the card has rested since."""
+    """Yields each kernel by its name, after one call of it and a rest for the card."""
 
     def normal(*shape: int) -> torch.Tensor:
         return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
-    spin = runpy.run_path(str(ROOT / "scripts/benchmarks/spin.py"))["reference"]
+    spin = runpy.run_path(str(FOLDER / "spin.py"))["reference"]
     cases = {name: (spin, normal(1), us) for name, us in SPINS_US.items()}
     cases |= {f"add {n} MiB": (torch.add, normal(n * 2**19), normal(n * 2**19)) for n in (8, 256)}
     cases["softmax 4096²"] = torch.softmax, normal(4096, 4096), -1
@@ -141,7 +140,7 @@ def under_nsight() -> None:
 def nsight_us() -> dict[str, float]:
     options = "--clock-control none --profile-from-start off --metrics gpu__time_duration.sum"
     options += " --csv --print-units base"
-    command = ["ncu", *options.split(), sys.executable, __file__, "under_nsight"]
+    command = ["ncu", *options.split(), sys.executable, str(FOLDER), "peers", "under_nsight"]
     lines = subprocess.run(
         command, stdout=subprocess.PIPE, text=True, check=True
     ).stdout.splitlines()
@@ -161,21 +160,21 @@ def card() -> str:
     return f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}"
 
 
-def main(processes: int) -> None:
+def compare(processes: int) -> None:
     timers = harness, do_bench, nvbench, torch_benchmark, classic
-    found: dict[str, list[Readings]] = {timer.__name__: [] for timer in timers}
+    results: dict[str, list[Readings]] = {timer.__name__: [] for timer in timers}
     print(f"{in_new_process(card)}. {processes} processes for each timer.\n", flush=True)
     for _ in range(processes):
         for timer in timers:
-            found[timer.__name__].append(in_new_process(timer))
+            results[timer.__name__].append(in_new_process(timer))
             print(
-                timer.__name__, json.dumps(found[timer.__name__][-1]), file=sys.stderr, flush=True
+                timer.__name__, json.dumps(results[timer.__name__][-1]), file=sys.stderr, flush=True
             )
     nsight = nsight_us()
     truth = nsight | SPINS_US
 
     def column(timer: str, kernel: str, part: int = 0) -> list[float]:
-        return [readings[kernel][part] for readings in found[timer]]
+        return [readings[kernel][part] for readings in results[timer]]
 
     def error(timer: str, kernel: str, against: dict[str, float] = truth) -> float:
         return 100 * abs(statistics.median(column(timer, kernel)) / against[kernel] - 1)
@@ -198,16 +197,16 @@ def main(processes: int) -> None:
             f"{1e3 * statistics.median(column(t, k, 1)):.0f}"
         )
     rows = [
-        [k, f"{nsight[k]:.1f}", *(f"{statistics.median(column(t, k)):.1f}" for t in found)]
+        [k, f"{nsight[k]:.1f}", *(f"{statistics.median(column(t, k)):.1f}" for t in results)]
         for k in truth
     ]
-    rows += [[title, "", *map(summary, found)] for title, summary in summaries.items()]
-    headers = ["µs", "Nsight Compute", *found]
+    rows += [[title, "", *map(summary, results)] for title, summary in summaries.items()]
+    headers = ["µs", "Nsight Compute", *results]
     print(markdown_table(headers, rows, headers[1:]))
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] == ["under_nsight"]:
+def main(processes: str = "5") -> None:
+    if processes == "under_nsight":
         under_nsight()
     else:
-        main(int(sys.argv[1]) if sys.argv[1:] else 5)
+        compare(int(processes))

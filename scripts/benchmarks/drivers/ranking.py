@@ -1,20 +1,19 @@
-"""Ranks whole models on the GPU, applies the winners, and prints the figures as Markdown.
+"""Ranks whole models on the GPU, and applies the winners.
 
-.venv/bin/python scripts/ranking.py [MODEL ...] [OVERRIDE ...]
+python scripts/benchmarks ranking [MODEL ...] [OVERRIDE ...]
 
 It needs transformers and timm, and no network. Each model is ranked by two commands, the first
 from empty caches.
 """
 
 import json
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmark import empty_caches, harness, new_process, off, table
-
+from benchmarks.launching import empty_caches, harness, timed
+from benchmarks.printing import off, table
 from harness.core.codec import decode
 from harness.core.run import Run
 from harness.core.spec import Spec
@@ -65,7 +64,10 @@ def flops_by_torch(model: bytes) -> int:
 
 
 def flops_off(ranking_id: str) -> str:
-    """Torch counts what attention's mask hides, and no grouped product, so both are left out."""
+    """Returns how far the regions' matmul FLOPs lie from torch's own count.
+
+    Torch counts what attention's mask hides, and no grouped product, so both are left out.
+    """
     records, ranking = find_run(ranking_id, print)
     specs = [records.spec(run) for run in records.points(ranking)]
     ours = sum(
@@ -90,7 +92,7 @@ def times_of(ranking: Run) -> list[str]:
 
 def row(name: str, folder: Path, overrides: list[str]) -> list[str]:
     words = "rank", *words_for(name, folder), *overrides
-    seconds = [f"{new_process(*words)[1]:.0f}" for _ in range(2)]
+    seconds = [f"{timed(*words)[1]:.0f}" for _ in range(2)]
     records, ranking = find_run("latest", print)
     if "rank.obstacle" not in ranking.tags:
         harness("apply", ranking.run_id, "--out", str(folder / f"fast_{name}"))
@@ -106,7 +108,3 @@ def main(*words: str) -> None:
     times = "eager µs|busy µs|compiled µs|predicted µs|applied µs"
     errors = "regions to busy|applied to predicted|FLOPs to torch's"
     table(f"model|regions|first s|again s|{times}|{errors}", rows)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,17 +1,18 @@
-"""Measures the figures of `rewritten` in docs/benchmarks.md, and prints them as Markdown.
+"""Sets `rewritten` beside hand-written torch, kernel libraries and cuDNN's search.
 
-.venv/bin/python scripts/rewriting.py specs
-.venv/bin/python scripts/rewriting.py serving FLASHINFER_TRACE/definitions
-.venv/bin/python scripts/rewriting.py searched KERNELBENCH_PROBLEM.py ...
+python scripts/benchmarks rewriting specs
+python scripts/benchmarks rewriting serving FLASHINFER_TRACE/definitions
+python scripts/benchmarks rewriting searched KERNELBENCH_PROBLEM.py ...
 """
 
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import ROOT, Line, harness, table
+from benchmarks import FOLDER
+from benchmarks.launching import Line, harness
+from benchmarks.printing import table
 from benchmarks.serving import write_tasks
-
 from harness.core.figures import times
 
 INCUMBENTS = "incumbent=[eager,rewritten]"
@@ -42,7 +43,7 @@ HEADERS = "task|floor µs|eager µs|best µs|by|headroom|tier"
 
 
 def specs() -> None:
-    paths = sorted((ROOT / "scripts/benchmarks/specs").glob("*.py"))
+    paths = sorted(FOLDER.glob("specs/*.py"))
     rows = [beside(path, "hand", f"incumbent.extra.hand={path}:standard") for path in paths]
     table(f"{HEADERS}|by hand µs|ratio", rows)
 
@@ -61,7 +62,7 @@ def after_libraries(run: Line) -> list[str]:
 
 
 def searched(*problems: str) -> None:
-    """Beside the problem itself, in a process that has cudnn.benchmark on from the start."""
+    """Times each problem beside itself in a process that has cudnn.benchmark on throughout."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for path in map(Path, problems):
@@ -71,8 +72,8 @@ def searched(*problems: str) -> None:
     table(f"{HEADERS}|searched µs|ratio", rows)
 
 
-if __name__ == "__main__":
+def main(section: str, *words: str) -> None:
     sections = {each.__name__: each for each in (specs, serving, searched)}
-    if len(sys.argv) < 2 or sys.argv[1] not in sections:
+    if section not in sections:
         sys.exit(__doc__)
-    sections[sys.argv[1]](*sys.argv[2:])
+    sections[section](*words)

@@ -1,65 +1,54 @@
-"""Times whole commands on seven tasks, beside the classic recipe run as one process for each.
+"""Times whole commands on seven tasks, beside the classic recipe.
 
-    python scripts/speed.py [steps]
+    python scripts/benchmarks speed [steps [OVERRIDE ...]]
 
-`steps` only shows where one command's time goes. Both sides have Python's bytecode cached, and the
-harness its ceilings.
+The recipe runs as one process for each task. Both sides have Python's bytecode cached, and the
+harness its ceilings. `steps` only shows where one command's time goes.
 """
 
 import itertools
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path[0] = str(ROOT)
-
+from benchmarks import FOLDER, SEVEN_TASKS
+from benchmarks.launching import Line, lines_in, timed, timed_python
 from harness.config.points import points_of
 from harness.pipeline.run import Pipeline
 from harness.report.formats import markdown_table
 from harness.system.folders import cache_folder
 from harness.system.observer import Observer
 
-SEVEN = "sweep=catalogue", "task=rmsnorm,swiglu,softmax,cross_entropy,topk,gemm,attention"
 # A compile that takes longer did not come from the cache.
 CACHED_S = 4
 
 
-def timed(command: list[object], **variables: object) -> tuple[str, float]:
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    variables |= {"PYTHONPATH": path, "PYTHONPYCACHEPREFIX": cache_folder() / "bytecode"}
-    env = os.environ | {name: str(value) for name, value in variables.items()}
-    env.pop("PYTHONDONTWRITEBYTECODE", None)
-    started = time.monotonic()
-    done = subprocess.run([sys.executable, *command], env=env, stdout=subprocess.PIPE, check=True)
-    return done.stdout.decode(), time.monotonic() - started
-
-
-def harness(incumbent: str, cache: Path) -> tuple[list[dict], float]:
-    words = "-m", *SEVEN, f"incumbent={incumbent}", "experiment=speed", "--json"
-    printed, seconds = timed(["-m", "harness", *words], HARNESS_CACHE=cache)
-    runs = [json.loads(line) for line in printed.splitlines()]
+def harness(incumbent: str, cache: Path) -> tuple[list[Line], float]:
+    words = "-m", *SEVEN_TASKS, f"incumbent={incumbent}", "experiment=speed", "--json"
+    printed, seconds = timed(*words, variables={"HARNESS_CACHE": cache})
+    runs = lines_in(printed)
     print(f"{incumbent}: {seconds:.1f} s, {[run['tags']['tier'] for run in runs]}", flush=True)
     return runs, seconds
 
 
-def recipe(runs: list[dict], folder: Path) -> float:
+def recipe(runs: list[Line], folder: Path) -> float:
     seconds = []
     for params in (run["params"] for run in runs):
         shape = {key[6:]: json.loads(v) for key, v in params.items() if key.startswith("shape.")}
-        command = [ROOT / "scripts/benchmarks/recipe.py", params["task"], json.dumps(shape)]
+        command = [FOLDER / "recipe.py", params["task"], json.dumps(shape)]
         caches = {"TORCHINDUCTOR_CACHE_DIR": folder / "inductor", "TRITON_CACHE_DIR": folder / "t"}
-        seconds.append(timed(command, **caches)[1])
+        seconds.append(timed_python(*command, variables=caches)[1])
     print(f"recipe: {sum(seconds):.1f} s, {[round(each, 1) for each in seconds]}", flush=True)
     return sum(seconds)
 
 
 def compare() -> None:
+    os.environ["PYTHONPYCACHEPREFIX"] = str(cache_folder() / "bytecode")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     runs, warm_s = harness("all", cache_folder())
     compiles = [s for run in runs for key, s in run["metrics"].items() if key.endswith("compile_s")]
     if max(compiles) > CACHED_S:
@@ -85,10 +74,10 @@ class Stopwatch(Observer):
         self.marks.append((text, time.monotonic()))
 
 
-def steps(words: list[str]) -> None:
+def steps(*words: str) -> None:
     watch, spent = Stopwatch(), Counter[str]()
     watch.step("composing")
-    points, pipeline = points_of(words or SEVEN, multirun=True), Pipeline(watch)
+    points, pipeline = points_of(words or SEVEN_TASKS, multirun=True), Pipeline(watch)
     for point in points:
         pipeline.run(point)
     watch.step("")
@@ -98,5 +87,10 @@ def steps(words: list[str]) -> None:
     print(markdown_table(["step", "s"], [*rows, ["all", f"{spent.total():.2f}"]]))
 
 
-if __name__ == "__main__":
-    steps(sys.argv[2:]) if sys.argv[1:2] == ["steps"] else compare()
+def main(*words: str) -> None:
+    if not words:
+        compare()
+    elif words[0] == "steps":
+        steps(*words[1:])
+    else:
+        sys.exit(__doc__)
