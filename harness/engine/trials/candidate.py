@@ -18,7 +18,7 @@ from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
 from harness.engine.trials.judging import Broken, Unchecked, Wrong
 from harness.engine.trials.judging.calls import Calls, Checked
-from harness.engine.trials.judging.host import CandidateHost
+from harness.engine.trials.judging.candidate_side import CandidateHost
 from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_memory import use_shareable_memory
 from harness.engine.trials.log import TrialLog

@@ -17,7 +17,7 @@ AGAINST_THE_LOOP = "cached_by_value", "works_on_a_side_stream", "patches_the_clo
 # A task's file also runs in the candidate's process, so it can stand in for a busy machine there.
 STALLING = """
 import itertools, time
-from harness.engine.trials.judging.host import CandidateHost
+from harness.engine.trials.judging.candidate_side import CandidateHost
 
 def stalling(host, *arguments, call=CandidateHost.call, stalled=itertools.count()):
     is_loaded = hasattr(host, "_patches")

@@ -22,7 +22,7 @@ from harness.engine.tasks.task import Task
 from harness.engine.tensors import data_in, tensors_in
 from harness.engine.timing.devices import Device
 from harness.engine.trials.judging import Unchecked, Wrong
-from harness.engine.trials.judging.host import poison
+from harness.engine.trials.judging.candidate_side import poison
 from harness.engine.trials.judging.pickling import pickle_inputs
 from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
