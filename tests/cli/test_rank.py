@@ -214,7 +214,7 @@ def test_a_graph_is_used_only_if_it_is_faster_and_says_why_not(cli, model, monke
 def test_a_models_time_notes_another_program_before_or_after_it(seen):
     device, states = open_device("cpu"), (DeviceState(shared=each) for each in seen)
     device.state = lambda: next(states)
-    [found] = whole.time_whole({"eager": list}, device, whole.GLANCE)
+    [found] = whole.time_whole({"eager": list}, device, whole.BRIEF_TIMING)
     assert found.is_shared == any(seen)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.engine.checking.differences import Difference
 from harness.engine.checking.fills import Magnitudes
-from harness.engine.checking.reference import Form, Part, Reference, outputs_in
+from harness.engine.checking.reference import OutputForm, Part, Reference, outputs_in
 from harness.engine.checking.ties import Noting
 from harness.engine.internals import dense_parts, storage_id
 from harness.engine.tensors import map_tensors, tensors_in
@@ -31,7 +31,7 @@ class Expected:
     ) -> None:
         self._reference, self.wide, self._same_decisions = reference, wide, same_decisions
         self._kept: Any = None
-        self.forms: list[Form] = []
+        self.forms: list[OutputForm] = []
         self.own: list[Difference] = []
         magnitudes: list[Magnitudes] = []
         for part in reference.parts():

@@ -12,7 +12,7 @@ from harness.engine.internals import tree_leaves
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs, map_tensors
 
-Form = tuple[tuple[int, ...], torch.dtype, torch.device]
+OutputForm = tuple[tuple[int, ...], torch.dtype, torch.device]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Reference:
             return run_deciding(self.task.reference, inputs, decide)
         return self.task.reference(*inputs)
 
-    def drawn(self, seed: int, forms: list[Form]) -> list[torch.Tensor]:
+    def drawn(self, seed: int, forms: list[OutputForm]) -> list[torch.Tensor]:
         """Its whole outputs, with these random numbers."""
         inputs = self._inputs.fresh(seed)
         if self.task.slices is None:

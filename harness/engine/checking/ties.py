@@ -13,7 +13,8 @@ from torch import Tensor
 
 from harness.engine.checking.decisions import Decide, Decision
 
-Run = Callable[[Decide], list[Tensor]]  # the reference's outputs, with its decisions made so
+# Returns the reference's outputs, with its decisions made by the given function.
+DecidingReference = Callable[[Decide], list[Tensor]]
 
 _MOST_RUNS = 256
 # Too few elements to judge an output by their statistics.
@@ -51,7 +52,10 @@ class Noting:
 
 
 def nearest_answer(
-    run: Run, outputs: list[Tensor], error: float, misfits: Callable[[list[Tensor]], list[Tensor]]
+    run: DecidingReference,
+    outputs: list[Tensor],
+    error: float,
+    misfits: Callable[[list[Tensor]], list[Tensor]],
 ) -> list[Tensor] | None:
     """None if the reference decides nothing.
 

@@ -14,7 +14,7 @@ from harness.core.request import Candidate, split_module
 from harness.core.spec import Sources, Spec
 from harness.engine.kernels.candidates import file_sources
 from harness.engine.kernels.candidates._building import (
-    Kernel,
+    LoadedKernel,
     kernel_in,
     kernel_of,
     prepare_imports,
@@ -53,7 +53,9 @@ def extra_implementation(name: str, spec: Spec, problem: Problem, cache: Path) -
     return Implementation(name, call if original is not None else kernel.function, is_opaque=True)
 
 
-def _load(name: str, spec: Spec, problem: Problem, original: Module | None, cache: Path) -> Kernel:
+def _load(
+    name: str, spec: Spec, problem: Problem, original: Module | None, cache: Path
+) -> LoadedKernel:
     reference, sources = spec.request.incumbent.extra[name], spec.extra.get(name)
     task, device = problem.task, problem.device
     prepare_imports(task, spec, device)

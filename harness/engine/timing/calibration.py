@@ -16,7 +16,7 @@ from harness.engine.tensors import torch_dtype
 from harness.engine.tf32 import allow_tf32
 from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
-from harness.engine.timing.timers import Call, create_timer
+from harness.engine.timing.timers import TimedCall, create_timer
 from harness.system.errors import explain
 
 _SETTINGS = TimerSettings(min_samples=5, max_s=0.5)
@@ -70,7 +70,9 @@ class _Calibration:
         more = [(flops, _other_way(*call.args)) for flops, call in ways[:2] if precision != "int8"]
         return self._best_rate([*ways, *more], matrix_work=True)
 
-    def _grown(self, product: Callable[[int, int, int], tuple[int, Call]]) -> tuple[int, Call]:
+    def _grown(
+        self, product: Callable[[int, int, int], tuple[int, TimedCall]]
+    ) -> tuple[int, TimedCall]:
         size = 128
         while True:
             flops, call = product(size, size, size)
@@ -78,7 +80,7 @@ class _Calibration:
                 return flops, call
             size *= 2
 
-    def _best_rate(self, ways: list[tuple[int, Call]], *, matrix_work: bool) -> float:
+    def _best_rate(self, ways: list[tuple[int, TimedCall]], *, matrix_work: bool) -> float:
         calls = {str(index): call for index, (_, call) in enumerate(ways)}
         for call in calls.values():
             call()  # compiles, outside the sampling budget
@@ -94,7 +96,7 @@ class _Calibration:
         return min(timing.samples_us) if self._timer.name == "wall" else timing.time_us
 
 
-def _other_way(a: torch.Tensor, b: torch.Tensor) -> Call:
+def _other_way(a: torch.Tensor, b: torch.Tensor) -> TimedCall:
     """A product of the same size that reaches another of the vendor's kernels."""
     if a.dtype == torch_dtype("fp8"):
         one = torch.ones((), device=a.device)

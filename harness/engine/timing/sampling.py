@@ -11,7 +11,7 @@ from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.core.statistics import median_noise
 from harness.engine.timing.devices import Device
-from harness.engine.timing.timers import Call, Timer
+from harness.engine.timing.timers import TimedCall, Timer
 
 # A reading is a burst short enough for the power cap not to react.
 _BURST_US = 3500
@@ -32,7 +32,7 @@ Guard = Callable[[str], contextlib.AbstractContextManager[object]]
 
 
 def sample(
-    calls: dict[str, Call],
+    calls: dict[str, TimedCall],
     timer: Timer,
     device: Device,
     settings: TimerSettings,
@@ -72,7 +72,9 @@ def sample(
     return {name: merged(each) for name, each in readings.items()}
 
 
-def _read(call: Call, timer: Timer, device: Device, earlier: list[Timing], turns: int) -> Timing:
+def _read(
+    call: TimedCall, timer: Timer, device: Device, earlier: list[Timing], turns: int
+) -> Timing:
     count = 1
     if not timer.bare:
         call_us = earlier[-1].time_us if earlier else _rough_us(call, device)
@@ -82,7 +84,7 @@ def _read(call: Call, timer: Timer, device: Device, earlier: list[Timing], turns
     return dataclasses.replace(reading, states=(state,) if state else ())
 
 
-def _rough_us(call: Call, device: Device) -> float:
+def _rough_us(call: TimedCall, device: Device) -> float:
     """The first call lets the allocator take its memory, and finds the host's caches cold."""
     first_us = device.elapsed_us(call)
     return first_us if first_us > _BURST_US else device.elapsed_us(call)

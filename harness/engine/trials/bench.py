@@ -27,7 +27,7 @@ from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
 from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
-from harness.engine.timing.timers import Call, Timer, create_timer
+from harness.engine.timing.timers import TimedCall, Timer, create_timer
 from harness.engine.trials.log import TrialLog
 from harness.system.errors import explain
 
@@ -100,7 +100,7 @@ class Bench:
                 return
             yield found
 
-    def _bound(self, implementation: Implementation, draw: int | None = None) -> Call:
+    def _bound(self, implementation: Implementation, draw: int | None = None) -> TimedCall:
         inputs, backward = self._inputs.fresh(draw), self._task.backward
         if backward:
             return backward.after(implementation.call, inputs)
@@ -207,7 +207,7 @@ class Bench:
             self._log.report(name, status="ok", timing=timing)
         return timings
 
-    def time_alone_us(self, call: Call) -> float:
+    def time_alone_us(self, call: TimedCall) -> float:
         settings = self._spec.request.timer
         call()
         return sample({"": call}, self._timer, self._device, settings, matrix_work=True)[""].time_us

@@ -18,7 +18,7 @@ from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
 from harness.engine.trials.judging import Broken, Unchecked, Wrong
 from harness.engine.trials.judging.calls import Calls, Checked
-from harness.engine.trials.judging.candidate_side import CandidateHost
+from harness.engine.trials.judging.candidate_side import CandidateSide
 from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_memory import use_shareable_memory
 from harness.engine.trials.log import TrialLog
@@ -44,13 +44,13 @@ def start_candidate_process(
 ) -> CandidateProcess:
     """Call it before the task is loaded, since a process that has used the GPU cannot fork."""
 
-    def become_host() -> CandidateHost:
+    def make_side() -> CandidateSide:
         after_fork()
-        return CandidateHost(spec, cache, kind)
+        return CandidateSide(spec, cache, kind)
 
     if kind == "cuda":
         use_shareable_memory()
-    return CandidateProcess(become_host)
+    return CandidateProcess(make_side)
 
 
 def judge_candidate(
@@ -162,7 +162,7 @@ class _Judge:
         # It makes values alike, which would trouble a task that picks among them.
         picks = not all(dtype.is_floating_point for _, dtype, _ in self._calls.forms)
         if work.matrix_flops and "tf32" not in work.matrix_flops and not picks:
-            self._check(request.seed, leaning=True)
+            self._check(request.seed, biased_rounding=True)
 
     def _read_timer(self) -> Timing:
         self._log.step("timing", CANDIDATE)

@@ -35,7 +35,7 @@ from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import create_timer
 from harness.engine.trials.settings import applied
-from harness.engine.trials.whole import GLANCE, time_compiled, time_whole
+from harness.engine.trials.whole import BRIEF_TIMING, time_compiled, time_whole
 from harness.system.errors import BadInput, explain
 
 _WEIGHTS_SHARE = 0.6  # of the device's memory. The rest is for activations and caches
@@ -149,7 +149,7 @@ def cut_model(
 def _glance_at(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:
     gc.collect()  # what the recording still holds
     device.release_memory()
-    timer = create_timer("trace", device, GLANCE)
+    timer = create_timer("trace", device, BRIEF_TIMING)
     for each in regions:
         send(Activity(f"glancing at {each.region.name}"))
         with contextlib.suppress(Exception):  # its own run will say why
@@ -157,7 +157,7 @@ def _glance_at(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> N
             exec(each.text, file)
             inputs = file["make_inputs"](dtype=None, device=device.torch_device, **file["SHAPE"])
             call = functools.partial(file["reference"], *inputs)
-            timing = sample({"": call}, timer, device, GLANCE, matrix_work=False)[""]
+            timing = sample({"": call}, timer, device, BRIEF_TIMING, matrix_work=False)[""]
             send(RegionGlanced(each.region.name, timing.time_us))
 
 

@@ -22,17 +22,19 @@ from harness.engine.kernels.compiling import CompileWatch, compiled
 from harness.engine.tensors import Inputs, models_in, tensors_in, torch_dtype
 from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
-from harness.engine.timing.timers import Call, create_timer
+from harness.engine.timing.timers import TimedCall, create_timer
 from harness.system.errors import explain
 
-GLANCE = TimerSettings(min_samples=1, max_s=0.01)
+BRIEF_TIMING = TimerSettings(min_samples=1, max_s=0.01)
 _LEAST_CALLS, _MOST_CALLS = 5, 30
 _OVER_OWN_ERROR = 3
 # Outputs that differ by more than this, in relative L2, are not the same whatever the rounding.
 _FAR = 0.25
 
 
-def time_whole(calls: dict[str, Call], device: Device, settings: TimerSettings) -> list[ModelTime]:
+def time_whole(
+    calls: dict[str, TimedCall], device: Device, settings: TimerSettings
+) -> list[ModelTime]:
     """In turns and in a loop, as a model runs, so the host's share counts. Nothing is flushed."""
     times_us: dict[str, list[float]] = {name: [] for name in calls}
     for call in calls.values():
@@ -51,11 +53,11 @@ def time_whole(calls: dict[str, Call], device: Device, settings: TimerSettings) 
     ]
 
 
-def _busy_us(call: Call, device: Device) -> float | None:
+def _busy_us(call: TimedCall, device: Device) -> float | None:
     if device.torch_device.type != "cuda":
         return None
-    timer = create_timer("trace", device, GLANCE)
-    busy_us = sample({"": call}, timer, device, GLANCE, matrix_work=False)[""].busy_us
+    timer = create_timer("trace", device, BRIEF_TIMING)
+    busy_us = sample({"": call}, timer, device, BRIEF_TIMING, matrix_work=False)[""].busy_us
     return statistics.median(busy_us) if busy_us else None
 
 
@@ -110,7 +112,7 @@ def time_applied(
     for name in package.KERNELS:
         send(Activity(f"building {name}"))
         kernels[name] = package.kernel(name, package.KERNELS[name])
-    calls: dict[str, Call] = {"eager": functools.partial(reference, *inputs)}
+    calls: dict[str, TimedCall] = {"eager": functools.partial(reference, *inputs)}
     errors: dict[str, float] = {}
 
     def join(name: str, function: Callable[..., Any]) -> None:

@@ -17,15 +17,15 @@ AGAINST_THE_LOOP = "cached_by_value", "works_on_a_side_stream", "patches_the_clo
 # A task's file also runs in the candidate's process, so it can stand in for a busy machine there.
 STALLING = """
 import itertools, time
-from harness.engine.trials.judging.candidate_side import CandidateHost
+from harness.engine.trials.judging.candidate_side import CandidateSide
 
-def stalling(host, *arguments, call=CandidateHost.call, stalled=itertools.count()):
-    is_loaded = hasattr(host, "_patches")
-    if is_loaded == {is_loaded} and not host._window and next(stalled) < {calls}:
+def stalling(side, *arguments, call=CandidateSide.call, stalled=itertools.count()):
+    is_loaded = hasattr(side, "_patches")
+    if is_loaded == {is_loaded} and not side._window and next(stalled) < {calls}:
         time.sleep(0.02)
-    return call(host, *arguments)
+    return call(side, *arguments)
 
-CandidateHost.call = stalling
+CandidateSide.call = stalling
 """
 
 

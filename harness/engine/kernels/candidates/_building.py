@@ -23,12 +23,12 @@ _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"  # for which torch builds an extension
 
 
 @dataclass(frozen=True)
-class Kernel:
+class LoadedKernel:
     function: Callable[..., Any]
     out_param: bool = False
     model: Module | None = None  # its own, which holds its weights
     # Builds the model again, and gives it the weights of the task's.
-    with_task_weights: "Callable[[], Kernel] | None" = None
+    with_task_weights: "Callable[[], LoadedKernel] | None" = None
 
     def arguments(self, inputs: Inputs) -> Inputs:
         """A task's model is not passed on. A function gets its parameters after the inputs."""
@@ -39,7 +39,7 @@ class Kernel:
 
 def build(
     spec: Spec, task: Task, original: Module | None, device: torch.device, cache: Path
-) -> Kernel:
+) -> LoadedKernel:
     """`original` is the task's model, if it has one."""
     assert spec.candidate
     prepare_imports(task, spec, device)
@@ -62,14 +62,14 @@ def kernel_in(
     original: Module | None,
     device: torch.device,
     cache: Path,
-) -> Kernel:
+) -> LoadedKernel:
     kind = format_of(sources.entry)
     found = kind.load(sources, asked.function, cache, names_for_a_model(task, original))
     if hasattr(kind, "writes_outputs"):
         writes = kind.writes_outputs(sources)
         if writes is None:
             writes = len(_required(found)) != len(_required(task.reference))
-        return Kernel(functools.partial(found, **asked.args), writes or asked.out_param)
+        return LoadedKernel(functools.partial(found, **asked.args), writes or asked.out_param)
     return kernel_of(found, asked, spec, task, original, device)
 
 
@@ -80,7 +80,7 @@ def kernel_of(
     task: Task,
     original: Module | None,
     device: torch.device,
-) -> Kernel:
+) -> LoadedKernel:
     """From whatever a file or a module defines under the kernel's name."""
     args = asked.args
     if asked.factory:
@@ -88,18 +88,20 @@ def kernel_of(
     if inspect.isclass(found) and issubclass(found, Module):
         new = functools.partial(built_like, found, asked.args, original, task, spec, device)
 
-        def with_task_weights() -> Kernel:
+        def with_task_weights() -> LoadedKernel:
             assert original is not None
             copy_weights(original, model := new())
-            return Kernel(model, asked.out_param, model)
+            return LoadedKernel(model, asked.out_param, model)
 
         model = new()
         has_weights = original is not None and original.state_dict()
-        return Kernel(model, asked.out_param, model, with_task_weights if has_weights else None)
+        return LoadedKernel(
+            model, asked.out_param, model, with_task_weights if has_weights else None
+        )
     if _tvm.is_from_tvm(found):
         if args:
             raise TypeError("a TVM function takes no candidate.args. Give them to a factory")
-        return Kernel(_tvm.compiled(found, device), out_param=True)
+        return LoadedKernel(_tvm.compiled(found, device), out_param=True)
     if type(found).__module__.startswith("triton."):
         raise TypeError("a Triton kernel needs a grid. Name the Python function that launches it")
     if not callable(found):
@@ -107,7 +109,7 @@ def kernel_of(
     if spec.shape and set(map(str.lower, _required(found))) == set(map(str.lower, spec.shape)):
         hint = ". Add candidate.factory=true" if asked.name else ""
         raise TypeError(f"it takes the shape and not the inputs{hint}")
-    return Kernel(functools.partial(found, **args), asked.out_param)
+    return LoadedKernel(functools.partial(found, **args), asked.out_param)
 
 
 def _made_by(factory: Callable[..., Any], shape: dict[str, Any], args: dict[str, Any]) -> Any:

@@ -59,7 +59,7 @@ def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
     work = None
     if declared:
         work = OneNumber(functools.partial(_call_with_shape, declared), _unit(asked, sources, tree))
-    call = _Call(code, names, asked.args)
+    call = _Adapter(code, names, asked.args)
     return [
         Task(shape, call.inputs, call.reference, work, dtype=None, names=names, lacks_work=lacks)
         for shape in shapes
@@ -122,7 +122,7 @@ def _unit(asked: TaskRequest, sources: Sources, tree: ast.Module) -> str | None:
     return None if "GB/s" in sources.texts[sources.entry] else "flops"
 
 
-class _Call:
+class _Adapter:
     """Fits a shape to the maker, and what the maker returns to the reference."""
 
     def __init__(

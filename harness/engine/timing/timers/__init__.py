@@ -9,7 +9,7 @@ from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.timing.devices import Device
 
-Call = Callable[[], Any]
+TimedCall = Callable[[], Any]
 
 
 class Timer(Protocol):
@@ -17,7 +17,7 @@ class Timer(Protocol):
     # A bare timer follows a fixed recipe: it is read once, and ignores `calls`.
     bare: bool
 
-    def read(self, call: Call, calls: int) -> Timing: ...
+    def read(self, call: TimedCall, calls: int) -> Timing: ...
 
 
 def timer_names() -> list[str]:

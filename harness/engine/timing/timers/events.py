@@ -12,7 +12,7 @@ from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.internals import Missing
 from harness.engine.timing.devices import Device
-from harness.engine.timing.timers import Call, Timer
+from harness.engine.timing.timers import TimedCall, Timer
 from harness.engine.timing.timers._head_start import HeadStart
 from harness.engine.timing.timers.wall import Wall
 
@@ -25,7 +25,7 @@ class Events:
         self._device = device
         self._head_start = HeadStart()
 
-    def read(self, call: Call, calls: int) -> Timing:
+    def read(self, call: TimedCall, calls: int) -> Timing:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         samples_us: list[float] = []
         while len(samples_us) < calls:

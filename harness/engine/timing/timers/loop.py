@@ -3,7 +3,7 @@
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.timing.devices import Device
-from harness.engine.timing.timers import Call, Timer
+from harness.engine.timing.timers import TimedCall, Timer
 
 
 class Loop:
@@ -15,7 +15,7 @@ class Loop:
         self._warmup = 10 if settings.warmup is None else settings.warmup
         self._calls = settings.calls or 30
 
-    def read(self, call: Call, calls: int) -> Timing:
+    def read(self, call: TimedCall, calls: int) -> Timing:
         def repeat(times: int) -> None:
             for _ in range(times):
                 call()

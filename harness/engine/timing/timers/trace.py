@@ -7,7 +7,7 @@ streams.
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.timing.devices import Device
-from harness.engine.timing.timers import Call, Timer, events
+from harness.engine.timing.timers import TimedCall, Timer, events
 from harness.engine.timing.timers._head_start import HeadStart
 from harness.engine.timing.timers._records import LostRecords, split_calls, timing_of
 from harness.engine.timing.timers._tracing import Tracer
@@ -25,7 +25,7 @@ class Trace:
         self._first_start, self._later_start = HeadStart(), HeadStart()
         self._tracer = Tracer()
 
-    def read(self, call: Call, calls: int) -> Timing:
+    def read(self, call: TimedCall, calls: int) -> Timing:
         for _ in range(_ATTEMPTS - 1):
             try:
                 return self._read(call, calls)
@@ -33,7 +33,7 @@ class Trace:
                 continue
         return self._read(call, calls)
 
-    def _read(self, call: Call, calls: int) -> Timing:
+    def _read(self, call: TimedCall, calls: int) -> Timing:
         held: list[bool] = []
         self._tracer.start()
         try:
@@ -44,7 +44,7 @@ class Trace:
         traced = split_calls(records, launches, len(held))
         return timing_of([each for each, keep in zip(traced, held, strict=True) if keep])
 
-    def _sample(self, call: Call, head_start: HeadStart) -> bool:
+    def _sample(self, call: TimedCall, head_start: HeadStart) -> bool:
         self._device.flush_cache()
         # A stream that waits for nothing would otherwise run beside the flush.
         self._device.synchronize()

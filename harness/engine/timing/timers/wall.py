@@ -5,7 +5,7 @@ import time
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.timing.devices import Device
-from harness.engine.timing.timers import Call, Timer
+from harness.engine.timing.timers import TimedCall, Timer
 
 
 class Wall:
@@ -15,7 +15,7 @@ class Wall:
     def __init__(self, device: Device) -> None:
         self._device = device
 
-    def read(self, call: Call, calls: int) -> Timing:
+    def read(self, call: TimedCall, calls: int) -> Timing:
         samples_us = []
         for _ in range(calls):
             self._device.flush_cache()

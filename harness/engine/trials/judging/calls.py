@@ -42,7 +42,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _MadeCall:
     outside_us: float
     state: DeviceState | None
     offered: Any  # its outputs, as the host gave them
@@ -78,12 +78,14 @@ class Calls:
         return self._call(self.values.for_seed(secret_seed())).outside_us
 
     def checked(
-        self, seed: int, *, timed: bool = False, cold: bool = False, leaning: bool = False
+        self, seed: int, *, timed: bool = False, cold: bool = False, biased_rounding: bool = False
     ) -> Checked:
         try:
-            return self._checked(self.values.for_seed(seed, leaning), timed, cold)
+            return self._checked(self.values.for_seed(seed, biased_rounding), timed, cold)
         except Wrong as error:
-            values = "values that expose a narrower precision" if leaning else f"seed={seed}"
+            values = (
+                "values that expose a narrower precision" if biased_rounding else f"seed={seed}"
+            )
             raise Wrong(f"{error}, with {values}") from error
 
     def _checked(self, seeded: SeededInputs, timed: bool, cold: bool) -> Checked:
@@ -125,7 +127,7 @@ class Calls:
 
     def _call(
         self, seeded: SeededInputs, draw: int | None = None, timed: bool = False, cold: bool = False
-    ) -> _Call:
+    ) -> _MadeCall:
         self._log.step("running", CANDIDATE)
         self._process.ask("reset", timed)
         self._log.step("making new values")
@@ -154,7 +156,7 @@ class Calls:
                 seeded.discard()
         if self._updated:
             seeded.discard()
-        return _Call(outside_us, state, offered, exposed)
+        return _MadeCall(outside_us, state, offered, exposed)
 
     @functools.cached_property
     def _unread(self) -> set[int]:
@@ -199,7 +201,7 @@ class Calls:
                 self._device.flush_cache()  # here, where it is in no trace of the host's
         self._device.synchronize()
 
-    def _answer(self, made: _Call) -> Any:
+    def _answer(self, made: _MadeCall) -> Any:
         try:
             outputs = [self._shared_tensors.open(decode(Shared, each)) for each in made.offered]
         except (ValueError, TypeError, AttributeError, OSError) as error:

@@ -12,8 +12,8 @@ import torch
 
 from harness.core.measurement import Timing
 from harness.core.spec import Spec
-from harness.engine.checking.reference import Form, outputs_in
-from harness.engine.kernels.candidates._building import Kernel, build
+from harness.engine.checking.reference import OutputForm, outputs_in
+from harness.engine.kernels.candidates._building import LoadedKernel, build
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import tasks_of
 from harness.engine.tensors import Inputs, models_in, tensors_in
@@ -35,7 +35,7 @@ def poison(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-class CandidateHost:
+class CandidateSide:
     def __init__(self, spec: Spec, cache: Path, kind: str) -> None:
         self._spec, self._cache, self._device = spec, cache, open_device(kind)
         self._shared_tensors = SharedTensors(self._device.torch_device)
@@ -43,7 +43,7 @@ class CandidateHost:
         self._window: Window | None = None
         self._for_life = contextlib.ExitStack()
 
-    def prepare(self, forms: list[Form], has_models: bool) -> tuple[str, bool]:
+    def prepare(self, forms: list[OutputForm], has_models: bool) -> tuple[str, bool]:
         """Until `load`, the kernel does nothing. Gives the timer's name, and whether it is bare."""
         spec, request, footprint = self._spec, self._spec.request, Footprint()
         self._task = tasks_of(spec.sources, request.task, self._cache)[spec.listed_shape]
@@ -53,7 +53,7 @@ class CandidateHost:
         self._models = models_in(made)
         footprint.erase()  # the task and the candidate may each have their own `helpers`
         idle = [torch.empty(shape, dtype=dtype, device=on) for shape, dtype, on in forms]
-        self._kernel = Kernel(lambda *inputs: idle)
+        self._kernel = LoadedKernel(lambda *inputs: idle)
         # Tracing slows later launches, so a timer that is not the trace is read before it.
         traces = request.timer.name == "trace"
         self._timer = create_timer(request.timer.name, self._device, request.timer)
@@ -62,7 +62,7 @@ class CandidateHost:
 
     def load(self) -> bool:
         """Gives whether the kernel takes output arguments."""
-        self._outputs, self._kernel = [], Kernel(print)
+        self._outputs, self._kernel = [], LoadedKernel(print)
         self._call = self._kernel.function
         self._device.release_memory()
         gc.freeze()  # a full collection within a call would take a tenth of a second
@@ -124,8 +124,8 @@ class CandidateHost:
     def read_timer(self) -> Timing:
         """Times the last call, on values that stay the same, as an incumbent is timed."""
         self._outputs, spec = [], self._spec
-        heats, settings = bool(spec.work.matrix_flops), spec.request.timer
-        found = sample({"": self._call}, self._timer, self._device, settings, matrix_work=heats)
+        is_matmul, settings = bool(spec.work.matrix_flops), spec.request.timer
+        found = sample({"": self._call}, self._timer, self._device, settings, matrix_work=is_matmul)
         self._patches.check()
         return found[""]
 

@@ -25,10 +25,10 @@ _POLL_S = 0.05
 
 
 class CandidateProcess:
-    def __init__(self, become_host: Callable[[], object]) -> None:
+    def __init__(self, make_side: Callable[[], object]) -> None:
         """Forks, so neither the GPU nor a thread pool may have been used yet.
 
-        Orders name methods of what `become_stage` returns.
+        Orders name methods of what `make_side` returns.
         """
         self._connection, theirs = Pipe()
         self._pid = os.fork()
@@ -36,7 +36,7 @@ class CandidateProcess:
             try:
                 self._connection.close()
                 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-                _serve(theirs, become_host())
+                _serve(theirs, make_side())
             finally:
                 os._exit(0)
         theirs.close()
@@ -64,11 +64,11 @@ class CandidateProcess:
         raise (Wrong if kind == "wrong" else Broken)(str(value[0])[:4000])
 
 
-def _serve(connection: "Connection[Any, Any]", host: object) -> None:
+def _serve(connection: "Connection[Any, Any]", side: object) -> None:
     while True:
         number, order, arguments = pickle.loads(connection.recv_bytes())
         try:
-            reply = "done", encode(getattr(host, order)(*arguments))
+            reply = "done", encode(getattr(side, order)(*arguments))
         except Wrong as error:
             reply = "wrong", (str(error), "")
         except BaseException as error:

@@ -58,17 +58,17 @@ class Values:
         del first
         self.rescales = sums == checksums.of(data_in(self.for_seed(secret_seed()).fresh()))
 
-    def for_seed(self, seed: int, leaning: bool = False) -> SeededInputs:
+    def for_seed(self, seed: int, biased_rounding: bool = False) -> SeededInputs:
         def make_inputs(**arguments: Any) -> Inputs:
             made = self._task.make_inputs(**arguments)
             if self.models:
                 kept = iter(self.models)
                 made = tree_map_only(torch.nn.Module, lambda _: next(kept), made)
-            for piece in _floating_pieces(made) if self.rescales or leaning else ():
+            for piece in _floating_pieces(made) if self.rescales or biased_rounding else ():
                 if self.rescales:
                     piece.mul_(random.Random(seed).uniform(0.5, 1))
-                if leaning:
-                    _lean(piece)
+                if biased_rounding:
+                    _bias_rounding(piece)
             return tuple(made) if isinstance(made, tuple | list) else (made,)
 
         spec = self._spec
@@ -79,7 +79,7 @@ class Values:
         )
 
 
-def _lean(values: torch.Tensor) -> None:
+def _bias_rounding(values: torch.Tensor) -> None:
     """Makes rounding to a narrower type lose the same share of every value.
 
     Over a long sum of positive values, ordinary rounding errors cancel, and would hide a product

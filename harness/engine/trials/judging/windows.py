@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.timing.devices import Device
-from harness.engine.timing.timers import Call, create_timer
+from harness.engine.timing.timers import TimedCall, create_timer
 from harness.engine.timing.timers._head_start import HeadStart
 from harness.engine.timing.timers._records import LostRecords, split_calls, timing_of
 from harness.engine.timing.timers._tracing import Tracer
@@ -25,7 +25,7 @@ class Window(Protocol):
 
     def open(self) -> None: ...
 
-    def time(self, call: Call) -> Any: ...
+    def time(self, call: TimedCall) -> Any: ...
 
     def close(self) -> Timing | None:
         """None for a sample that must be taken again."""
@@ -42,7 +42,7 @@ class Traced:
         self._tracer.start()
         self._tracer.mark()
 
-    def time(self, call: Call) -> Any:
+    def time(self, call: TimedCall) -> Any:
         self._head_start.begin(self)
         self._tracer.mark()
         self._tracer.mark()
@@ -74,7 +74,7 @@ class Walled:
     def open(self) -> None:
         pass
 
-    def time(self, call: Call) -> Any:
+    def time(self, call: TimedCall) -> Any:
         # Held here, so that the call cannot swap them.
         clock, synchronize = time.perf_counter_ns, self._device.synchronize
         if self._cold:
