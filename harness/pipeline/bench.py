@@ -11,7 +11,7 @@ from harness.core.point import Point
 from harness.core.request import Hardware, Incumbents, Request, TaskRequest
 from harness.core.run import Run
 from harness.core.verdict import verdict_of
-from harness.engine.worker.in_place import NAME, InPlace
+from harness.engine.live.function import NAME, InPlace
 from harness.pipeline.entries import described, now_ms
 from harness.pipeline.run import Pipeline
 from harness.runner.ceilings import measured_ceilings

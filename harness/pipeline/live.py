@@ -10,7 +10,7 @@ from harness.core.device import IDLE_CALLER
 from harness.core.events import Event
 from harness.core.point import Point
 from harness.core.request import Env, Hardware, TaskRequest
-from harness.engine.worker.in_place import LiveModel
+from harness.engine.live.model import LiveModel
 from harness.pipeline.executors.local import in_turn
 from harness.pipeline.rank import rankable, run_ranking
 from harness.pipeline.run import Pipeline

@@ -24,6 +24,7 @@ from harness.engine.tasks.sizing import NeedsData, Rules
 from harness.engine.tasks.sources import import_entry
 from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device, open_device
+from harness.engine.timing.probing import probe
 from harness.engine.timing.timers import create_timer, timer_names
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
 from harness.engine.trials.incumbents import time_extra, time_incumbents
@@ -31,7 +32,6 @@ from harness.engine.trials.settings import applied
 from harness.engine.trials.survey import inputs_of, operators_file, survey_task
 from harness.engine.trials.whole import time_applied
 from harness.engine.worker.channel import Channel
-from harness.engine.worker.probing import probe
 from harness.system.errors import unknown
 
 

@@ -1,35 +1,29 @@
-"""Works on a function or a model in the caller's process, on the caller's tensors."""
+"""Counts, checks and times a function of the caller's, for `harness.bench`."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from harness.core.device import Platform
-from harness.core.events import Calibrated, Sink
+from harness.core.events import Calibrated
 from harness.core.jobs import Calibrate
 from harness.core.measurement import Outcome, Trial
 from harness.core.request import Request
 from harness.core.spec import Sources, Spec
-from harness.core.work import Work
 from harness.engine.checking.correctness import Finding, Oracle
 from harness.engine.checking.inputs import SeededInputs
 from harness.engine.graph.counting import count_graph
 from harness.engine.graph.recording import record
+from harness.engine.live.device import made_current, opened
+from harness.engine.live.shapes import shape_of
 from harness.engine.tasks.sizing import dtype_of
 from harness.engine.tasks.task import Task
-from harness.engine.tensors import Inputs, data_in, map_tensors, models_in, tensors_in
+from harness.engine.tensors import Inputs, data_in, map_tensors
 from harness.engine.tf32 import allowing_tf32
 from harness.engine.timing.calibration import calibrate
-from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.sampling import sample
-from harness.engine.timing.timers import Timer, create_timer
-from harness.engine.trials.settings import applied
-from harness.engine.trials.survey import cut_model, naming_the_line, time_model
-from harness.engine.worker.probing import probe
 from harness.system.errors import BadInput
 
 NAME = "bench"
@@ -47,8 +41,8 @@ class InPlace:
         if len(on_gpus) > 1:
             raise BadInput("the function's tensors are on several GPUs, and it is timed on one.")
         self._where = next(iter(on_gpus), torch.device("cpu"))
-        with _on(self._where):
-            self._device, self._timer, self.platform = _opened(self._where)
+        with made_current(self._where):
+            self._device, self._timer, self.platform = opened(self._where)
 
     def spec(self, request: Request) -> Spec:
         count = count_graph(self._graph, tuple(self._tensors))
@@ -56,7 +50,7 @@ class InPlace:
             raise BadInput(
                 "no work of the function's was seen. Have it return its result, or give reference=."
             )
-        shape = _shape_of(data_in(self._inputs) or self._tensors)
+        shape = shape_of(data_in(self._inputs) or self._tensors)
         warnings = tuple(f"The work is an estimate: {doubt}." for doubt in count.doubts)
         found = dtype_of(tuple(self._tensors)), shape, count.work, count.tensor_bytes
         return Spec(request, Sources("", {}), *found, work_source="counted", warnings=warnings)
@@ -73,7 +67,7 @@ class InPlace:
             finding = self._finding(spec) if self._reference else Finding(None)
         if finding.complaint:
             return Trial((Outcome(NAME, finding.status, finding.complaint, finding.error),))
-        with _on(self._where):
+        with made_current(self._where):
             call = functools.partial(self._function, *self._inputs)
             call()  # it may compile
             settings, heats = spec.request.timer, bool(spec.work.matrix_flops)
@@ -85,7 +79,7 @@ class InPlace:
     def _apart(self) -> Iterator[None]:
         """Leaves the caller's random numbers as they were."""
         devices = [self._where] if self._where.type == "cuda" else []
-        with _on(self._where), torch.no_grad(), torch.random.fork_rng(devices):
+        with made_current(self._where), torch.no_grad(), torch.random.fork_rng(devices):
             yield
 
     def _finding(self, spec: Spec) -> Finding:
@@ -98,53 +92,3 @@ class InPlace:
         if oracle.blind_spot:
             return Finding(None, oracle.blind_spot, is_sure=False)
         return oracle.finding_for(lambda draw: self._function(*copies.fresh(draw)))
-
-
-class LiveModel:
-    """Afterwards its buffers, such as running statistics, are as they were."""
-
-    def __init__(self, model: Function, inputs: Inputs) -> None:
-        is_module = isinstance(model, torch.nn.Module)
-        self._inputs = (model, *inputs) if is_module else inputs
-        self._reference = (lambda own, *rest: own(*rest)) if is_module else model
-        self._name = getattr(model, "__name__", type(model).__name__).strip("<>")
-        places = {each.device for each in tensors_in(self._inputs) if each.device.type != "cpu"}
-        if len(places) > 1:
-            raise BadInput("the model's tensors are on several devices, and it is ranked on one.")
-        self.where = next(iter(places), torch.device("cpu"))
-
-    def survey(self, request: Request, has_tf32: bool, timed: bool, send: Sink) -> None:
-        request = dataclasses.replace(
-            request, task=dataclasses.replace(request.task, name=self._name)
-        )
-        spec = Spec(request, Sources("", {}), "fp32", _shape_of(data_in(self._inputs)), Work())
-        buffers = [(e, e.clone()) for model in models_in(self._inputs) for e in model.buffers()]
-        with _on(self.where), applied(request, self.where):
-            try:
-                self._survey(spec, has_tf32, timed, send)
-            finally:
-                for buffer, before in buffers:
-                    buffer.copy_(before)
-
-    def _survey(self, spec: Spec, has_tf32: bool, timed: bool, send: Sink) -> None:
-        with naming_the_line():
-            send(cut := cut_model(self._reference, self._inputs, spec, has_tf32))
-        if timed:
-            device = _opened(self.where)[0]
-            time_model(cut, self._reference, self._inputs, device, send)
-            device.release_memory()
-
-
-def _shape_of(tensors: list[torch.Tensor]) -> dict[str, str]:
-    return {f"x{at}": "x".join(map(str, e.shape)) or "1" for at, e in enumerate(tensors[:8])}
-
-
-def _on(where: torch.device) -> contextlib.AbstractContextManager[Any]:
-    return torch.cuda.device(where) if where.type == "cuda" else contextlib.nullcontext()
-
-
-@functools.cache
-def _opened(where: torch.device) -> tuple[Device, Timer, Platform]:
-    """They hold the buffer that flushes the cache, and a profiler that is slow to start."""
-    device = open_device(where.type)
-    return device, create_timer("trace", device, Request().timer), probe(device).platform
