@@ -11,7 +11,7 @@ from harness.core.point import Point
 from harness.core.request import Hardware, Incumbents, Request, TaskRequest
 from harness.core.run import Run
 from harness.core.verdict import verdict_of
-from harness.engine.live.function import NAME, InPlace
+from harness.engine.live.function import NAME, LiveFunction
 from harness.pipeline.entries import described, now_ms
 from harness.pipeline.run import Pipeline
 from harness.runner.ceilings import measured_ceilings
@@ -29,7 +29,7 @@ def bench_run(
     log: bool,
     observer: Observer,
 ) -> Run:
-    started_ms, own = now_ms(), InPlace(function, inputs, reference)
+    started_ms, own = now_ms(), LiveFunction(function, inputs, reference)
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
     spec = own.spec(Request(TaskRequest(name), Hardware("auto"), Incumbents(NAME)))
     platform, needed = own.platform, spec.work.precisions

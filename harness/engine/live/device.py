@@ -19,6 +19,9 @@ def made_current(where: torch.device) -> contextlib.AbstractContextManager[Any]:
 
 @functools.cache
 def opened(where: torch.device) -> tuple[Device, Timer, Platform]:
-    """They hold the buffer that flushes the cache, and a profiler that is slow to start."""
+    """Returns the device with its timer and its platform, which are made once for the process.
+
+    They hold the buffer that flushes the cache, and a profiler that is slow to start.
+    """
     device = open_device(where.type)
     return device, create_timer("trace", device, Request().timer), probe(device).platform

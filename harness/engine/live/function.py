@@ -9,13 +9,13 @@ import torch
 
 from harness.core.events import Calibrated
 from harness.core.jobs import Calibrate
-from harness.core.measurement import Outcome, Trial
+from harness.core.measurement import Trial
 from harness.core.request import Request
 from harness.core.spec import Sources, Spec
-from harness.engine.checking.correctness import Finding, Oracle
-from harness.engine.checking.inputs import SeededInputs
+from harness.engine.checking.correctness import Finding
 from harness.engine.graph.counting import count_graph
 from harness.engine.graph.recording import record
+from harness.engine.kernels.implementation import Implementation
 from harness.engine.live.device import made_current, opened
 from harness.engine.live.shapes import shape_of
 from harness.engine.tasks.sizing import dtype_of
@@ -23,14 +23,19 @@ from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs, data_in, map_tensors
 from harness.engine.tf32 import allowing_tf32
 from harness.engine.timing.calibration import calibrate
-from harness.engine.timing.sampling import sample
+from harness.engine.timing.devices import Device
+from harness.engine.timing.timers import Call, Timer
+from harness.engine.trials.bench import Bench
+from harness.engine.trials.log import TrialLog
 from harness.system.errors import BadInput
 
 NAME = "bench"
 Function = Callable[..., Any]
 
 
-class InPlace:
+class LiveFunction:
+    """A function with its inputs, recorded once, on the device that its tensors are on."""
+
     def __init__(self, function: Function, inputs: Inputs, reference: Function | None) -> None:
         self._function, self._inputs, self._reference = function, inputs, reference
         has_tf32 = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
@@ -52,43 +57,77 @@ class InPlace:
             )
         shape = shape_of(data_in(self._inputs) or self._tensors)
         warnings = tuple(f"The work is an estimate: {doubt}." for doubt in count.doubts)
-        found = dtype_of(tuple(self._tensors)), shape, count.work, count.tensor_bytes
-        return Spec(request, Sources("", {}), *found, work_source="counted", warnings=warnings)
+        facts = dtype_of(tuple(self._tensors)), shape, count.work, count.tensor_bytes
+        return Spec(request, Sources("", {}), *facts, work_source="counted", warnings=warnings)
 
     def calibrate(self, job: Calibrate) -> Calibrated:
-        """Here, since another process would take this one for a neighbour on the GPU."""
-        with self._apart(), allowing_tf32(None):
-            found = calibrate(self._device, job.bandwidth, job.precisions, lambda _: None)
+        """Measures the ceilings here: a worker would take this process for a neighbour."""
+        with self._keeping_random_state(), allowing_tf32(None):
+            calibrated = calibrate(self._device, job.bandwidth, job.precisions, lambda _: None)
             self._device.release_memory()
-        return found
+        return calibrated
 
     def trial(self, spec: Spec) -> Trial:
-        with self._apart():
-            finding = self._finding(spec) if self._reference else Finding(None)
-        if finding.complaint:
-            return Trial((Outcome(NAME, finding.status, finding.complaint, finding.error),))
+        """Checks the function against its reference, if it has one, and times it if it is right."""
+        log = TrialLog(lambda _: None)
+        with self._keeping_random_state():
+            bench = _LiveBench(log, self._reference, self._inputs, spec, self._device, self._timer)
+            bench.check(Implementation(NAME, self._function, is_opaque=True))
         with made_current(self._where):
-            call = functools.partial(self._function, *self._inputs)
-            call()  # it may compile
-            settings, heats = spec.request.timer, bool(spec.work.matrix_flops)
-            timing = sample({NAME: call}, self._timer, self._device, settings, matrix_work=heats)
-        outcome = Outcome(NAME, "ok", error=finding.error, timing=timing[NAME])
-        return Trial((outcome,), self._timer.name)
+            timings = bench.time([NAME])
+        return Trial(log.trial.outcomes, self._timer.name if timings else None)
 
     @contextlib.contextmanager
-    def _apart(self) -> Iterator[None]:
+    def _keeping_random_state(self) -> Iterator[None]:
         """Leaves the caller's random numbers as they were."""
         devices = [self._where] if self._where.type == "cuda" else []
         with made_current(self._where), torch.no_grad(), torch.random.fork_rng(devices):
             yield
 
-    def _finding(self, spec: Spec) -> Finding:
-        assert self._reference
-        task = Task({}, lambda **_: map_tensors(torch.clone, self._inputs), self._reference)
-        copies = SeededInputs(task, spec, self._device.torch_device)
-        oracle = Oracle(
-            task, copies, spec.dtype, spec.request.check, "tf32" in spec.work.matrix_flops
-        )
-        if oracle.blind_spot:
-            return Finding(None, oracle.blind_spot, is_sure=False)
-        return oracle.finding_for(lambda draw: self._function(*copies.fresh(draw)))
+
+class _LiveBench(Bench):
+    """Checks on copies of the caller's tensors, times on the tensors themselves, and raises."""
+
+    def __init__(
+        self,
+        log: TrialLog,
+        reference: Function | None,
+        inputs: Inputs,
+        spec: Spec,
+        device: Device,
+        timer: Timer,
+    ) -> None:
+        self._has_reference, self._callers_inputs = reference is not None, inputs
+        self._timer = timer
+        task = Task({}, lambda **_: map_tensors(torch.clone, inputs), reference or _no_answer)
+        super().__init__(log, task, spec, device)
+
+    def _run_reference(self) -> None:
+        if self._has_reference:
+            super()._run_reference()
+
+    def _build(self, implementation: Implementation) -> None:
+        """Does nothing, since a function that the caller has built has no compile time."""
+
+    def _finding(self, implementation: Implementation) -> Finding:
+        """Checks the answer, and frees the copies and the right answer before the timing."""
+        if not self._has_reference:
+            return Finding(None)
+        finding = super()._finding(implementation)
+        del self._oracle
+        self._inputs.discard()
+        return finding
+
+    def _call_to_time(self, implementation: Implementation) -> Call:
+        call = functools.partial(implementation.call, *self._callers_inputs)
+        call()  # it may compile
+        return call
+
+    @contextlib.contextmanager
+    def isolated(self, doing: str, name: str, is_attempt: bool = False) -> Iterator[None]:
+        """Lets an error reach the caller, with its traceback."""
+        yield
+
+
+def _no_answer(*_: Any) -> None:
+    """Stands for the reference of a function that is timed without a check."""

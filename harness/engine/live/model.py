@@ -19,7 +19,7 @@ from harness.system.errors import BadInput
 
 
 class LiveModel:
-    """Afterwards its buffers, such as running statistics, are as they were."""
+    """A model with its inputs. A survey leaves its buffers, such as running means, unchanged."""
 
     def __init__(self, model: Callable[..., Any], inputs: Inputs) -> None:
         is_module = isinstance(model, torch.nn.Module)

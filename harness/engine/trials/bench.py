@@ -43,16 +43,22 @@ class Bench:
         self.correct: dict[str, Implementation] = {}
         self.obstacles: dict[str, str] = {}  # why a kind of pattern could not be rewritten
         self._built_s: dict[str, float] = defaultdict(float)
-        log.step("making the inputs")
         self._inputs = SeededInputs(task, spec, device.torch_device)
-        self._inputs.fresh()
-        log.step("running the reference")
-        self._oracle = self._oracle_of(task, self._inputs)
-        for warning in self._oracle.warnings:
-            log.warn(warning)
         self._forward = task.backward.forward if task.backward else task
-        has_tf32 = "tf32" in device.info().precisions
-        self.recorded = Recorded(self._forward.reference, self.forward_inputs, has_tf32)
+        self._run_reference()
+
+    def _run_reference(self) -> None:
+        self._log.step("making the inputs")
+        self._inputs.fresh()
+        self._log.step("running the reference")
+        self._oracle = self._oracle_of(self._task, self._inputs)
+        for warning in self._oracle.warnings:
+            self._log.warn(warning)
+
+    @functools.cached_property
+    def recorded(self) -> Recorded:
+        has_tf32 = "tf32" in self._device.info().precisions
+        return Recorded(self._forward.reference, self.forward_inputs, has_tf32)
 
     def forward_inputs(self) -> Inputs:
         inputs, backward = self._inputs.fresh(), self._task.backward
@@ -224,7 +230,7 @@ class Bench:
         calls = {}
         for name in names:
             with self._timing(name):
-                calls[name] = self._bound(self.correct[name])
+                calls[name] = self._call_to_time(self.correct[name])
         if not calls:
             return {}
         timings = sample(
@@ -238,6 +244,9 @@ class Bench:
         for name in set(names) - set(timings):
             del self.correct[name]  # it failed while it was timed
         return timings
+
+    def _call_to_time(self, implementation: Implementation) -> Call:
+        return self._bound(implementation)
 
     @contextlib.contextmanager
     def _timing(self, name: str) -> Iterator[None]:
