@@ -24,7 +24,7 @@ from harness.engine.tensors import Inputs, data_in, map_tensors
 from harness.engine.tf32 import allowing_tf32
 from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device
-from harness.engine.timing.timers import Call, Timer
+from harness.engine.timing.timers import TimedCall, Timer
 from harness.engine.trials.bench import Bench
 from harness.engine.trials.log import TrialLog
 from harness.system.errors import BadInput
@@ -118,7 +118,7 @@ class _LiveBench(Bench):
         self._inputs.discard()
         return finding
 
-    def _call_to_time(self, implementation: Implementation) -> Call:
+    def _call_to_time(self, implementation: Implementation) -> TimedCall:
         call = functools.partial(implementation.call, *self._callers_inputs)
         call()  # it may compile
         return call
