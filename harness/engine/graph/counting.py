@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.core.work import Work
 from harness.engine.graph.operators import GATHERS
-from harness.engine.graph.patterns.attention import Attention, find_attention
+from harness.engine.graph.patterns.attention.reading import Attention, find_attention
 from harness.engine.graph.recording import record
 from harness.engine.graph.steps import Buffer, Graph, Step, View
 from harness.engine.internals import without_function_modes

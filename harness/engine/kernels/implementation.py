@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from harness.engine.graph.rewriting.guesses import Form
+from harness.engine.kernels.guessing.matching import Form
 from harness.engine.kernels.recorded import Left, Recorded
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs

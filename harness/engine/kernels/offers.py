@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness.engine.graph.patterns.expressions import reason_of
+from harness.engine.graph.obstacles import reason_of
 from harness.engine.graph.rewriting import BY_LIBRARY, Rewritten, rewrite
 from harness.engine.graph.rewriting.choices import families_in, first_choice
-from harness.engine.graph.rewriting.guesses import Match, clues_of, first_match
-from harness.engine.graph.rewriting.operations import possible_operations
 from harness.engine.kernels.compiling import compiled
+from harness.engine.kernels.guessing.matching import Match, clues_of, first_match
+from harness.engine.kernels.guessing.operations import possible_operations
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.libraries import Library, library_named
 from harness.engine.tensors import tensors_in

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from harness.engine.graph.patterns import Pattern, find_patterns, puts_in_doubt
-from harness.engine.graph.patterns.products import is_wide
+from harness.engine.graph.products import is_wide
 from harness.engine.graph.recording import record
 from harness.engine.graph.steps import Graph, Step
 from harness.engine.internals import tree_structure, tree_unflatten

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from harness.engine.graph.operators import FUSED_ATTENTION, GATHERS, MOVES
 from harness.engine.graph.patterns import find_patterns
-from harness.engine.graph.patterns.attention import Attention
-from harness.engine.graph.patterns.loops import Experts, Sequences
+from harness.engine.graph.patterns.attention.reading import Attention
+from harness.engine.graph.patterns.experts.reading import Experts, Sequences
 from harness.engine.graph.steps import Buffer, Step, View
 from harness.engine.graph.tracing import copied_operand, scalar_factor
 from harness.engine.regions.watching import Watched

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import torch
 
+from harness.engine.graph.codegen.text import Code, called, listed, step_text, view_text
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.operators import FUSED_ATTENTION
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.rewriting.text import Code, called, listed, step_text, view_text
 from harness.engine.graph.steps import Buffer, Graph, Step, Value, View
 from harness.engine.internals import arguments_of
 from harness.engine.regions.cutting import Span, State, readers_in, spans_of

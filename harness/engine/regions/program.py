@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from harness.engine.graph.codegen.text import listed, literal
 from harness.engine.graph.evaluating import Unknown, evaluate
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.rewriting.text import listed, literal
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Graph, Value, View
 from harness.engine.internals import tree_leaves
 from harness.engine.regions.parts import Part, spelled

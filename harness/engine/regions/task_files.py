@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 import torch
 
 from harness.core.regions import Region, RegionFile
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.operators import GATHERS
-from harness.engine.graph.patterns.expressions import Mismatch
 from harness.engine.graph.steps import View
 from harness.engine.regions.cutting import Span
 from harness.engine.regions.parts import Part, draws, parts_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from harness.engine.graph.rewriting.text import called
+from harness.engine.graph.codegen.text import called
 from harness.engine.graph.steps import Value, View
 from harness.engine.tensors import storage_as
 

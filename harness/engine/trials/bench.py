@@ -16,7 +16,7 @@ from harness.core.spec import Spec
 from harness.engine.checking.correctness import Finding, Oracle
 from harness.engine.checking.inputs import SeededInputs
 from harness.engine.graph.counting import operator_bytes
-from harness.engine.graph.patterns.products import is_wide
+from harness.engine.graph.products import is_wide
 from harness.engine.graph.recording import record
 from harness.engine.kernels.compiling import CompileWatch, without_recompiles
 from harness.engine.kernels.cuda_graphs import GRAPHED
@@ -245,7 +245,7 @@ class Bench:
             del self.correct[name]  # it failed while it was timed
         return timings
 
-    def _call_to_time(self, implementation: Implementation) -> Call:
+    def _call_to_time(self, implementation: Implementation) -> TimedCall:
         return self._bound(implementation)
 
     @contextlib.contextmanager

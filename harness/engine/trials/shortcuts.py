@@ -5,7 +5,7 @@ import math
 from harness.core.ceilings import US_PER_S, Ceilings
 from harness.core.results import SURE_TO_LOSE
 from harness.core.tiers import TIER_FROM
-from harness.engine.graph.patterns.loops import Experts, Sequences
+from harness.engine.graph.patterns.experts.reading import Experts, Sequences
 from harness.engine.kernels.implementation import Implementation
 from harness.engine.trials.bench import Bench
 

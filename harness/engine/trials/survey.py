@@ -17,7 +17,7 @@ from harness.core.regions import RegionFile
 from harness.core.request import MODEL_TASKS, Request
 from harness.core.spec import Spec
 from harness.core.work import Work
-from harness.engine.graph.patterns.expressions import Mismatch
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.placing import placed_on
 from harness.engine.regions.parts import parts_of
 from harness.engine.regions.program import program_of

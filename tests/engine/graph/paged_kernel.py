@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from harness.engine.graph.rewriting.batches import LN_2, AttentionKernel
+from harness.engine.graph.patterns.attention.batches import LN_2, AttentionKernel
 
 
 def plan(batch, device):

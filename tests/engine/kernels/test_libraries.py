@@ -11,8 +11,8 @@ import pytest
 import torch
 import yaml
 
-from harness.engine.graph.rewriting.guesses import clues_of, first_match
-from harness.engine.graph.rewriting.operations import possible_operations
+from harness.engine.kernels.guessing.matching import clues_of, first_match
+from harness.engine.kernels.guessing.operations import possible_operations
 from harness.engine.kernels.libraries import library_named, library_names
 from harness.engine.tasks.loading import load_task
 from harness.engine.timing.devices import open_device

@@ -1,8 +1,13 @@
 """The parts of a graph for which torch has a better call than the operators that spell them out."""
 
-from harness.engine.graph.patterns.attention import Attention, find_attention
-from harness.engine.graph.patterns.loops import Experts, Sequences, find_experts, find_sequences
-from harness.engine.graph.patterns.products import Convolution, Product, factors_of
+from harness.engine.graph.patterns.attention.reading import Attention, find_attention
+from harness.engine.graph.patterns.experts.reading import (
+    Experts,
+    Sequences,
+    find_experts,
+    find_sequences,
+)
+from harness.engine.graph.products import Convolution, Product, factors_of
 from harness.engine.graph.steps import Graph, steps_behind
 
 Pattern = Attention | Sequences | Experts | Product | Convolution

@@ -4,26 +4,26 @@ import contextlib
 
 import torch
 
+from harness.engine.graph.codegen.program import Program
+from harness.engine.graph.obstacles import Mismatch, Unserved, reason_of
 from harness.engine.graph.patterns import Pattern, puts_in_doubt
-from harness.engine.graph.patterns.attention import Attention
-from harness.engine.graph.patterns.expressions import Mismatch, reason_of
-from harness.engine.graph.patterns.loops import Experts, Sequences
-from harness.engine.graph.patterns.products import (
+from harness.engine.graph.patterns.attention.batches import AttentionKernel
+from harness.engine.graph.patterns.attention.reading import Attention
+from harness.engine.graph.patterns.attention.sequences import write_sequences
+from harness.engine.graph.patterns.attention.writing import write_attention
+from harness.engine.graph.patterns.convolution import write_convolution
+from harness.engine.graph.patterns.experts.reading import Experts, Sequences
+from harness.engine.graph.patterns.experts.writing import write_experts
+from harness.engine.graph.patterns.product.narrow import write_narrow
+from harness.engine.graph.patterns.product.quantised import write_quantised
+from harness.engine.graph.products import (
     EIGHT_BIT,
     Convolution,
     Product,
     factors_of,
     is_wide,
 )
-from harness.engine.graph.rewriting.attention import write_attention
-from harness.engine.graph.rewriting.batches import AttentionKernel
-from harness.engine.graph.rewriting.choices import Choice, Unserved, family_of, options_of
-from harness.engine.graph.rewriting.convolutions import write_convolution
-from harness.engine.graph.rewriting.experts import write_experts
-from harness.engine.graph.rewriting.products import write_narrow
-from harness.engine.graph.rewriting.program import Program
-from harness.engine.graph.rewriting.quantised import write_quantised
-from harness.engine.graph.rewriting.sequences import write_sequences
+from harness.engine.graph.rewriting.choices import Choice, family_of, options_of
 from harness.engine.graph.steps import Graph, Step
 
 BY_LIBRARY = "library"  # the option of attention that a kernel library serves

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import torch
 
 from harness.engine.graph.patterns import Pattern
-from harness.engine.graph.patterns.attention import Attention
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.patterns.loops import Sequences
-from harness.engine.graph.patterns.products import EIGHT_BIT, Product, is_wide
+from harness.engine.graph.patterns.attention.reading import Attention
+from harness.engine.graph.patterns.experts.reading import Sequences
+from harness.engine.graph.products import EIGHT_BIT, Product, is_wide
 
 # For each family of patterns, on a GPU and on a CPU. The likeliest to win comes first.
 _OPTIONS = {
@@ -17,10 +16,6 @@ _OPTIONS = {
     "experts": (("grouped_mm",), ("grouped_mm",)),
     "convolution": (("search", "channels_last", "patches"), ("channels_last", "patches")),
 }
-
-
-class Unserved(Mismatch):
-    """This option does not exist for this pattern, though another may."""
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,20 @@ import math
 
 import torch
 
+from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.layouts import Probe
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.patterns import Pattern
-from harness.engine.graph.patterns.attention import WIDTH, Attention
-from harness.engine.graph.patterns.expressions import Mismatch, aten, is_constant
-from harness.engine.graph.patterns.products import Factors, Product
-from harness.engine.graph.patterns.weights import KEYS
-from harness.engine.graph.rewriting.attention import write_attention
-from harness.engine.graph.rewriting.guesses import attention_name
-from harness.engine.graph.rewriting.products import write_narrow
-from harness.engine.graph.rewriting.program import Program
-from harness.engine.graph.rewriting.softmax import row_factor, used_statistics
+from harness.engine.graph.patterns.attention.formulas import aten, is_constant
+from harness.engine.graph.patterns.attention.reading import WIDTH, Attention
+from harness.engine.graph.patterns.attention.softmax import row_factor, used_statistics
+from harness.engine.graph.patterns.attention.weights import KEYS
+from harness.engine.graph.patterns.attention.writing import write_attention
+from harness.engine.graph.patterns.product.narrow import write_narrow
+from harness.engine.graph.products import Factors, Product
 from harness.engine.graph.steps import Graph
 from harness.engine.graph.tracing import At, copies, in_base
+from harness.engine.kernels.guessing.matching import attention_name
 
 
 def one_call(graph: Graph, patterns: list[Pattern], device: torch.device) -> tuple[str, Program]:

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.patterns import Pattern
-from harness.engine.graph.patterns.attention import Attention
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.patterns.loops import Experts, Sequences
-from harness.engine.graph.patterns.products import Factors, Product, factors_of
-from harness.engine.graph.rewriting.axes import running_dtype
+from harness.engine.graph.patterns.attention.axes import running_dtype
+from harness.engine.graph.patterns.attention.reading import Attention
+from harness.engine.graph.patterns.experts.reading import Experts, Sequences
+from harness.engine.graph.products import Factors, Product, factors_of
 from harness.engine.graph.tracing import source_of
 from harness.engine.internals import int_mm, scaled_mm
 from harness.engine.tensors import torch_dtype

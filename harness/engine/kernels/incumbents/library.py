@@ -11,9 +11,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from harness.engine.graph.rewriting.guesses import clues_of, first_match, possible_attentions
 from harness.engine.graph.rewriting.one_call import one_call
-from harness.engine.graph.rewriting.operations import possible_operations
+from harness.engine.kernels.guessing.matching import clues_of, first_match, possible_attentions
+from harness.engine.kernels.guessing.operations import possible_operations
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.recorded import Left
 

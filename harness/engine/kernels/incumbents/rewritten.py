@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from harness.engine.graph.patterns.expressions import reason_of
+from harness.engine.graph.obstacles import reason_of
 from harness.engine.graph.rewriting import NARROW, Rewritten, rewrite
 from harness.engine.graph.rewriting.choices import Choice, families_in, first_choice, options_of
 from harness.engine.kernels.compiling import compiled

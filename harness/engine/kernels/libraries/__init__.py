@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from harness.engine.graph.rewriting.batches import AttentionKernel
+from harness.engine.graph.patterns.attention.batches import AttentionKernel
 
 HALVES = (torch.bfloat16, torch.float16)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.engine.graph.rewriting.batches import Attend, AttentionKernel, Batch
+from harness.engine.graph.patterns.attention.batches import Attend, AttentionKernel, Batch
 from harness.engine.kernels.libraries import HALVES, Library
 
 _WIDTHS = (*((width, width) for width in (*range(8, 129, 8), 256)), (192, 128))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.engine.graph.rewriting.batches import Attend, AttentionKernel, Batch
+from harness.engine.graph.patterns.attention.batches import Attend, AttentionKernel, Batch
 from harness.engine.kernels.libraries import HALVES, Kernel, Library
 
 _WORKSPACE_BYTES = 256 * 2**20  # for the partial results of split sequences

@@ -5,18 +5,18 @@ import functools
 import torch
 
 from harness.engine.graph.evaluating import Unknown
-from harness.engine.graph.patterns.attention import Attention
-from harness.engine.graph.patterns.expressions import (
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns.attention.formulas import (
     Formula,
-    Mismatch,
     all_of,
     aten,
     call,
     is_constant,
     tensors_of,
 )
-from harness.engine.graph.patterns.visibility import Rows
-from harness.engine.graph.patterns.weights import Statistic
+from harness.engine.graph.patterns.attention.reading import Attention
+from harness.engine.graph.patterns.attention.visibility import Rows
+from harness.engine.graph.patterns.attention.weights import Statistic
 from harness.engine.graph.steps import steps_behind
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
+from harness.engine.graph.codegen.program import Block
+from harness.engine.graph.codegen.text import Code, called, listed, literal
 from harness.engine.graph.layouts import Digit, Layout, regrouped
-from harness.engine.graph.patterns.expressions import Call, Lookup, Position, Variable
-from harness.engine.graph.rewriting.program import Block
-from harness.engine.graph.rewriting.text import Code, called, listed, literal
+from harness.engine.graph.patterns.attention.formulas import Call, Lookup, Position, Variable
 from harness.engine.graph.tracing import Source
 
 INDICES = ("b", "h", "i", "j")

@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from harness.engine.graph.rewriting.operations import Clues, Operation
 from harness.engine.graph.steps import Graph
 from harness.engine.internals import tree_leaves
+from harness.engine.kernels.guessing.operations import Clues, Operation
 from harness.engine.tensors import Inputs, tensors_in
 
 Form = tuple[tuple[int, ...], torch.dtype, torch.device]  # of an output

@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 import torch
 
 from harness.engine.graph.layouts import Layout, Probe, ravel
-from harness.engine.graph.patterns.expressions import (
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns.attention.formulas import (
     Formula,
-    Mismatch,
     Variable,
     aten,
     call,
     formula_of,
 )
-from harness.engine.graph.patterns.scores import carriers, comes_from
+from harness.engine.graph.patterns.attention.scores import carriers, comes_from
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, Written, copied_operand, uncopied
 

@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.engine.graph.codegen.program import Block
 from harness.engine.graph.evaluating import Unknown, evaluate
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.rewriting.program import Block
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Graph, View
 
 

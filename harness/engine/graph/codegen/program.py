@@ -13,10 +13,7 @@ from typing import Any
 
 import torch
 
-from harness.engine.graph.evaluating import evaluate
-from harness.engine.graph.layouts import Layout, Probe
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.rewriting.text import (
+from harness.engine.graph.codegen.text import (
     Code,
     Located,
     called,
@@ -26,6 +23,9 @@ from harness.engine.graph.rewriting.text import (
     step_text,
     view_text,
 )
+from harness.engine.graph.evaluating import evaluate
+from harness.engine.graph.layouts import Layout, Probe
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Buffer, Graph, Step, Value, View
 from harness.engine.graph.tracing import At, Source, by_stride, copied_operand, copies, source_of
 from harness.engine.internals import tree_leaves

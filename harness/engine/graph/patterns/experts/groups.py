@@ -12,13 +12,14 @@ from typing import Any
 
 import torch
 
+from harness.engine.graph.codegen.bounds import first_that, fixed, integers_in, possible_starts
+from harness.engine.graph.codegen.program import Block
+from harness.engine.graph.codegen.text import Code, called, listed, operator_of
 from harness.engine.graph.layouts import Probe
-from harness.engine.graph.patterns.expressions import Mismatch, aten
-from harness.engine.graph.patterns.products import factors_of
-from harness.engine.graph.rewriting.axes import running_dtype
-from harness.engine.graph.rewriting.bounds import first_that, fixed, integers_in, possible_starts
-from harness.engine.graph.rewriting.program import Block
-from harness.engine.graph.rewriting.text import Code, called, listed, operator_of
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns.attention.axes import running_dtype
+from harness.engine.graph.patterns.attention.formulas import aten
+from harness.engine.graph.products import factors_of
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, copied_operand
 from harness.engine.internals import tree_leaves, tree_map_only, tree_structure, tree_unflatten

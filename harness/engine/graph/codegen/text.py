@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from harness.engine.graph.layouts import Layout, Run
-from harness.engine.graph.patterns.expressions import Mismatch
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Step, Value, View, views_in
 from harness.engine.internals import is_mutating
 

@@ -2,11 +2,11 @@
 
 import torch
 
+from harness.engine.graph.codegen.program import Program
+from harness.engine.graph.codegen.text import Code, called
 from harness.engine.graph.layouts import Probe
-from harness.engine.graph.rewriting.axes import offsets_of, running_dtype
-from harness.engine.graph.rewriting.choices import Unserved
-from harness.engine.graph.rewriting.program import Program
-from harness.engine.graph.rewriting.text import Code, called
+from harness.engine.graph.obstacles import Unserved
+from harness.engine.graph.patterns.attention.axes import offsets_of, running_dtype
 from harness.engine.graph.steps import Step
 from harness.engine.graph.tracing import At
 

@@ -11,25 +11,24 @@ import torch
 from torch import Tensor
 
 from harness.engine.graph.layouts import Layout, Probe, ravel, unravel
-from harness.engine.graph.patterns.expressions import (
+from harness.engine.graph.obstacles import Mismatch, reason_of
+from harness.engine.graph.patterns.attention.formulas import (
     Formula,
-    Mismatch,
     Position,
     aten,
     call,
     formula_of,
-    reason_of,
 )
-from harness.engine.graph.patterns.products import Factors, factors_of
-from harness.engine.graph.patterns.scores import Scores, Term, read_scores
-from harness.engine.graph.patterns.visibility import Visibility, settle_masks
-from harness.engine.graph.patterns.weights import (
+from harness.engine.graph.patterns.attention.scores import Scores, Term, read_scores
+from harness.engine.graph.patterns.attention.visibility import Visibility, settle_masks
+from harness.engine.graph.patterns.attention.weights import (
     KEYS,
     Statistic,
     Weights,
     WeightsReader,
     could_be_weights,
 )
+from harness.engine.graph.products import Factors, factors_of
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, copied_operand, onward
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 
 from harness.engine.graph.layouts import Digit, Layout, Probe, digits_of
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.patterns.visibility import Band
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns.attention.visibility import Band
 from harness.engine.graph.tracing import At
 from harness.engine.tensors import torch_dtype
 

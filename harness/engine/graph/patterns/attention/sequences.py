@@ -5,21 +5,21 @@ import math
 
 import torch
 
+from harness.engine.graph.codegen.bounds import evenly
+from harness.engine.graph.codegen.program import Program
+from harness.engine.graph.codegen.text import literal
 from harness.engine.graph.layouts import Layout, Probe, regrouped
-from harness.engine.graph.patterns.attention import WIDTH
-from harness.engine.graph.patterns.expressions import Mismatch, Variable, all_of, is_constant
-from harness.engine.graph.patterns.loops import Sequences
-from harness.engine.graph.patterns.weights import KEYS, with_statistics
-from harness.engine.graph.rewriting import backends
-from harness.engine.graph.rewriting.axes import (
+from harness.engine.graph.obstacles import Mismatch, Unserved
+from harness.engine.graph.patterns.attention import backends
+from harness.engine.graph.patterns.attention.axes import (
     digits_for,
     moving,
     running_dtype,
     size_of,
     window_of,
 )
-from harness.engine.graph.rewriting.backends import Operands, Results
-from harness.engine.graph.rewriting.batches import (
+from harness.engine.graph.patterns.attention.backends import Operands, Results
+from harness.engine.graph.patterns.attention.batches import (
     LN_2,
     AttentionKernel,
     Batch,
@@ -28,18 +28,18 @@ from harness.engine.graph.rewriting.batches import (
     planned,
     scale_and_cap,
 )
-from harness.engine.graph.rewriting.bounds import evenly
-from harness.engine.graph.rewriting.choices import Unserved
-from harness.engine.graph.rewriting.formulas import Formulas
-from harness.engine.graph.rewriting.paging import paging_of
-from harness.engine.graph.rewriting.program import Program
-from harness.engine.graph.rewriting.softmax import (
+from harness.engine.graph.patterns.attention.formula_text import Formulas
+from harness.engine.graph.patterns.attention.formulas import Variable, all_of, is_constant
+from harness.engine.graph.patterns.attention.paging import paging_of
+from harness.engine.graph.patterns.attention.reading import WIDTH
+from harness.engine.graph.patterns.attention.softmax import (
     require_plain_weights,
     row_factor,
     used_statistics,
 )
-from harness.engine.graph.rewriting.text import literal
-from harness.engine.graph.rewriting.tokens import Destination, destination
+from harness.engine.graph.patterns.attention.tokens import Destination, destination
+from harness.engine.graph.patterns.attention.weights import KEYS, with_statistics
+from harness.engine.graph.patterns.experts.reading import Sequences
 from harness.engine.graph.tracing import At
 
 _FINITE_FILL = -3e4  # fp16 holds it

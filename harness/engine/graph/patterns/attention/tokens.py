@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from harness.engine.graph.layouts import Layout, Probe, ravel
-from harness.engine.graph.patterns.expressions import Mismatch
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import (
     At,

@@ -8,12 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.engine.graph.codegen.program import Block
 from harness.engine.graph.layouts import Layout
-from harness.engine.graph.patterns.attention import WIDTH, Attention
-from harness.engine.graph.patterns.expressions import Evaluator, Formula, layouts_in, tensors_of
-from harness.engine.graph.rewriting.backends import Operands, Results
-from harness.engine.graph.rewriting.choices import Unserved
-from harness.engine.graph.rewriting.program import Block
+from harness.engine.graph.obstacles import Unserved
+from harness.engine.graph.patterns.attention.backends import Operands, Results
+from harness.engine.graph.patterns.attention.formulas import (
+    Evaluator,
+    Formula,
+    layouts_in,
+    tensors_of,
+)
+from harness.engine.graph.patterns.attention.reading import WIDTH, Attention
 
 LN_2 = math.log(2)
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from harness.engine.graph.codegen.program import Block
+from harness.engine.graph.codegen.text import Located
 from harness.engine.graph.layouts import Probe
-from harness.engine.graph.patterns.products import Factors
-from harness.engine.graph.rewriting.program import Block
-from harness.engine.graph.rewriting.text import Located
+from harness.engine.graph.products import Factors
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, Written, copied_operand, onward
 

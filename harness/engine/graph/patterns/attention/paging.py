@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from harness.engine.graph.patterns.attention import Attention, Operand
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.patterns.weights import KEYS
-from harness.engine.graph.rewriting.bounds import (
+from harness.engine.graph.codegen.bounds import (
     Numbers,
     first_that,
     integers_in,
     possible_lengths,
     possible_starts,
 )
-from harness.engine.graph.rewriting.tokens import Traced, token_ids, traced
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns.attention.reading import Attention, Operand
+from harness.engine.graph.patterns.attention.tokens import Traced, token_ids, traced
+from harness.engine.graph.patterns.attention.weights import KEYS
 
 _SAMPLES = 6
 

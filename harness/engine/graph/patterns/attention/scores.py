@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.layouts import Probe
-from harness.engine.graph.patterns.expressions import (
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns.attention.formulas import (
     Formula,
-    Mismatch,
     Variable,
     aten,
     call,
     formula_of,
 )
-from harness.engine.graph.patterns.products import Factors, factors_of
+from harness.engine.graph.products import Factors, factors_of
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, Written, copied_operand
 

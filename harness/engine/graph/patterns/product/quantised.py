@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 import torch
 
+from harness.engine.graph.codegen.program import Block, Program
+from harness.engine.graph.codegen.text import Located
 from harness.engine.graph.layouts import Layout, Probe
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.patterns.products import EIGHT_BIT, Factors
-from harness.engine.graph.rewriting.axes import offsets_of
-from harness.engine.graph.rewriting.choices import Unserved
-from harness.engine.graph.rewriting.epilogues import COLUMNS, ROWS, epilogue_of, is_returned_wide
-from harness.engine.graph.rewriting.program import Block, Program
-from harness.engine.graph.rewriting.text import Located
+from harness.engine.graph.obstacles import Mismatch, Unserved
+from harness.engine.graph.patterns.attention.axes import offsets_of
+from harness.engine.graph.patterns.product.epilogues import (
+    COLUMNS,
+    ROWS,
+    epilogue_of,
+    is_returned_wide,
+)
+from harness.engine.graph.products import EIGHT_BIT, Factors
 from harness.engine.graph.steps import View
 from harness.engine.graph.tracing import At, copied_operand
 

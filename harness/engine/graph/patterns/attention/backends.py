@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from harness.engine.graph.rewriting.choices import Unserved
-from harness.engine.graph.rewriting.program import Block
+from harness.engine.graph.codegen.program import Block
+from harness.engine.graph.obstacles import Unserved
 
 _KERNELS = {"cudnn": "CUDNN_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
 # Up to this many queries for each key, the scores are no larger than the keys.

@@ -2,14 +2,14 @@
 
 import math
 
+from harness.engine.graph.codegen.program import Block, Program
+from harness.engine.graph.codegen.text import listed
 from harness.engine.graph.layouts import Layout, Probe
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.patterns.loops import Experts
-from harness.engine.graph.patterns.products import factors_of
-from harness.engine.graph.rewriting.axes import offsets_of
-from harness.engine.graph.rewriting.groups import Body, Kind, origin
-from harness.engine.graph.rewriting.program import Block, Program
-from harness.engine.graph.rewriting.text import listed
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns.attention.axes import offsets_of
+from harness.engine.graph.patterns.experts.groups import Body, Kind, origin
+from harness.engine.graph.patterns.experts.reading import Experts
+from harness.engine.graph.products import factors_of
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import ClassVar
 
-from harness.engine.graph.patterns.attention import MOST_READ, Attention
-from harness.engine.graph.patterns.products import factors_of
+from harness.engine.graph.patterns.attention.reading import MOST_READ, Attention
+from harness.engine.graph.products import factors_of
 from harness.engine.graph.steps import Buffer, Step, View
 from harness.engine.graph.tracing import copied_operand, scalar_factor
 

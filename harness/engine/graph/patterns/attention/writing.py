@@ -4,9 +4,31 @@ import math
 
 import torch
 
+from harness.engine.graph.codegen.program import Program
+from harness.engine.graph.codegen.text import Located, literal
 from harness.engine.graph.layouts import Probe, regrouped
-from harness.engine.graph.patterns.attention import WIDTH, Attention
-from harness.engine.graph.patterns.expressions import (
+from harness.engine.graph.obstacles import Unserved
+from harness.engine.graph.patterns.attention import backends
+from harness.engine.graph.patterns.attention.axes import (
+    digits_for,
+    moving,
+    offsets_of,
+    running_dtype,
+    size_of,
+    window_of,
+)
+from harness.engine.graph.patterns.attention.backends import Operands, Results
+from harness.engine.graph.patterns.attention.batches import (
+    LN_2,
+    AttentionKernel,
+    Batch,
+    begins_alike,
+    is_in_base_two,
+    planned,
+    scale_and_cap,
+)
+from harness.engine.graph.patterns.attention.formula_text import Formulas
+from harness.engine.graph.patterns.attention.formulas import (
     Formula,
     Variable,
     all_of,
@@ -16,36 +38,14 @@ from harness.engine.graph.patterns.expressions import (
     layouts_in,
     parts_of,
 )
-from harness.engine.graph.patterns.visibility import Band
-from harness.engine.graph.patterns.weights import KEYS
-from harness.engine.graph.rewriting import backends
-from harness.engine.graph.rewriting.axes import (
-    digits_for,
-    moving,
-    offsets_of,
-    running_dtype,
-    size_of,
-    window_of,
-)
-from harness.engine.graph.rewriting.backends import Operands, Results
-from harness.engine.graph.rewriting.batches import (
-    LN_2,
-    AttentionKernel,
-    Batch,
-    begins_alike,
-    is_in_base_two,
-    planned,
-    scale_and_cap,
-)
-from harness.engine.graph.rewriting.choices import Unserved
-from harness.engine.graph.rewriting.formulas import Formulas
-from harness.engine.graph.rewriting.program import Program
-from harness.engine.graph.rewriting.softmax import (
+from harness.engine.graph.patterns.attention.reading import WIDTH, Attention
+from harness.engine.graph.patterns.attention.softmax import (
     require_plain_weights,
     row_factor,
     used_statistics,
 )
-from harness.engine.graph.rewriting.text import Located, literal
+from harness.engine.graph.patterns.attention.visibility import Band
+from harness.engine.graph.patterns.attention.weights import KEYS
 from harness.engine.graph.tracing import At
 
 # Far enough down to swallow any score, and not so far that a kernel's own scaling overflows.

@@ -2,18 +2,18 @@
 
 import torch
 
+from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.layouts import Probe
-from harness.engine.graph.patterns.expressions import Mismatch
-from harness.engine.graph.patterns.products import Factors
-from harness.engine.graph.rewriting.axes import offsets_of, running_dtype
-from harness.engine.graph.rewriting.epilogues import (
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns.attention.axes import offsets_of, running_dtype
+from harness.engine.graph.patterns.product.epilogues import (
     BATCH,
     COLUMNS,
     ROWS,
     epilogue_of,
     is_returned_wide,
 )
-from harness.engine.graph.rewriting.program import Program
+from harness.engine.graph.products import Factors
 
 
 def write_narrow(program: Program, factors: Factors, careful: bool) -> None:

@@ -11,23 +11,12 @@ from torch import Tensor
 
 from harness.engine.graph.evaluating import evaluate
 from harness.engine.graph.layouts import Layout, Probe, ravel
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Graph, View
 from harness.engine.graph.tracing import At, Source, Written, source_of
 from harness.engine.internals import tree_map_only
-from harness.system.errors import explain
 
 aten = torch.ops.aten
-
-
-class Mismatch(Exception):
-    """The graph is not of the form that is looked for. The message says how."""
-
-
-def reason_of(error: Exception) -> str:
-    """A graph that nobody foresaw must cost no more than its own pattern."""
-    return (
-        str(error) if isinstance(error, Mismatch) else f"reading it failed ({explain(error, 200)})"
-    )
 
 
 class Variable(enum.Enum):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.engine.graph.evaluating import Unknown
 from harness.engine.graph.layouts import Digit, digits_of, unravel
-from harness.engine.graph.patterns.expressions import (
+from harness.engine.graph.patterns.attention.formulas import (
     Evaluator,
     Formula,
     all_of,
@@ -17,7 +17,7 @@ from harness.engine.graph.patterns.expressions import (
     layouts_in,
     tensors_of,
 )
-from harness.engine.graph.patterns.scores import HIDDEN, Scores
+from harness.engine.graph.patterns.attention.scores import HIDDEN, Scores
 from harness.engine.graph.steps import Graph
 from harness.engine.graph.tracing import Source
 
