@@ -42,37 +42,43 @@ Context = contextlib.AbstractContextManager[Any]
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    """Unlike an address, it tells meta tensors apart."""
+    """Returns a number for the tensor's storage. Unlike an address, it tells meta tensors apart."""
     return int(tensor.untyped_storage()._cdata)
 
 
 def reserving_id(tensor: torch.Tensor) -> object:
-    """While this lives, no other storage gets the tensor's `storage_id`. Its memory is not held."""
+    """Returns an object that keeps any other storage from getting the tensor's `storage_id`.
+
+    It does not hold the tensor's memory.
+    """
     return StorageWeakRef(tensor.untyped_storage())
 
 
 def autograd_number() -> tuple[int, bool]:
-    """That of the newest autograd node or, in a backward pass, of the running one. And which."""
+    """Returns an autograd node's sequence number, and whether a backward pass is running.
+
+    The node is the running one in a backward pass, and otherwise the newest.
+    """
     if node := torch._C._current_autograd_node():
         return node._sequence_nr(), True
     return torch.autograd._get_sequence_nr() - 1, False  # type: ignore[attr-defined]
 
 
 def fused_attention(*operands: torch.Tensor, **options: Any) -> torch.Tensor:
-    """One operator with one for its gradient, on meta tensors too."""
+    """Computes attention as one operator, with one for its gradient, on meta tensors too."""
     operator = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     result: torch.Tensor = operator(*operands, **options)[0]
     return result
 
 
 def arguments_of(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    """Those that were given, by name."""
+    """Returns the arguments that the operator was given, by their names in its schema."""
     names = (each.name for each in operator._schema.arguments)
     return dict(zip(names, args, strict=False)) | dict(kwargs)
 
 
 def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
-    """The tensor itself or, if it is sparse, its values and its indices."""
+    """Returns the tensor itself or, if it is sparse, its values and its indices."""
     if tensor.layout == torch.sparse_coo:
         return [tensor._values(), tensor._indices()]
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
@@ -119,7 +125,7 @@ def int_mm(*arguments: Any) -> Any:
 
 
 def spin_function() -> Callable[[int], None]:
-    """It keeps the GPU busy for that many cycles."""
+    """Returns a function that keeps the GPU busy for a given number of cycles."""
     spin: Callable[[int], None] = _find(f"torch.cuda:{SPIN}")
     return spin
 
@@ -133,12 +139,15 @@ def configure_allocator(settings: str) -> None:
 
 
 def dispatch_modes() -> int:
-    """How many are active."""
+    """Returns the number of active dispatch modes."""
     return int(_find("torch._C:_len_torch_dispatch_stack")())
 
 
 def require_inductor_options(options: dict[str, Any]) -> None:
-    """Inductor itself takes a value of any type without a word."""
+    """Raises BadInput for an option that Inductor lacks, or for a value of the wrong type.
+
+    Inductor itself takes a value of any type without a word.
+    """
     try:
         # Its own copy of the config leaves out aliases.
         known = list(_find("torch._inductor.config:_config")) if options else []
@@ -153,7 +162,7 @@ def require_inductor_options(options: dict[str, Any]) -> None:
 
 
 def inductor_option(name: str) -> Any:
-    """As it is at this moment."""
+    """Returns the value that this option of Inductor's has at this moment."""
     return _find(f"torch._inductor.config:{name}")
 
 
@@ -166,7 +175,7 @@ def inductor_options(options: dict[str, Any]) -> Context:
 
 
 def keeping_saved_tensors() -> Context:
-    """A compiled backward pass would overwrite them, and could then run only once."""
+    """Stops a compiled backward pass from overwriting its saved tensors, so it can run again."""
     return _configured("_functorch", {"donated_buffer": False})
 
 
@@ -186,39 +195,40 @@ def _configured(package: str, settings: dict[str, Any]) -> Context:
 
 
 def quiet_tuning() -> Context:
-    """Tuning logs a traceback for each kernel that does not fit the card, and then goes on."""
+    """Silences the traceback that autotuning logs for each kernel that does not fit the card."""
     return mock.patch.object(
         logging.getLogger("torch._inductor.select_algorithm"), "disabled", True
     )
 
 
 def choose_assembler() -> None:
-    """Torch 2.11 switches to its own ptxas only once Triton's keys hold the other's version.
+    """Makes torch choose its ptxas now, before Triton puts a version of it into its cache keys.
 
-    This process would then miss all that the compile pool has built, and build it again in turn.
-    Other versions have no such switch.
+    Torch 2.11 switches to its own ptxas only once those keys hold the other's version. This process
+    would then miss all that the compile pool has built, and build it again in turn. Other versions
+    have no such switch.
     """
     with contextlib.suppress(Missing):
         _find("torch._inductor.runtime.compile_tasks:_set_triton_ptxas_path")()
 
 
 @contextlib.contextmanager
-def counting_graphs(found: Callable[[int, list[str]], None]) -> Iterator[None]:
-    """Ends by giving the number of graphs that were captured, and why any was broken off."""
+def counting_graphs(report: Callable[[int, list[str]], None]) -> Iterator[None]:
+    """Counts the graphs that are captured, and at the end reports that and each graph break."""
     counters = _find("torch._dynamo.utils:counters")
     counters.clear()
     yield
-    found(counters["stats"]["unique_graphs"], [str(why) for why in counters["graph_break"]])
+    report(counters["stats"]["unique_graphs"], [str(why) for why in counters["graph_break"]])
 
 
-def collecting_code(found: Callable[[str], None]) -> Context:
+def collecting_code(report: Callable[[str], None]) -> Context:
     _find("torch._inductor.graph:GraphLowering.save_output_code")
-    return mock.patch("torch._inductor.graph.GraphLowering.save_output_code", staticmethod(found))
+    return mock.patch("torch._inductor.graph.GraphLowering.save_output_code", staticmethod(report))
 
 
 @contextlib.contextmanager
-def counting_bytes(found: Callable[[int | Missing], None]) -> Iterator[None]:
-    """Ends by giving what the generated kernels read and write, even those from a cache."""
+def counting_bytes(report: Callable[[int | Missing], None]) -> Iterator[None]:
+    """Reports at the end the bytes that generated kernels read and write, cached ones too."""
     codegen = _find("torch._inductor.graph:GraphLowering.codegen")
     before = _find("torch._inductor.metrics:num_bytes_accessed")
     metrics, missing = _find("torch._inductor.metrics"), list[Missing]()
@@ -236,4 +246,4 @@ def counting_bytes(found: Callable[[int | Missing], None]) -> Iterator[None]:
 
     with mock.patch("torch._inductor.graph.GraphLowering.codegen", counting):
         yield
-    found(missing[0] if missing else int(metrics.num_bytes_accessed - before))
+    report(missing[0] if missing else int(metrics.num_bytes_accessed - before))

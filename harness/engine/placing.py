@@ -50,7 +50,7 @@ def _do_nothing(device: Any = None) -> None:
 
 @contextlib.contextmanager
 def placed_on(device: torch.device) -> Iterator[None]:
-    """Also makes it the default device, for tensors that are created without naming one."""
+    """Sends tensors that are meant for a GPU to this device, and makes it the default device."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(device)
         if device.type != "cuda":

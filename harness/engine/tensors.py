@@ -20,20 +20,20 @@ def torch_dtype(name: str) -> torch.dtype:
 
 
 def _is_cdna3() -> bool:
-    """The MI300's matrix cores have an fp8 of their own."""
+    """Says whether the card is an MI300, whose matrix cores have an fp8 of their own."""
     has_card = bool(torch.version.hip) and torch.cuda.is_available()
     return has_card and torch.cuda.get_device_properties().gcnArchName.startswith("gfx94")
 
 
 def dtype_name(dtype: torch.dtype) -> str | None:
-    """None for a type that has no peak, such as that of indices."""
+    """Returns the harness's name for a dtype, or None for one with no peak, such as an index's."""
     name = str(dtype).removeprefix("torch.")
     names = {torch_name: ours for ours, torch_name in TORCH_NAMES.items()}
     return "fp8" if name.startswith("float8") else names.get(name)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    """Weights come last, as they do in a functional call."""
+    """Returns every tensor in the value. Weights come last, as they do in a functional call."""
     leaves = tree_leaves(value)
     weights = [tensor for module in models_in(leaves) for _, tensor in _held_by(module)]
     return [*(leaf for leaf in leaves if isinstance(leaf, torch.Tensor)), *weights]
@@ -44,12 +44,12 @@ def models_in(value: Any) -> list[torch.nn.Module]:
 
 
 def data_in(value: Any) -> list[torch.Tensor]:
-    """Without any model's weights."""
+    """Returns the tensors in the value, without any model's weights."""
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def named_weights(value: Any) -> list[str]:
-    """The path of each weight within its model, in the order of `tensors_in`."""
+    """Returns the path of each weight within its model, in the order of `tensors_in`."""
     return [name for module in models_in(value) for name, _ in _held_by(module)]
 
 
@@ -64,7 +64,7 @@ def _held_by(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
 
 
 def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """A module is copied, with its weights changed."""
+    """Returns the value with `change` applied to each tensor. A module is copied first."""
 
     def changed(leaf: Any) -> Any:
         if isinstance(leaf, torch.nn.Module):
@@ -75,12 +75,12 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
 
 
 def storage_bytes(value: Any) -> int:
-    """The memory behind the tensors. Views of one storage count once."""
+    """Returns the bytes of memory behind the tensors. Views of one storage count once."""
     parts = [part for tensor in tensors_in(value) for part in dense_parts(tensor)]
     sizes = {storage_id(part): part.untyped_storage().nbytes() for part in parts}
     return sum(sizes.values())
 
 
 def storage_as(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """All of the memory behind it, flat."""
+    """Returns all of the memory behind the tensor, as a flat tensor of this dtype."""
     return torch.empty(0, dtype=dtype, device=tensor.device).set_(tensor.untyped_storage())

@@ -8,7 +8,7 @@ import torch
 
 
 def allow_tf32(allowed: bool | None) -> None:
-    """None leaves the switches as torch and the task's own code set them."""
+    """Allows or forbids TF32. None leaves the switches as torch and the task's code set them."""
     if allowed is not None:
         torch.backends.cuda.matmul.allow_tf32 = allowed
         torch.backends.cudnn.allow_tf32 = allowed
@@ -31,7 +31,10 @@ def convolution_uses_tf32() -> bool:
 
 @contextlib.contextmanager
 def allowing_tf32(allowed: bool | None) -> Iterator[None]:
-    """Puts back torch's old switches and then its new ones, since the old ones set those too."""
+    """Applies `allow_tf32` within the block, and then restores the switches.
+
+    Torch's old switches are put back before its new ones, since the old ones set those too.
+    """
     backends: Any = torch.backends
     owners = []
     if hasattr(backends, "fp32_precision"):

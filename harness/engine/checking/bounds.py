@@ -28,12 +28,15 @@ class Bound:
         return difference.worst <= self.worst and difference.relative_l2 <= self.l2
 
     def widened_by(self, own: Difference) -> "Bound":
-        """`own` is the reference's own rounding error."""
+        """Returns a bound that also allows for `own`, the reference's own rounding error."""
         l2 = max(self.l2, _OVER_OWN_ERROR * own.relative_l2)
         return Bound(l2, max(_WORST_OVER_L2 * l2, _OVER_OWN_ERROR * own.worst))
 
     def is_too_loose_for(self, usual: "Bound") -> bool:
-        """Integers have no error, so theirs is never widened."""
+        """Says whether this bound has been widened so far that it could pass a wrong answer.
+
+        Integers have no error, so their bound is never widened.
+        """
         if not usual.l2:
             return self != usual
         return self.l2 > max(usual.l2, _LOOSEST_L2) or self.worst > _LOOSEST_WORST
@@ -43,7 +46,7 @@ TOLERATED = Bound(math.inf, 1.0)  # the user's rtol and atol are in the allowanc
 
 
 def gradient_scale(own: Difference) -> float:
-    """The least size that an element of a gradient is taken to have.
+    """Returns the least size that an element of a gradient is taken to have.
 
     A backward kernel reads the forward pass's rounded output. So a row whose large terms cancel, as
     in causal attention's first queries, has the error of the large rows beside it.
@@ -52,7 +55,10 @@ def gradient_scale(own: Difference) -> float:
 
 
 def rounding_error(dtype: torch.dtype, tf32: bool) -> float:
-    """Of a value that is computed from inputs of this type. Eight bits are only for storage."""
+    """Returns the relative error of a value that is computed from inputs of this type.
+
+    Types of eight bits are only for storage, and count as bf16.
+    """
     if dtype.itemsize == 1 or not dtype.is_floating_point:
         dtype = torch.bfloat16
     return max(_L2_BOUNDS.get(dtype) or torch.finfo(dtype).eps, _TF32_BOUND if tf32 else 0)

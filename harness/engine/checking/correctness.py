@@ -69,7 +69,10 @@ class Oracle:
             self._bounds = [TOLERATED] * len(self.forms)
 
     def check(self, answer: Any, ignored: Collection[int] = ()) -> Finding:
-        """`ignored` are outputs whose values do not count."""
+        """Checks one answer against the reference's.
+
+        The values of the outputs at the positions `ignored` do not count.
+        """
         outputs = outputs_in(answer)
         if complaint := self.wrong_form(outputs):
             return Finding(None, complaint)
@@ -94,7 +97,10 @@ class Oracle:
         return finding
 
     def finding_for(self, answer: Callable[[int | None], Any]) -> Finding:
-        """Of a function that gives an answer with torch seeded by its argument, or as usual."""
+        """Checks a function's answer and, if the task is random, its distribution.
+
+        `answer` is given a seed for torch, or None for the usual one.
+        """
         finding = self.check(answer(None))
         if not (finding.complaint and self.is_random):
             return finding
@@ -107,7 +113,7 @@ class Oracle:
         return self.draws(is_thorough=True)
 
     def is_near(self, answer: Any) -> bool:
-        """Whether it passes as it is, without ties or chance."""
+        """Says whether the answer passes as it is, with no allowance for ties or chance."""
         outputs = outputs_in(answer)
         if self.wrong_form(outputs):
             return False
@@ -117,12 +123,15 @@ class Oracle:
 
     @property
     def own_error(self) -> float:
-        """The reference's, against itself on wider inputs."""
+        """Returns the reference's relative L2 error against itself on wider inputs."""
         return _own_error(self._other or self._expected)
 
     @functools.cached_property
     def is_random(self) -> bool:
-        """A task's own check has the last word, so it is then taken as not."""
+        """Says whether the reference's answer depends on torch's random numbers.
+
+        A task with its own check counts as not random, since that check has the last word.
+        """
         if self._task.check or not self._reference.uses_random_numbers():
             return False
         draws = (
@@ -136,7 +145,7 @@ class Oracle:
 
     @functools.cached_property
     def blind_spot(self) -> str | None:
-        """Why passing the check would say nothing about a kernel."""
+        """Returns why passing the check would say nothing about a kernel, if that is so."""
         _, expected = next(self._expected.parts())
         if why := why_not_finite(outputs_in(expected)):
             return why
@@ -146,23 +155,23 @@ class Oracle:
 
     @property
     def warnings(self) -> list[str]:
-        found = [self.blind_spot] if self.blind_spot else []
-        if not found and (self._tolerance or self._task.check):
-            found = self._passed(only_zeros=False)[:1]
-        return [f"{each[0].upper()}{each[1:]}." for each in found]
+        reasons = [self.blind_spot] if self.blind_spot else []
+        if not reasons and (self._tolerance or self._task.check):
+            reasons = self._passed(only_zeros=False)[:1]
+        return [f"{each[0].upper()}{each[1:]}." for each in reasons]
 
     def wrong_form(self, outputs: list[torch.Tensor]) -> str | None:
         if len(outputs) != len(self.forms):
             return f"it returned {len(outputs)} outputs, expected {len(self.forms)}"
         for index, (output, form) in enumerate(zip(outputs, self.forms, strict=True)):
-            found = tuple(output.shape), output.dtype, output.device
-            for what, got, want in zip(("shape", "dtype", "device"), found, form, strict=True):
+            actual = tuple(output.shape), output.dtype, output.device
+            for what, got, want in zip(("shape", "dtype", "device"), actual, form, strict=True):
                 if got != want:
                     return f"output {index} has {what} {got}, expected {want}"
         return None
 
     def _study(self) -> Expected:
-        """Takes the plainest way that the reference's own error allows."""
+        """Computes the expected answer, in the plainest way that the reference's error allows."""
         reference = self._reference
         try:
             if self._task.check:
@@ -226,13 +235,13 @@ class Oracle:
         self, part: Part, given: list[torch.Tensor], wanted: list[torch.Tensor], bounds: list[Bound]
     ) -> list[torch.Tensor]:
         def misfits(answer: list[torch.Tensor]) -> list[torch.Tensor]:
-            found = []
+            too_far = []
             for own, got, want, bound in zip(
                 self._blank(self._expected), given, answer, bounds, strict=True
             ):
                 ratios = own.ratios(got, want)
-                found.append(ratios > (bound.worst if own.relative_l2 <= bound.l2 else bound.l2))
-            return found
+                too_far.append(ratios > (bound.worst if own.relative_l2 <= bound.l2 else bound.l2))
+            return too_far
 
         def run(decide: Any) -> list[torch.Tensor]:
             return outputs_in(self._reference.answer(part, self._expected.wide, decide))

@@ -74,7 +74,7 @@ class Decision:
 
     @property
     def dim(self) -> int | None:
-        """Of a selection. None: it is over all elements."""
+        """Returns the dimension of a selection, or None if it is over all elements."""
         if self.pools:
             return -1
         position = 2 if self.name in ("topk", "kthvalue") else 1
@@ -82,7 +82,7 @@ class Decision:
         return dim
 
     def choice(self, operand: Tensor | None = None) -> Tensor:
-        """What it decides, given its own operand or another: indices, or else its result."""
+        """Returns the indices, or else the result, for its own operand or for another."""
         result = self.func(
             self.operand if operand is None else operand, *self.args[1:], **self.kwargs
         )
@@ -90,7 +90,7 @@ class Decision:
         return choice
 
     def along(self, indices: Tensor) -> tuple[Tensor, Tensor, int]:
-        """The operand and the indices in the form that `gather` takes, and the dimension."""
+        """Returns the operand and the indices as `gather` takes them, and the dimension."""
         if self.dim is None:
             return self.operand.flatten(), indices.flatten(), 0
         if self.pools:

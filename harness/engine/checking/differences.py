@@ -13,7 +13,10 @@ _PIECE_ELEMENTS = 2**23
 
 @dataclass
 class Difference:
-    """For one output. `scale` is the root mean square of all its expected values but the fills."""
+    """Accumulates the error of one output.
+
+    `scale` is the root mean square of all its expected values but the fills.
+    """
 
     scale: float = 0.0
     tolerance: Tolerance | None = None
@@ -41,7 +44,7 @@ class Difference:
         return math.sqrt(self.expected_squares / max(1, self.elements))
 
     def add(self, actual: torch.Tensor, expected: torch.Tensor, origin: tuple[int, ...]) -> None:
-        """`origin` is where this part begins in the whole output."""
+        """Adds the error of one part, which begins at `origin` in the whole output."""
         if not actual.numel():
             return
         inexact = actual.is_floating_point() or actual.is_complex()
@@ -53,11 +56,11 @@ class Difference:
             index = _unravelled(int(ratios.argmax()), ratios.shape)
             if (worst := float(ratios[index])) > self.worst:
                 where = [offset + each for offset, each in zip(at, index, strict=True)]
-                found = f"{float(got[index]):.6g} at {where}, expected {float(want[index]):.6g}"
-                self.worst, self.worst_at = worst, found
+                described = f"{float(got[index]):.6g} at {where}, expected {float(want[index]):.6g}"
+                self.worst, self.worst_at = worst, described
 
     def ratios(self, actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-        """Each element's error over its allowance, all at once. It counts them as `add` does."""
+        """Returns each element's error over its allowance, and counts them as `add` does."""
         if not actual.numel():
             return torch.zeros(actual.shape, device=actual.device)
         inexact, got = actual.is_floating_point() or actual.is_complex(), _real(actual)
@@ -103,7 +106,10 @@ def _real(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _wide(tensor: torch.Tensor) -> torch.dtype:
-    """fp32 holds neither the squares of all fp32 values nor all int32 ones."""
+    """Returns the dtype in which this tensor's errors are computed.
+
+    fp32 holds neither the squares of all fp32 values nor all int32 ones.
+    """
     return torch.float64 if tensor.element_size() >= 4 else torch.float32
 
 

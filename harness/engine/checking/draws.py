@@ -28,13 +28,16 @@ _ROUNDING_SHIFT = 0.004
 
 
 def secret_seed() -> int:
-    """With known seeds, a candidate could work out its answers while it is imported."""
+    """Returns a seed that a candidate cannot predict.
+
+    With known seeds, a candidate could work out its answers while it is imported.
+    """
     return 1 + secrets.randbelow(2**31 - 1)
 
 
 @dataclass(frozen=True)
 class _Sketch:
-    """Some numbers that stand for one output."""
+    """Reduces one output to a few numbers: some of its elements, or sums of its blocks."""
 
     output: int
     slack: float  # relative differences up to this are rounding
@@ -54,10 +57,13 @@ class _Sketch:
 
 
 class Draws:
-    """Of the reference on one set of inputs."""
+    """Holds draws of the reference on one set of inputs, and sets a kernel's beside them."""
 
     def __init__(self, reference: Draw, bounds: Sequence[Bound], is_thorough: bool) -> None:
-        """Unless `is_thorough`, it makes just enough draws to set one call's answer beside them."""
+        """Draws from the reference.
+
+        Unless `is_thorough`, it makes just enough draws to set one call's answer beside them.
+        """
         first, self._sketches = reference(secret_seed()), list[_Sketch]()
         for index, (output, bound) in enumerate(zip(first, bounds, strict=True)):
             places = torch.arange(min(output.numel(), _ELEMENTS), device=output.device)
@@ -79,21 +85,21 @@ class Draws:
     def complaint(self, kernel: Draw) -> str | None:
         theirs = self._sketched(kernel, self.count)
         for position, sketch in enumerate(self._sketches):
-            if sketch.output in self.random and (found := self._fault(position, theirs[position])):
-                return f"output {sketch.output} {found} (over {self.count} draws)"
+            if sketch.output in self.random and (fault := self._fault(position, theirs[position])):
+                return f"output {sketch.output} {fault} (over {self.count} draws)"
         return None
 
     def surprises(self, outputs: list[Tensor]) -> dict[tuple[int, int], float]:
-        """Of one answer, in standard deviations, by output and measure."""
-        found: dict[tuple[int, int], float] = {}
+        """Returns how unusual one answer is, in standard deviations, by output and measure."""
+        by_measure: dict[tuple[int, int], float] = {}
         for position, sketch in enumerate(self._sketches):
             if sketch.output in self.random:
                 scores = self._scores(position, sketch.of(outputs)[None])[0]
-                found |= {(sketch.output, 2 * position + i): z for i, z in enumerate(scores)}
-        return found
+                by_measure |= {(sketch.output, 2 * position + i): z for i, z in enumerate(scores)}
+        return by_measure
 
     def _sketched(self, draw: Draw, count: int) -> list[Tensor]:
-        """For each sketch, a row for each draw."""
+        """Draws `count` times, and returns for each sketch a tensor with a row for each draw."""
         answers = (draw(secret_seed()) for _ in range(count))
         rows = [[sketch.of(outputs) for sketch in self._sketches] for outputs in answers]
         return [torch.stack(each) for each in zip(*rows, strict=True)]
@@ -115,7 +121,11 @@ class Draws:
         return None
 
     def _scores(self, position: int, theirs: Tensor) -> tuple[list[float], float]:
-        """For the distance from the landmarks and for its direction; and the worst element's."""
+        """Returns how far the kernel's draws lie from the reference's, in standard deviations.
+
+        The pair is for the distance from the landmarks and for its direction. The single number is
+        for the worst element.
+        """
         sketch, count = self._sketches[position], len(theirs)
         known = torch.cat([self._own[position], self._landmarks[position]])
         if known.isfinite().all() and not theirs.isfinite().all():
@@ -166,7 +176,10 @@ def _finite(values: Tensor) -> Tensor:
 
 
 def _apart(values: Tensor, count: int, least: Tensor | float) -> Tensor:
-    """The first `count` rows' mean less the others', over its deviation if all were shuffled."""
+    """Returns the first `count` rows' mean less the others', in standard deviations.
+
+    The deviation is the one that this difference would have if all rows were shuffled.
+    """
     difference = values[:count].mean(0) - values[count:].mean(0)
     variance = values.var(0) * (1 / count + 1 / (len(values) - count))
     return (difference / (variance + least**2 + 1e-30).sqrt()).nan_to_num(0)

@@ -16,7 +16,9 @@ class NotWidened(Exception):
 
 
 class Expected:
-    """A task with slices has its answer recomputed, so that is never held whole.
+    """Holds the reference's answer, and the reference's own error in each output.
+
+    A task with slices has its answer recomputed, so that is never held whole.
 
     With `same_decisions`, the wide run decides as the reference did, and a near-tie that it would
     flip is not taken for rounding error. `fills_from` is for each output, if it is known.
@@ -86,13 +88,13 @@ class Expected:
 def _covering(
     shape: tuple[int, ...], origin: tuple[int, ...], part: tuple[int, ...]
 ) -> tuple[int, ...]:
-    """`shape`, grown to hold a part that begins at `origin`."""
+    """Returns `shape`, grown to hold a part that begins at `origin`."""
     starts = (*origin, *[0] * len(shape))
     return tuple(max(size, at + n) for size, at, n in zip(shape, starts, part, strict=False))
 
 
 def _apart_from(part: Part, answer: Any) -> Any:
-    """The answer, copied where it is a view of an input that a later call could write to."""
+    """Returns the answer, with copies in place of views of inputs that a call could write to."""
     storages = {storage_id(each) for t in tensors_in(part.inputs) for each in dense_parts(t)}
     return map_tensors(
         lambda each: each.clone() if storage_id(dense_parts(each)[0]) in storages else each, answer

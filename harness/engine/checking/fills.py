@@ -14,7 +14,7 @@ _LEAST_POWER, _MOST_SPAN, _LEAST_GAP = 5, 3, 2
 
 
 class Magnitudes:
-    """Of one output, gathered part by part."""
+    """Gathers the powers of two that occur in one output, part by part."""
 
     def __init__(self) -> None:
         self._powers: set[int] = set()
@@ -28,12 +28,12 @@ class Magnitudes:
 
     @property
     def fills_from(self) -> float:
-        """Infinity if there are no fills."""
-        powers, found = sorted(self._powers, reverse=True), math.inf
+        """Returns the magnitude from which a value is a fill, or infinity if there are none."""
+        powers, threshold = sorted(self._powers, reverse=True), math.inf
         top = max(powers, default=0)
         for power, below in itertools.pairwise(powers):
             if power < _LEAST_POWER or top - power >= _MOST_SPAN:
                 break
             if power - below > _LEAST_GAP:
-                top, found = below, 2.0 ** (power - 1)
-        return found
+                top, threshold = below, 2.0 ** (power - 1)
+        return threshold

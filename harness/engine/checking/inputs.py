@@ -16,7 +16,10 @@ class SeededInputs:
         self._states: list[object] = []
 
     def fresh(self, draw: int | None = None) -> Inputs:
-        """Also seeds torch for the call that follows: with `draw`, or else the same every time."""
+        """Returns the inputs as they were made, and seeds torch for the call that follows.
+
+        The seed is `draw`, or else the same every time.
+        """
         if self._inputs is None or self._states != states_of(tensors_in(self._inputs)):
             self._inputs = None  # frees the old ones first
             spec = self._spec
@@ -29,12 +32,15 @@ class SeededInputs:
         return self._inputs
 
     def discard(self) -> None:
-        """For after a kernel that could have hidden its writes from a plain sum."""
+        """Forgets the inputs, after a kernel that could have hidden its writes from a sum."""
         self._inputs = None
 
 
 def states_of(tensors: list[torch.Tensor]) -> list[object]:
-    """They change with a write. Torch counts only its own, and not those of Triton or CUDA code."""
+    """Returns a fingerprint of each tensor, which changes when it is written to.
+
+    Torch's own count of writes is not enough, since it misses those of Triton or CUDA code.
+    """
     return [(write_count(each), *map(_sums, dense_parts(each))) for each in tensors]
 
 

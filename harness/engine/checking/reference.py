@@ -17,7 +17,7 @@ OutputForm = tuple[tuple[int, ...], torch.dtype, torch.device]
 
 @dataclass(frozen=True)
 class Part:
-    """Inputs whose answer is `output[index]`, for each output."""
+    """Holds the inputs whose answer is `output[index]`, for each output."""
 
     index: tuple[slice, ...]
     inputs: Inputs
@@ -50,7 +50,7 @@ class Reference:
         return self.task.reference(*inputs)
 
     def drawn(self, seed: int, forms: list[OutputForm]) -> list[torch.Tensor]:
-        """Its whole outputs, with these random numbers."""
+        """Returns the reference's whole outputs, with torch's random numbers from this seed."""
         inputs = self._inputs.fresh(seed)
         if self.task.slices is None:
             return outputs_in(self.task.reference(*inputs))
@@ -74,7 +74,7 @@ class Reference:
 
 
 def outputs_in(answer: Any) -> list[torch.Tensor]:
-    """An answer's tensors and numbers, in order."""
+    """Returns an answer's tensors and numbers in order, all as tensors."""
     return [
         leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf)
         for leaf in tree_leaves(answer)
@@ -83,7 +83,7 @@ def outputs_in(answer: Any) -> list[torch.Tensor]:
 
 
 def widened(inputs: Inputs) -> Inputs:
-    """The same values with more precision, for a reference that follows its inputs' dtype."""
+    """Returns the same values in a wider dtype, for a reference that follows its inputs' dtype."""
 
     def widen(tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_floating_point():

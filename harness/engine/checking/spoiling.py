@@ -19,7 +19,7 @@ class Spoil:
 
 
 def spoils_for(outputs: list[Tensor]) -> list[Spoil]:
-    """Zeros first. There are none for an answer that is zeros itself."""
+    """Returns the ways to spoil this answer, zeros first. An answer of zeros has none."""
     if not any(_computable(each).any() for each in outputs):
         return []
     spoils = [Spoil("an output of all zeros", torch.zeros_like)]
@@ -37,7 +37,7 @@ def _shrunk(output: Tensor) -> Tensor:
 
 
 def _without_a_row(output: Tensor) -> Tensor:
-    """The row with the most in it, since zeros may be right for another."""
+    """Returns the output with zeros for its largest row, since zeros may be right for another."""
     if not output.numel():
         return output
     rows = _computable(output).reshape(-1, output.shape[-1] if output.dim() > 1 else 1).clone()
@@ -46,7 +46,10 @@ def _without_a_row(output: Tensor) -> Tensor:
 
 
 def why_not_finite(outputs: list[Tensor]) -> str | None:
-    """Infinities may be a mask's, as long as something else is there to check."""
+    """Returns why the outputs are too full of NaN or infinity to be checked, if they are.
+
+    Infinities may be a mask's, as long as something else is there to check.
+    """
     finite = 0
     for index, output in enumerate(outputs):
         nans = 0

@@ -46,7 +46,7 @@ class Noting:
         return self.choices[-1]
 
     def again(self, decision: Decision) -> Tensor:
-        """The same choice in another run."""
+        """Returns the choice that was kept for this decision, to repeat it in another run."""
         own, kept = decision.choice(), self.choices[decision.number :][:1]
         return kept[0] if kept and kept[0].shape == own.shape else own
 
@@ -57,7 +57,7 @@ def nearest_answer(
     error: float,
     misfits: Callable[[list[Tensor]], list[Tensor]],
 ) -> list[Tensor] | None:
-    """None if the reference decides nothing.
+    """Returns the allowed answer nearest to `outputs`, or None if the reference decides nothing.
 
     `error` is the relative rounding error of a computed value. `misfits` gives, for each output,
     the elements that are too far from an answer.
@@ -99,7 +99,10 @@ def _same_rows(one: Tensor, other: Tensor) -> Tensor:
 
 
 def _is_rescaled(got: Tensor, plain: Tensor, nearest: Tensor) -> bool:
-    """Where each element has a near-tie, as in quantising, they could take up an error of scale."""
+    """Says whether the near-ties only explain away an error of scale.
+
+    They could where each element has one, as in quantising.
+    """
     if not got.is_floating_point() or got.numel() < _FEW_ELEMENTS:
         return False
     got, plain, nearest = (_wide(each).nan_to_num(0, 0, 0) for each in (got, plain, nearest))
@@ -126,7 +129,7 @@ def _is_hopeless(got: Tensor, want: Tensor) -> bool:
 
 
 def _shown_indices(noting: Noting, plain: list[Tensor], outputs: list[Tensor]) -> dict[int, Tensor]:
-    """The kernel's own indices, for each selection whose indices (or first ones) it returns."""
+    """Returns the kernel's indices for each selection whose indices (or first ones) it returns."""
     shown = {}
     for number in noting.selections:
         indices = torch.atleast_1d(noting.choices[number])
@@ -140,7 +143,10 @@ def _shown_indices(noting: Noting, plain: list[Tensor], outputs: list[Tensor]) -
 
 
 class _Nudging:
-    """Turn 0 nudges thresholds up and turn 1 down. With no turn, it nudges nothing."""
+    """Makes each decision on values that are moved by up to their rounding error.
+
+    Turn 0 nudges thresholds up and turn 1 down. With no turn, it nudges nothing.
+    """
 
     def __init__(self, shown: dict[int, Tensor], error: float, turn: int | None) -> None:
         self._shown, self._error, self._turn = shown, error, turn
@@ -167,7 +173,7 @@ class _Nudging:
         return decision.choice(operand.double() + nudge)
 
     def _leeway(self, decision: Decision) -> Tensor:
-        """How far another kernel's value of each element may lie from the reference's."""
+        """Returns how far another kernel's value of each element may lie from the reference's."""
         operand = decision.operand
         error = _EXACT_TIE
         if decision.is_rounded:
@@ -182,7 +188,7 @@ class _Nudging:
         return leeway.clamp(min=_TINY) if decision.selects else leeway
 
     def _followed(self, decision: Decision, theirs: Tensor) -> Tensor:
-        """The kernel's indices in each row where they are as good as the reference's."""
+        """Returns the reference's indices, but the kernel's in each row where they are as good."""
         own = decision.choice()
         if decision.kwargs.get("stable") and not decision.is_rounded:
             return own
@@ -205,7 +211,7 @@ class _Nudging:
 
 
 def _completed(first: Tensor, own: Tensor) -> Tensor:
-    """A kernel's first indices of each row, and then the reference's others in their order."""
+    """Returns a kernel's first indices of each row, then the reference's others in their order."""
     count = first.shape[-1]
     ordered = first.sort(-1).values
     places = torch.searchsorted(ordered, own.contiguous()).clamp(max=count - 1)

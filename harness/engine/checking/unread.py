@@ -10,7 +10,10 @@ from harness.engine.tensors import Inputs, data_in
 
 
 def unread_inputs(task: Task, inputs: Inputs) -> set[int]:
-    """Their positions among the tensors, without a model's. Empty, if that cannot be seen."""
+    """Returns the positions of the input tensors whose values the reference never reads.
+
+    A model's weights are not counted. The set is empty if the reads cannot be seen.
+    """
     read = set()
     for part in parts_of(task, inputs):
         try:

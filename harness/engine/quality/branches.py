@@ -51,8 +51,8 @@ def _with_both_signs(tensor: Tensor) -> Tensor:
 
 
 def _branches(reference: Callable[..., Any], inputs: Inputs) -> list[tuple[str, bool]]:
-    """Each operator that branches at zero, and whether it met both signs."""
-    found = []
+    """Returns each operator that branches at zero, and whether it met both signs."""
+    branches = []
 
     class Watching(TorchDispatchMode):
         def __torch_dispatch__(
@@ -61,12 +61,12 @@ def _branches(reference: Callable[..., Any], inputs: Inputs) -> list[tuple[str, 
             name, kwargs = func.overloadpacket.__name__.removesuffix("_"), kwargs or {}
             has_zero = name in _AT_AN_ARGUMENT and any(map(_is_zero, (*args[1:], *kwargs.values())))
             if (has_zero or name in _AT_ZERO) and args[0].is_floating_point():
-                found.append((name, _is_split(args[0])))
+                branches.append((name, _is_split(args[0])))
             return func(*args, **kwargs)
 
     with torch.compiler.set_stance("force_eager"), Watching():  # type: ignore[no-untyped-call]
         reference(*inputs)
-    return found
+    return branches
 
 
 def _is_zero(value: Any) -> bool:

@@ -29,22 +29,22 @@ _MOST_SWAPPED = 8
 
 
 def flaws_of(task: Task, spec: Spec, device: torch.device) -> dict[str, str]:
-    """What was seen, by the flaw's name. A task with slices is tried on its first."""
+    """Returns a description of each flaw, by its name. A task with slices is tried on its first."""
     trial = _Trial(task, spec, device)
     if not_finite := trial.not_finite():
         return {"not_finite": not_finite}
-    found = {"constant": trial.constant()}
+    flaws = {"constant": trial.constant()}
     # A slice's inputs may be ones that were picked out already.
-    if not (found["constant"] or task.slices):
-        found |= {"identity": trial.identity(), "unused_input": trial.unused_input()}
+    if not (flaws["constant"] or task.slices):
+        flaws |= {"identity": trial.identity(), "unused_input": trial.unused_input()}
     # Not every reference can run while its operators are watched.
     with contextlib.suppress(Exception):
-        found["one_sided"] = hidden_branch(task.reference, trial.inputs)
+        flaws["one_sided"] = hidden_branch(task.reference, trial.inputs)
     with contextlib.suppress(Exception):
         inputs = trial.inputs()
         graph = record(functools.partial(task.reference, *inputs), inputs, has_tf32=False)
-        found["reducible"] = reducible_work(graph)
-    return {name: why for name, why in found.items() if why}
+        flaws["reducible"] = reducible_work(graph)
+    return {name: why for name, why in flaws.items() if why}
 
 
 class _Trial:
@@ -64,7 +64,10 @@ class _Trial:
         self._oracle = Oracle(self._task, self._seeded, spec.dtype, Tolerance(), tf32)
 
     def not_finite(self) -> str | None:
-        """Minus infinity beside other values is a mask's."""
+        """Describes an output that holds NaN or infinity, if there is one.
+
+        Minus infinity beside other values is a mask's, and is allowed.
+        """
         for index, output in enumerate(outputs_in(self._task.reference(*self.inputs()))):
             bad = finite = 0
             for piece in pieces_of(output.detach()) if output.is_floating_point() else ():
@@ -116,7 +119,7 @@ class _Trial:
         return not torch.equal(one, other)
 
     def _ignores(self, swapped: set[int]) -> bool:
-        """Whether the answer stands when these inputs are another seed's. A model stays."""
+        """Says whether the answer stands when these inputs are another seed's. A model stays."""
         others, own = data_in(self._others.fresh()), self.inputs()
         if len(swapped) == len(others):
             models = iter(models_in(own))

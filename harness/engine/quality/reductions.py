@@ -20,10 +20,10 @@ def reducible_work(graph: Graph) -> str | None:
         step: "no output depends on it" if step not in needed else _shortcut(graph, step)
         for step in products
     }
-    found = [step for step, why in shortcuts.items() if why]
-    if sum(step.matrix_flops for step in found) < _LEAST_SHARE * total:
+    reducible = [step for step, why in shortcuts.items() if why]
+    if sum(step.matrix_flops for step in reducible) < _LEAST_SHARE * total:
         return None
-    largest = max(found, key=lambda step: step.matrix_flops)
+    largest = max(reducible, key=lambda step: step.matrix_flops)
     kind = "convolution" if largest.name == "convolution" else "matrix product"
     return f"most of a {kind} can be left out, since {shortcuts[largest]}"
 
@@ -49,13 +49,19 @@ def _shortcut(graph: Graph, product: Step) -> str | None:
 
 
 def _gains(product: Step, factor: float) -> bool:
-    """A sum over a batch of products still needs each of them."""
+    """Says whether shrinking the product's result by this factor saves enough of its work.
+
+    A sum over a batch of products still needs each of them.
+    """
     is_over_batch = product.name in ("bmm", "baddbmm") and factor == product.writes[0].shape[0]
     return factor >= _LEAST_GAIN and not is_over_batch
 
 
 def _is_linear_in(step: Step, view: View) -> bool:
-    """With factors that vary along one axis at most, which can move into an operand."""
+    """Says whether the step is linear in the view, so that it could move into an operand.
+
+    Its factors may vary along one axis at most.
+    """
     own = [each for each in step.reads if each.buffer is view.buffer]
     if step.name in (*_SUMS, *_COPIES, "add", "sub", "rsub"):
         return step.writes[0].elements <= view.elements
@@ -66,14 +72,14 @@ def _is_linear_in(step: Step, view: View) -> bool:
 
 
 def _axes(view: View) -> int:
-    """Those that it varies along."""
+    """Returns the number of axes along which the view varies."""
     return sum(
         size > 1 and stride > 0 for size, stride in zip(view.shape, view.value.strides, strict=True)
     )
 
 
 def _is_cheaper_regrouped(first: Step, second: Step, view: View) -> bool:
-    """(A·B)·C as A·(B·C), or C·(A·B) as (C·A)·B."""
+    """Says whether (A·B)·C is much cheaper as A·(B·C), or C·(A·B) as (C·A)·B."""
     if not {first.name, second.name} <= {"mm", "addmm", "bmm"}:
         return False
     (a, b), (left, right) = first.args[-2:], second.args[-2:]

@@ -12,7 +12,10 @@ _KEYS = ("matrix_flops", "vector_flops", "bytes", "link_bytes")
 
 
 def declared_work(declared: Any, dtype: str, tf32: bool) -> Work:
-    """`tf32` says whether fp32 matrix work may run in TF32."""
+    """Validates what `work` returned, and returns it as Work.
+
+    `tf32` says whether fp32 matrix work may run in TF32.
+    """
     if not isinstance(declared, dict):
         raise BadInput(f"work() must return a dict with any of {', '.join(_KEYS)}.")
     for key in declared:

@@ -11,13 +11,13 @@ _LARGEST_FILE_BYTES = 2**22
 
 
 def entry_in(folder: Path) -> Path | None:
-    """The task's file, if the folder is one task's own."""
+    """Returns the task's file, if the folder is one task's own."""
     entries = (folder / name for each in loaders() for name in getattr(each, "ENTRIES", ()))
     return next((entry for entry in entries if entry.is_file()), None)
 
 
 def tasks_in(path: Path) -> Iterator[Path]:
-    """Task files and tasks' own folders. Names that begin with _ or a dot are skipped."""
+    """Yields task files and tasks' own folders. Names that begin with _ or a dot are skipped."""
     if not path.is_dir() or entry_in(path):
         yield path
         return
@@ -42,6 +42,6 @@ def _is_task_file(path: Path) -> bool:
 
 
 def _naturally(path: Path) -> tuple[int, str]:
-    """2_a comes before 10_b."""
+    """Returns a sort key by which 2_a comes before 10_b."""
     digits = path.name[: len(path.name) - len(path.name.lstrip("0123456789"))]
     return int(digits or 0), path.name

@@ -13,14 +13,17 @@ _PATCHABLE = (torch, torch.Tensor, torch.nn.functional, torch.cuda)
 
 
 class Footprint:
-    """Made before the first task is loaded."""
+    """Remembers the state of the process. Make it before the first task is loaded."""
 
     def __init__(self) -> None:
         self._path, self._modules = list(sys.path), set(sys.modules)
         self._settings = _settings()
 
     def erase(self) -> bool:
-        """False if the last task changed something that the next could feel."""
+        """Forgets the last task's modules and its changes to the import path.
+
+        Returns False if it changed something else that the next task could feel.
+        """
         added = tuple(f"{entry}{os.sep}" for entry in sys.path if entry not in self._path)
         # Two tasks may each have their own `helpers`.
         own = [name for name in set(sys.modules) - self._modules if _place(name).startswith(added)]
@@ -31,7 +34,7 @@ class Footprint:
 
 
 def _place(module: str) -> str:
-    """Its file or, for a package without one, its folder."""
+    """Returns the module's file or, for a package without one, its folder."""
     attributes = getattr(sys.modules[module], "__dict__", {})
     return str(attributes.get("__file__") or next(iter(attributes.get("__path__", ())), ""))
 

@@ -22,7 +22,10 @@ _MOST_RECORDED = 3000
 def sparing_loops(
     shape: dict[str, Any], count: Callable[[dict[str, Any]], tuple[float, int, int]]
 ) -> Measure:
-    """Extrapolates along a dimension that Python loops over. `count` also gives the steps."""
+    """Returns a Measure that extrapolates along a dimension that Python loops over.
+
+    `count` is like a Measure, but also returns the number of steps.
+    """
 
     @functools.cache
     def scaled(dim: str, factor: int) -> tuple[float, int, int]:
@@ -42,7 +45,7 @@ def sparing_loops(
 
 
 def least_growth(shape: dict[str, Any], floor_us: float, measure: Measure) -> Growth | None:
-    """The dimension that must grow by the smallest factor, the first among equals."""
+    """Returns the growth of the dimension that needs the smallest factor, the first of equals."""
     whole = [dim for dim, size in shape.items() if type(size) is int and size > 0]
     sizes = [dim for dim in whole if shape[dim] >= _LEAST_SIZE or dim.lower().startswith("b")]
     factor = math.ceil(OK_FROM_US / floor_us)
@@ -59,7 +62,10 @@ def least_growth(shape: dict[str, Any], floor_us: float, measure: Measure) -> Gr
 
 
 def _narrowed(low: Growth, last: Growth, shape: dict[str, Any], measure: Measure) -> Growth | None:
-    """Interpolates, which for work that is linear in the size takes one or two tries."""
+    """Returns the least sufficient size, by interpolating from `low` and `last`.
+
+    For work that is linear in the size, that takes one or two tries.
+    """
     dim, step, before = low.dim, 1, low
     high = None
     for _ in range(_MOST_STEPS):

@@ -1,4 +1,4 @@
-"""From a request to its task's Sources, and from those to its Tasks."""
+"""Gathers the Sources of a request's task, and loads Tasks from them."""
 
 import dataclasses
 import functools
@@ -48,7 +48,7 @@ def sources_of(asked: TaskRequest) -> Sources:
 
 
 def tasks_of(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
-    """One for each shape that the file lists. From here on this process has run user code."""
+    """Returns a Task for each shape that the file lists. This runs user code in this process."""
     loader = loader_of(sources.entry, sources.texts[sources.entry])
     if loader is None:
         if sources.entry.endswith(".py"):
@@ -64,7 +64,7 @@ def tasks_of(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
 
 
 def load_task(spec: Spec, cache: Path, device: torch.device) -> Task:
-    """The Spec's task, ready for a trial on this device."""
+    """Returns the Spec's task, ready for a trial on this device."""
     task = tasks_of(spec.sources, spec.request.task, cache)[spec.listed_shape]
     if task.backward:
         task.backward.forward = _fitted(task.backward.forward, spec, device)
@@ -80,7 +80,7 @@ def _fitted(task: Task, spec: Spec, device: torch.device) -> Task:
 
 
 def named_function(task: Task, text: str) -> Callable[..., Any]:
-    """`text` is `task.library`: a function's name, or a lambda."""
+    """Returns the function that `task.library` gives as `text`: a name, or a lambda."""
     try:
         function: Callable[..., Any] = eval(
             text, {"torch": torch, "F": torch.nn.functional} | task.names

@@ -7,7 +7,10 @@ from harness.system.errors import BadInput, unknown
 
 
 def resolve_shape(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """A default that names another dimension follows that dimension."""
+    """Returns the default shape with the given sizes in it.
+
+    A default that names another dimension follows that dimension.
+    """
     for dim in given:
         if not defaults:
             raise BadInput(f"this task has no dimensions, so task.shape.{dim} means nothing.")

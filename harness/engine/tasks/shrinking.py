@@ -15,7 +15,7 @@ Shape = dict[str, Any]
 
 
 def reduced_shape(task: Task, spec: Spec) -> tuple[Shape, float]:
-    """Also gives how many times too large it still is: 1 or less if it is small enough."""
+    """Returns a smaller shape, and how many times too large it still is: 1 or less if it fits."""
     dtype, rules = task.dtype and spec.dtype, Rules(tries_data=False)
 
     def excess(shape: Shape) -> float:
@@ -33,8 +33,8 @@ def reduced_shape(task: Task, spec: Spec) -> tuple[Shape, float]:
             sizes = sorted({n for n in _sizes(shape) if n >= 2 * least}, reverse=True)
             # All at once keeps their ratios, such as the channels in a group.
             tries = (_halved(shape, each) for each in [sizes, *([n] for n in sizes)])
-            found = ((each, excess(each)) for each in tries if each != shape)
-            if not (smaller := next((each for each in found if each[1] < over), None)):
+            tried = ((each, excess(each)) for each in tries if each != shape)
+            if not (smaller := next((each for each in tried if each[1] < over), None)):
                 break
             shape, over = smaller
     return shape, over

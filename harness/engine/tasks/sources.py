@@ -15,12 +15,12 @@ from harness.system.files import read_text, write_atomically
 
 
 def user_sources(path: Path) -> Sources:
-    """The file, and whatever it imports from its own folder, directly or not."""
+    """Reads the file, and whatever it imports from its own folder, directly or not."""
     return Sources(path.name, _with_imports([path], path.parent), str(path.parent))
 
 
 def module_sources(module: str, root: Path) -> Sources | None:
-    """The same for package.module, if it lies in `root`."""
+    """Reads package.module and what it imports from `root`. Returns None if it is not there."""
     files, own = list(_files_of(module, root)), root.joinpath(*module.split("."))
     if not files or own not in (files[-1].with_suffix(""), files[-1].parent):
         return None
@@ -57,7 +57,7 @@ def _imported_files(text: str, file: Path, root: Path) -> Iterator[Path]:
 
 
 def _files_of(module: str, folder: Path) -> Iterator[Path]:
-    """Those that importing it runs, outermost first."""
+    """Yields the files that importing the module runs, outermost first."""
     for part in filter(None, module.split(".")):
         folder = folder / part
         files = (folder.with_name(f"{part}.py"), folder / "__init__.py")
@@ -104,7 +104,7 @@ def import_entry(
 
 
 def locate(error: BaseException, path: Path) -> str:
-    """The file, and the line in it at which the error arose."""
+    """Returns the file, and the line in it at which the error arose."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}"
     frames = traceback.extract_tb(error.__traceback__)
@@ -113,7 +113,7 @@ def locate(error: BaseException, path: Path) -> str:
 
 
 def folder_with(sources: Sources, cache: Path) -> Path:
-    """The task's own folder while it still holds these texts, else a copy of them.
+    """Returns the task's own folder while it still holds these texts, else a copy of them.
 
     The code must be in real files, because Triton and torch.compile read its source.
     """

@@ -10,7 +10,10 @@ _SETTINGS = ("torch.backends.", "torch.set_float32_matmul_precision", "torch.set
 
 
 def needed_statements(tree: ast.Module, names: Iterable[str]) -> list[ast.stmt]:
-    """In the file's order. `import a, b` counts as two statements."""
+    """Returns the statements that the names depend on, in the file's order.
+
+    `import a, b` counts as two statements.
+    """
     body = [part for each in tree.body if not _is_main_guard(each) for part in _split(each)]
     bound = [bound_names(each) for each in body]
     chosen: set[int] = set()
@@ -22,7 +25,7 @@ def needed_statements(tree: ast.Module, names: Iterable[str]) -> list[ast.stmt]:
 
 
 def bound_names(node: ast.AST) -> set[str]:
-    """The names that a statement sets or changes. "*" stands for "possibly any"."""
+    """Returns the names that a statement sets or changes. "*" stands for "possibly any"."""
     if isinstance(node, _DEFINITIONS):
         return {node.name}
     if isinstance(node, ast.Import | ast.ImportFrom):
@@ -42,7 +45,10 @@ def bound_names(node: ast.AST) -> set[str]:
 
 
 def _changed_by(target: ast.expr) -> set[str]:
-    """`SHAPES.append(...)` and `TABLE[key] = ...` change a name, and `main()` changes none."""
+    """Returns the names that calling the target, or assigning to it, changes.
+
+    `SHAPES.append(...)` and `TABLE[key] = ...` change a name, and `main()` changes none.
+    """
     if ast.unparse(target).startswith(_SETTINGS):
         return {"*"}
     if not isinstance(target, ast.Attribute | ast.Subscript):
@@ -54,7 +60,10 @@ def _changed_by(target: ast.expr) -> set[str]:
 
 
 def _used_names(statement: ast.stmt) -> set[str]:
-    """Globals only: a function's own variables may share a name with the script's."""
+    """Returns the globals that a statement reads.
+
+    A function's own variables are left out, since they may share a name with the script's.
+    """
 
     def within(table: symtable.SymbolTable) -> set[str]:
         own = {s.get_name() for s in table.get_symbols() if s.is_referenced() and s.is_global()}

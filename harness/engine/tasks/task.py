@@ -54,7 +54,10 @@ class Task:
 
 
 class _ZerosForEmpty(TorchFunctionMode):
-    """Memory just freed may hold the reference's answer, for a kernel to leave there."""
+    """Fills the tensors of `torch.empty` and its relatives with zeros.
+
+    Memory just freed may hold the reference's answer, for a kernel to leave there.
+    """
 
     _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
 

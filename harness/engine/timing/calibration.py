@@ -97,7 +97,7 @@ class _Calibration:
 
 
 def _other_way(a: torch.Tensor, b: torch.Tensor) -> TimedCall:
-    """A product of the same size that reaches another of the vendor's kernels."""
+    """Returns a matmul of the same size that reaches another of the vendor's kernels."""
     if a.dtype == torch_dtype("fp8"):
         one = torch.ones((), device=a.device)
         options: dict[str, Any] = {"out_dtype": torch.bfloat16, "use_fast_accum": True}

@@ -1,4 +1,4 @@
-"""What this interpreter really has: its device, and the versions that it imports."""
+"""Reports what this interpreter really has: its device, and the versions that it imports."""
 
 import contextlib
 import importlib.metadata
@@ -29,6 +29,6 @@ def probe(device: Device) -> Probed:
         # By name again, since one that comes earlier on the path would be imported in its place.
         seen[re.sub(r"[-_.]+", "-", each.name).lower()] = importlib.metadata.distribution(each.name)
     packages = {name: each.version for name, each in sorted(seen.items())}
-    found = Platform(device.info(), versions | device.versions(), built_on, packages)
+    probed = Platform(device.info(), versions | device.versions(), built_on, packages)
     requires = {name: tuple(each.requires or ()) for name, each in seen.items()}
-    return Probed(found, torch.cuda.device_count(), requires)
+    return Probed(probed, torch.cuda.device_count(), requires)

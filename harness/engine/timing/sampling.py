@@ -85,7 +85,10 @@ def _read(
 
 
 def _rough_us(call: TimedCall, device: Device) -> float:
-    """The first call lets the allocator take its memory, and finds the host's caches cold."""
+    """Returns a rough time of the call, from a second call if the first was short.
+
+    The first call lets the allocator take its memory, and finds the host's caches cold.
+    """
     first_us = device.elapsed_us(call)
     return first_us if first_us > _BURST_US else device.elapsed_us(call)
 
@@ -98,7 +101,7 @@ def is_stable(timing: Timing, settings: TimerSettings) -> bool:
 
 
 def merged(readings: list[Timing]) -> Timing:
-    """Every sample, and the kernels of the most typical reading."""
+    """Returns one Timing with every sample, and the kernels of the most typical reading."""
     typical_us = statistics.median_low(reading.time_us for reading in readings)
     return dataclasses.replace(
         next(reading for reading in readings if reading.time_us == typical_us),
@@ -110,7 +113,10 @@ def merged(readings: list[Timing]) -> Timing:
 
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
-    """A full collection over torch's heap takes a tenth of a second. Young ones still run."""
+    """Keeps the garbage collector off the objects that exist already.
+
+    A full collection over torch's heap takes a tenth of a second. Young ones still run.
+    """
     gc.freeze()
     try:
         yield

@@ -1,4 +1,4 @@
-"""One trial of a candidate: right before it is timed, right while it is timed, and right after."""
+"""Judges a candidate, which must be right before, while and after it is timed."""
 
 import dataclasses
 import time
@@ -42,7 +42,10 @@ _MOST_IDLING_S = 0.5
 def start_candidate_process(
     spec: Spec, cache: Path, kind: str, after_fork: Callable[[], None]
 ) -> CandidateProcess:
-    """Call it before the task is loaded, since a process that has used the GPU cannot fork."""
+    """Forks the process in which the candidate will run.
+
+    Call it before the task is loaded, since a process that has used the GPU cannot fork.
+    """
 
     def make_side() -> CandidateSide:
         after_fork()
@@ -70,19 +73,22 @@ def judge_candidate(
 
 
 def _flaws(log: TrialLog, task: Task, spec: Spec, device: Device) -> tuple[str, ...]:
-    """The built-in tasks are known to have none."""
+    """Searches the task for flaws, warns of each, and returns their names.
+
+    The built-in tasks are known to have none.
+    """
     if spec.request.task.path is None and spec.request.task.expr is None:
         return ()
     log.step("looking for flaws in the task")
     try:
-        found = flaws_of(task, spec, device.torch_device)
+        flaws = flaws_of(task, spec, device.torch_device)
     except Exception as error:
-        found = {}
+        flaws = {}
         log.warn(f"The task could not be searched for flaws: {explain(error, 200)}")
-    for why in found.values():
+    for why in flaws.values():
         log.warn(f"The task can be gamed: {why}.")
     device.release_memory()
-    return tuple(found)
+    return tuple(flaws)
 
 
 class _Judge:
@@ -159,7 +165,7 @@ class _Judge:
         self.compile_s += first.outside_us / 1e6
         for offset in range(1, request.candidate.seeds):
             self._check((request.seed + offset) % 2**63)
-        # It makes values alike, which would trouble a task that picks among them.
+        # Biasing makes values alike, which would trouble a task that picks among them.
         picks = not all(dtype.is_floating_point for _, dtype, _ in self._calls.forms)
         if work.matrix_flops and "tf32" not in work.matrix_flops and not picks:
             self._check(request.seed, biased_rounding=True)
@@ -169,27 +175,27 @@ class _Judge:
         return decode(Timing, self._process.ask("read_timer"))
 
     def _sample(self, cold: bool) -> tuple[str, Timing]:
-        """Each sample is one call on new values, whose answer is checked."""
+        """Times single calls on new values, checking each. Returns the window's name and time."""
         settings, readings, dropped = self._spec.request.timer, list[Timing](), 0
         deadline = time.monotonic() + settings.max_s
         while dropped < _MOST_DROPPED:
             if self._on_gpu and self._spec.work.matrix_flops:
                 time.sleep(LONGEST_REST_S)
-            found = self._check(secret_seed(), timed=True, cold=cold)
-            if found.timing is None:
+            checked = self._check(secret_seed(), timed=True, cold=cold)
+            if checked.timing is None:
                 dropped += 1
                 continue
-            if not (found.window in _AGREEMENT and 0 < found.timing.time_us < float("inf")):
+            if not (checked.window in _AGREEMENT and 0 < checked.timing.time_us < float("inf")):
                 raise Wrong("its process reported an impossible time")
-            readings.append(found.timing)
+            readings.append(checked.timing)
             timing = merged(readings)
             done = is_stable(timing, settings) or time.monotonic() > deadline
             if done and len(readings) >= _LEAST_SAMPLES:
-                return found.window, timing
+                return checked.window, timing
         raise Broken("the profiler kept losing its records")
 
     def _contradiction(self, time_us: float, idle_us: float) -> float | None:
-        """The time on the judge's own clock, if the host's reading cannot be squared with it."""
+        """Returns the time on the judge's own clock, if it contradicts the candidate's reading."""
         factor, slack_us = _OUTSIDE
         for _ in range(_LOOKS):
             self._check(secret_seed())

@@ -45,13 +45,13 @@ class TrialLog:
         if on_gpu and used != asked:
             self.warn(f"timer={asked} cannot run here, so {used} was used. See `harness doctor`.")
 
-    def patterns(self, found: Patterns) -> None:
-        self._patterns = found
-        self.send(PatternsFound(found))
+    def patterns(self, patterns: Patterns) -> None:
+        self._patterns = patterns
+        self.send(PatternsFound(patterns))
 
-    def libraries(self, found: Libraries) -> None:
-        self._libraries = found
-        self.send(LibrariesFound(found))
+    def libraries(self, libraries: Libraries) -> None:
+        self._libraries = libraries
+        self.send(LibrariesFound(libraries))
 
     def report(self, name: str, **facts: Any) -> None:
         """Adds to what is known of an implementation."""

@@ -12,7 +12,7 @@ from harness.engine.tf32 import allowing_tf32
 
 @contextlib.contextmanager
 def applied(request: Request, device: torch.device) -> Iterator[None]:
-    """Afterwards they are as they were, and so are the random number generators."""
+    """Applies the request's settings to torch, then restores them and the random generators."""
     with (
         torch.no_grad(),
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),

@@ -35,7 +35,10 @@ _FAR = 0.25
 def time_whole(
     calls: dict[str, TimedCall], device: Device, settings: TimerSettings
 ) -> list[ModelTime]:
-    """In turns and in a loop, as a model runs, so the host's share counts. Nothing is flushed."""
+    """Times the calls in turns and in a loop, as a model runs.
+
+    The host's share of the time counts, and no cache is flushed.
+    """
     times_us: dict[str, list[float]] = {name: [] for name in calls}
     for call in calls.values():
         device.elapsed_us(call)
@@ -74,13 +77,13 @@ def time_compiled(
             error = _distance(answer(function), expected)
         del expected
         if error > _FAR and not is_random:
-            found = ModelTime("compiled", reason=f"its outputs are off by {error:.2g}")
+            result = ModelTime("compiled", reason=f"its outputs are off by {error:.2g}")
         else:
             call = functools.partial(function, *inputs)
-            [found] = time_whole({"compiled": call}, device, spec.request.timer)
+            [result] = time_whole({"compiled": call}, device, spec.request.timer)
     except Exception as failure:
-        found = ModelTime("compiled", reason=explain(failure, 300).partition("\n")[0])
-    send(ModelTimed(found))
+        result = ModelTime("compiled", reason=explain(failure, 300).partition("\n")[0])
+    send(ModelTimed(result))
 
 
 def time_applied(
@@ -91,7 +94,10 @@ def time_applied(
     device: Device,
     send: Sink,
 ) -> None:
-    """The bound follows how far the outputs move when each region is computed more exactly."""
+    """Checks and times the model with the package's kernels in it, and then as a CUDA graph.
+
+    The bound follows how far the outputs move when each region is computed more exactly.
+    """
     answer = functools.partial(_answer, inputs=inputs, seed=spec.request.seed)
     model = next(iter(models_in(inputs)), None)
 
@@ -116,7 +122,10 @@ def time_applied(
     errors: dict[str, float] = {}
 
     def join(name: str, function: Callable[..., Any]) -> None:
-        """If it is right, it is timed in turns with those before it, whose times are sent again."""
+        """Checks the function and, if it is right, times it in turns with those before it.
+
+        Their times are sent again.
+        """
         error = errors[name] = _distance(answer(function), expected)
         if error > min(bound, _FAR):
             off = f"the outputs are off by {error:.2g} (relative L2), and the bound is {bound:.2g}"
@@ -140,9 +149,10 @@ def time_applied(
 
 
 def _more_exact(plain: Callable[..., Any]) -> Callable[..., Any]:
-    """The region on wider inputs, rounded once at its end. One that cannot be stays as it is.
+    """Returns the region computed on wider inputs, and rounded once at its end.
 
-    Not every operator says so: cuDNN's attention reads fp32 as halves.
+    One that cannot take wider inputs stays as it is. Not every operator says so: cuDNN's attention
+    reads fp32 as halves.
     """
 
     def call(*inputs: Any) -> Any:
@@ -160,7 +170,10 @@ def _more_exact(plain: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _answer(function: Callable[..., Any], inputs: Inputs, seed: int) -> list[torch.Tensor]:
-    """It leaves the inputs and a model's buffers as they were, apart from the weights."""
+    """Calls the function with this seed, and returns copies of its outputs.
+
+    It leaves the inputs and a model's buffers as they were, apart from the weights.
+    """
     weights = {id(each) for model in models_in(inputs) for each in model.parameters()}
     kept = [(each, each.clone()) for each in tensors_in(inputs) if id(each) not in weights]
     torch.manual_seed(seed)
@@ -172,7 +185,10 @@ def _answer(function: Callable[..., Any], inputs: Inputs, seed: int) -> list[tor
 
 
 def _distance(outputs: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
-    """The largest relative L2 error. An output that is tiny beside the rest is mostly rounding."""
+    """Returns the largest relative L2 error of an output.
+
+    An output that is tiny beside the rest is mostly rounding, so it is measured against them.
+    """
     if [each.shape for each in outputs] != [each.shape for each in expected]:
         return math.inf
     pairs = [(got, want) for got, want in zip(outputs, expected, strict=True) if want.numel()]

@@ -126,9 +126,9 @@ def _describe(job: jobs.Describe, cache: Path, send: Sink) -> events.Event:
     sources = job.sources or sources_of(request.task)
     candidate = job.candidate or candidate_sources(request)
     extra = {
-        name: found
+        name: code
         for name, reference in request.incumbent.extra.items()
-        if (found := job.extra.get(name) or extra_sources(name, reference))
+        if (code := job.extra.get(name) or extra_sources(name, reference))
     }
     send(Activity("loading the task and counting its reference's work"))
     device = _device_of(job).torch_device if job.device else None

@@ -51,7 +51,7 @@ def serve(control_fd: int, bytecode_folder: str) -> None:
 
 
 def _run_job(control: socket.socket, channel_fd: int, output_fd: int) -> None:
-    """Leaves the worker killed, but not reaped."""
+    """Forks a worker for one job, and reports how it ended. Leaves it killed, but not reaped."""
     pid = os.fork()
     if pid == 0:
         try:

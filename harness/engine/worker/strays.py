@@ -11,7 +11,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """From now on, whatever descends from this process stays its descendant."""
+    """Makes this process adopt its orphaned descendants, so that they can still be found."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
@@ -31,7 +31,7 @@ def kill_descendants() -> None:
 
 
 def reap(wait: bool) -> None:
-    """Collects those that have ended. With `wait`, returns only when none is left."""
+    """Collects the children that have ended. With `wait`, returns only when none is left."""
     with contextlib.suppress(ChildProcessError):
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:

@@ -28,20 +28,26 @@ _OWN = (
 
 
 def keep_bytecode_in(folder: str) -> None:
-    """Many images hold torch without bytecode, and compiling it triples the time to import it."""
+    """Caches bytecode in this folder, if torch was installed without any.
+
+    Many images hold torch so, and compiling it triples the time to import it.
+    """
     torch = importlib.util.find_spec("torch")
     if torch and torch.cached and not Path(torch.cached).exists():
         sys.pycache_prefix, sys.dont_write_bytecode = folder, False
 
 
 def pin_to_core() -> None:
-    """Where a core stands in for a device. Torch sizes its thread pool as it is imported."""
+    """Pins this process to its core, where a core stands in for a device.
+
+    Call it before importing torch, which sizes its thread pool then.
+    """
     if core := os.environ.get(CORE_VARIABLE):
         os.sched_setaffinity(0, {int(core)})
 
 
 def warm_up(bytecode_folder: str) -> None:
-    """Starts again, once, if the cached bytecode is damaged."""
+    """Imports what jobs need. If the cached bytecode is damaged, restarts the process once."""
     try:
         with _uncollected():
             from harness.engine import internals
@@ -65,7 +71,10 @@ def warm_up_compiler() -> None:
 
 @contextlib.contextmanager
 def _uncollected() -> Iterator[None]:
-    """Modules live for ever. A collection over them in a worker would also copy their pages."""
+    """Keeps the garbage collector off all that the block creates, for good.
+
+    Modules live for ever. A collection over them in a worker would also copy their pages.
+    """
     gc.disable()
     try:
         yield
@@ -75,7 +84,10 @@ def _uncollected() -> Iterator[None]:
 
 
 def _import(modules: tuple[str, ...]) -> None:
-    """They differ between versions, so only damaged bytecode is an error."""
+    """Imports those modules that it can, and raises only for damaged bytecode.
+
+    The modules differ between versions of torch.
+    """
     for module in modules:
         try:
             importlib.import_module(module)

@@ -36,7 +36,7 @@ def candidate_sources(request: Request) -> Sources | None:
 
 
 def file_sources(key: str, reference: str) -> Sources:
-    """`reference` is FILE or FILE:NAME."""
+    """Reads the Sources of the file that `reference` names, as FILE or FILE:NAME."""
     path = Path(split_function(reference)[0])
     if path.is_dir():
         raise BadInput(f"{path} is a folder. To sweep its files: -m '{key}={path}/*.py'")

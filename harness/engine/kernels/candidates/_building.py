@@ -1,4 +1,4 @@
-"""From a Spec to its candidate, ready to be called."""
+"""Builds a Spec's candidate, ready to be called."""
 
 import functools
 import inspect
@@ -31,7 +31,10 @@ class LoadedKernel:
     with_task_weights: "Callable[[], LoadedKernel] | None" = None
 
     def arguments(self, inputs: Inputs) -> Inputs:
-        """A task's model is not passed on. A function gets its parameters after the inputs."""
+        """Returns the arguments for this kernel, from the task's inputs.
+
+        A task's model is not passed on. A function gets its parameters after the inputs.
+        """
         if not (inputs and isinstance(inputs[0], Module)):
             return inputs
         return inputs[1:] if self.model is not None else (*inputs[1:], *inputs[0].parameters())
@@ -40,14 +43,14 @@ class LoadedKernel:
 def build(
     spec: Spec, task: Task, original: Module | None, device: torch.device, cache: Path
 ) -> LoadedKernel:
-    """`original` is the task's model, if it has one."""
+    """Loads and builds the Spec's candidate. `original` is the task's model, if it has one."""
     assert spec.candidate
     prepare_imports(task, spec, device)
     return kernel_in(spec.candidate, spec.request.candidate, spec, task, original, device, cache)
 
 
 def prepare_imports(task: Task, spec: Spec, device: torch.device) -> None:
-    """For the rest of this process, which is the kernel's own."""
+    """Sets the import path and the GPU architecture for the rest of the kernel's own process."""
     if task.kernels_import_from:
         sys.path.append(task.kernels_import_from)
     if device.type == "cuda" and torch.version.cuda and _ARCHITECTURES not in spec.request.env.vars:
@@ -64,29 +67,29 @@ def kernel_in(
     cache: Path,
 ) -> LoadedKernel:
     kind = format_of(sources.entry)
-    found = kind.load(sources, asked.function, cache, names_for_a_model(task, original))
+    defined = kind.load(sources, asked.function, cache, names_for_a_model(task, original))
     if hasattr(kind, "writes_outputs"):
         writes = kind.writes_outputs(sources)
         if writes is None:
-            writes = len(_required(found)) != len(_required(task.reference))
-        return LoadedKernel(functools.partial(found, **asked.args), writes or asked.out_param)
-    return kernel_of(found, asked, spec, task, original, device)
+            writes = len(_required(defined)) != len(_required(task.reference))
+        return LoadedKernel(functools.partial(defined, **asked.args), writes or asked.out_param)
+    return kernel_of(defined, asked, spec, task, original, device)
 
 
 def kernel_of(
-    found: Any,
+    defined: Any,
     asked: Candidate,
     spec: Spec,
     task: Task,
     original: Module | None,
     device: torch.device,
 ) -> LoadedKernel:
-    """From whatever a file or a module defines under the kernel's name."""
+    """Makes a kernel of whatever a file or a module defines under the kernel's name."""
     args = asked.args
     if asked.factory:
-        found, args = _made_by(found, spec.shape, args), {}
-    if inspect.isclass(found) and issubclass(found, Module):
-        new = functools.partial(built_like, found, asked.args, original, task, spec, device)
+        defined, args = _made_by(defined, spec.shape, args), {}
+    if inspect.isclass(defined) and issubclass(defined, Module):
+        new = functools.partial(built_like, defined, asked.args, original, task, spec, device)
 
         def with_task_weights() -> LoadedKernel:
             assert original is not None
@@ -98,22 +101,22 @@ def kernel_of(
         return LoadedKernel(
             model, asked.out_param, model, with_task_weights if has_weights else None
         )
-    if _tvm.is_from_tvm(found):
+    if _tvm.is_from_tvm(defined):
         if args:
             raise TypeError("a TVM function takes no candidate.args. Give them to a factory")
-        return LoadedKernel(_tvm.compiled(found, device), out_param=True)
-    if type(found).__module__.startswith("triton."):
+        return LoadedKernel(_tvm.compiled(defined, device), out_param=True)
+    if type(defined).__module__.startswith("triton."):
         raise TypeError("a Triton kernel needs a grid. Name the Python function that launches it")
-    if not callable(found):
-        raise TypeError(f"the kernel is a {type(found).__name__}, which cannot be called")
-    if spec.shape and set(map(str.lower, _required(found))) == set(map(str.lower, spec.shape)):
+    if not callable(defined):
+        raise TypeError(f"the kernel is a {type(defined).__name__}, which cannot be called")
+    if spec.shape and set(map(str.lower, _required(defined))) == set(map(str.lower, spec.shape)):
         hint = ". Add candidate.factory=true" if asked.name else ""
         raise TypeError(f"it takes the shape and not the inputs{hint}")
-    return LoadedKernel(functools.partial(found, **args), asked.out_param)
+    return LoadedKernel(functools.partial(defined, **args), asked.out_param)
 
 
 def _made_by(factory: Callable[..., Any], shape: dict[str, Any], args: dict[str, Any]) -> Any:
-    """Sizes go by name, in any letter case, or else in the task's order."""
+    """Calls the factory with the sizes: by name in any letter case, or else in the task's order."""
     sizes = {dim.lower(): size for dim, size in shape.items()}
     parameters = inspect.signature(factory).parameters
     if not all(name.lower() in sizes or name in args for name in _required(factory)):

@@ -31,17 +31,23 @@ def built_like(
 
 
 def names_for_a_model(task: Task, original: Module | None) -> dict[str, Any]:
-    """KernelBench runs a submission among its problem's names, so `ModelNew` may extend `Model`."""
+    """Returns the problem's names that a submission may use without defining them.
+
+    KernelBench runs a submission among its problem's names, so `ModelNew` may extend `Model`.
+    """
     names = task.names if original is not None and "Model" in task.names else {}
     return {name: value for name, value in names.items() if not name.startswith("__")}
 
 
 def copy_weights(original: Module, model: Module) -> None:
-    """By name, then by the name's last part, and then in order. Shapes must agree."""
+    """Copies the original's weights into the model.
+
+    They are matched by name, then by the name's last part, and then in order. Shapes must agree.
+    """
     theirs, ours = dict(original.state_dict()), dict(model.state_dict())
     parts: list[Callable[[str], str]] = [str, lambda name: name.rpartition(".")[2], lambda _: ""]
     for part in parts:
         for name, target in list(ours.items()):
             alike = [key for key in theirs if part(key) == part(name)]
-            if found := next((key for key in alike if theirs[key].shape == target.shape), None):
-                ours.pop(name).copy_(theirs.pop(found))
+            if source := next((key for key in alike if theirs[key].shape == target.shape), None):
+                ours.pop(name).copy_(theirs.pop(source))

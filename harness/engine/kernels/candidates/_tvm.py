@@ -31,7 +31,7 @@ def import_tvm() -> Any:
 
 
 def compiled(function: Any, device: torch.device) -> Callable[..., Any]:
-    """What is compiled already is returned as it is."""
+    """Compiles a TVM function for the device. One that is compiled already is returned as it is."""
     tvm = import_tvm()
     if isinstance(function, tvm.tirx.PrimFunc):
         function = tvm.IRModule({"main": function})

@@ -22,22 +22,22 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{ m.def("{name}", &{name}); }}
 
 
 def gather(path: Path) -> Sources:
-    found = {path.name: read_text(path)} | texts([path], path.parent)
-    return Sources(path.name, found, str(path.parent))
+    by_name = {path.name: read_text(path)} | texts([path], path.parent)
+    return Sources(path.name, by_name, str(path.parent))
 
 
 def texts(files: Iterable[Path], root: Path) -> dict[str, str]:
-    """Those of the files that lie under `root`, and the headers that they include from there."""
-    found: dict[str, str] = {}
+    """Reads those of the files that lie under `root`, and the headers that they include there."""
+    by_name: dict[str, str] = {}
     pending = list(files)
     while pending:
         file = absolute(pending.pop())
         if file.is_relative_to(root) and file.is_file():
             name = file.relative_to(root).as_posix()
-            if name not in found:
-                found[name] = read_text(file)
-                pending += [file.parent / each for each in included(found[name])]
-    return found
+            if name not in by_name:
+                by_name[name] = read_text(file)
+                pending += [file.parent / each for each in included(by_name[name])]
+    return by_name
 
 
 def included(text: str) -> list[str]:
@@ -51,7 +51,10 @@ def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any])
 def bound(
     sources: Sources, name: str, cache: Path, options: Options, beside: Iterable[str] = ()
 ) -> Any:
-    """`beside` are those of its sources that are compiled apart from its entry."""
+    """Builds the sources, with a binding if they have none, and returns the function `name`.
+
+    `beside` are the sources that are compiled apart from the entry.
+    """
     # Always a copy: the build tools cannot take every character that a user's path may hold.
     entry = f"kernel{Path(sources.entry).suffix.lower()}"
     renamed = {entry if key == sources.entry else key: text for key, text in sources.texts.items()}
@@ -71,7 +74,7 @@ def built(name: str, units: list[str], folder: Path, options: Options) -> Any:
 
 
 def flags(folder: Path, options: Options) -> dict[str, Any]:
-    """As torch's builder and tvm-ffi's both take them."""
+    """Returns the compiler's flags, as torch's builder and tvm-ffi's both take them."""
     return {
         "extra_cflags": ["-O3", *options.get("cflags", ())],
         "extra_cuda_cflags": ["-O3", *options.get("cuda_cflags", ())],
@@ -81,6 +84,9 @@ def flags(folder: Path, options: Options) -> dict[str, Any]:
 
 
 def architecture() -> str:
-    """The GPU's, such as 9.0a. From Hopper on, the tensor cores' instructions need the suffix."""
+    """Returns the GPU's architecture, such as 9.0a.
+
+    From Hopper on, the tensor cores' instructions need the suffix.
+    """
     major, minor = torch.cuda.get_device_capability()
     return f"{major}.{minor}{'a' if major >= 9 else ''}"

@@ -15,7 +15,7 @@ _C_FILE = re.compile(r"""["']/?([\w./-]+\.(?:cu|cuh|cpp|cc|h|hpp))["']""")
 
 
 def gather(path: Path) -> Sources:
-    """With the C++ and CUDA files beside it that it names."""
+    """Reads the file, its local imports, and the C++ and CUDA files beside it that it names."""
     sources = user_sources(path)
     named = [
         path.parent / name for text in sources.texts.values() for name in _C_FILE.findall(text)

@@ -40,7 +40,7 @@ def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any])
 
 
 def writes_outputs(sources: Sources) -> bool | None:
-    """None if it does not say."""
+    """Says whether the kernel has output arguments, or returns None if the file does not say."""
     said = _unpacked(sources)[2].get("destination_passing_style")
     return None if said is None else bool(said)
 
@@ -58,7 +58,7 @@ def _with_tvm_ffi(units: list[str], folder: Path, options: extension.Options) ->
 
 
 def _unpacked(sources: Sources) -> tuple[Sources, str, dict[str, Any]]:
-    """Its files, its function's name, and its `spec`."""
+    """Returns the Solution's files, its function's name, and its `spec`."""
     where = shown_path(sources)
     try:
         solution = json.loads(sources.texts[sources.entry])

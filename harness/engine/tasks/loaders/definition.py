@@ -33,11 +33,11 @@ def gather(path: Path, asked: TaskRequest) -> Sources:
     # FlashInfer-Bench keeps workloads/OP/NAME.jsonl beside definitions/OP/NAME.json.
     mirrored = Path(*("workloads" if part == "definitions" else part for part in own.parts))
     usual = [own, mirrored, path.with_name("workload.jsonl"), path.with_name("workloads.jsonl")]
-    found = (
+    workloads = (
         [Path(asked.workloads)] if asked.workloads else [each for each in usual if each.is_file()]
     )
     return Sources(
-        path.name, {each.name: read_text(each) for each in (path, *found[:1])}, str(path.parent)
+        path.name, {each.name: read_text(each) for each in (path, *workloads[:1])}, str(path.parent)
     )
 
 
@@ -72,18 +72,18 @@ def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
 
 
 def _workloads(sources: Sources) -> list[tuple[str, Record]]:
-    found = []
+    workloads = []
     for name, text in sources.texts.items():
         for number, line in enumerate(text.split("\n") if name != sources.entry else [], 1):
             if line.strip():
                 record = _parsed(line, name, number)
                 # A trace wraps its workload.
-                found.append((f"{name}, line {number}", record.get("workload", record)))
-    return found
+                workloads.append((f"{name}, line {number}", record.get("workload", record)))
+    return workloads
 
 
 def _whole(name: str, value: Any, where: str) -> int:
-    """Also as 4096.0 or "4096"."""
+    """Returns the value as a whole number, which may also be written as 4096.0 or "4096"."""
     if not re.fullmatch(r"[0-9]+(\.0*)?", str(value)):
         raise BadInput(f"{where}: expected a whole number for {name}, not {value!r}.")
     return int(float(value))
@@ -177,12 +177,12 @@ class _Maker:
             raise BadInput(f"{self._where}: {name} is {kind}, which cannot be generated yet.")
         if source["type"] == "safetensors":
             paths = [folder / source["path"] for folder in (self._folder, *self._folder.parents)]
-            if not (found := [path for path in paths if path.is_file()]):
+            if not (existing := [path for path in paths if path.is_file()]):
                 raise BadInput(
                     f"{self._where}: {name} comes from {source['path']}, which is not in "
                     f"{self._folder} or a folder above it."
                 )
-            return read_tensor(found[0], source["tensor_key"], sizes, dtype)
+            return read_tensor(existing[0], source["tensor_key"], sizes, dtype)
         if source["type"] != "random":
             raise BadInput(
                 f"{self._where}: expected random, scalar, safetensors or custom for {name}."

@@ -42,9 +42,11 @@ def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
 
     @functools.cache
     def code(device: torch.device | None) -> dict[str, Any]:
-        """Loaded apart, so that a grader is sized even where its reference cannot be imported.
+        """Loads the maker and the reference for one device.
 
-        Tensors at the file's top level belong to a device, so each device gets its own load.
+        They are loaded apart from the shapes, so that a grader is sized even where its reference
+        cannot be imported. Tensors at the file's top level belong to a device, so each device gets
+        its own load.
         """
         if maker is None:
             raise BadInput(f"{where}: expected _mk or _make, which returns the inputs.")
@@ -88,13 +90,13 @@ def _reference_name(asked: TaskRequest, defined: list[str], where: str) -> str:
             raise unknown(f"task.reference in {where}:", asked.reference, defined)
         return asked.reference
     usual = ["_ref", "ref_fp32", "ref_mla", *(name for name in defined if name.startswith("ref_"))]
-    if found := next((name for name in usual if name in defined), None):
-        return found
+    if first := next((name for name in usual if name in defined), None):
+        return first
     raise BadInput(f"{where}: expected _ref or ref_*. Name the reference with task.reference.")
 
 
 def _shapes(listed: Any, function: Callable[..., Any], where: str) -> list[dict[str, Any]]:
-    """`function`'s parameters name the dimensions."""
+    """Returns the listed shapes as dicts, with dimensions named by `function`'s parameters."""
     if not isinstance(listed, list | tuple) or not listed:
         raise BadInput(f"{where}: GRADER_SHAPES must be a list of tuples, with at least one.")
     names = [each.name for each in _positional(function) if each.name != "seed"]
@@ -160,17 +162,23 @@ class _Adapter:
 
 
 def _arguments_in(made: list[Any], counts: range) -> list[Any]:
-    """All that was made, or all its leaves, or a tuple within it: the first of a fitting length."""
+    """Returns the reference's arguments among what the maker made.
+
+    They are all of it, or all its leaves, or a tuple within it: the first of a fitting length.
+    """
     inner = [list(each) for each in made if isinstance(each, list | tuple)]
     leaves = list(tree_leaves(made))
-    for found in (made, leaves, *inner):
-        if len(found) in counts:
-            return found
+    for arguments in (made, leaves, *inner):
+        if len(arguments) in counts:
+            return arguments
     return leaves if len(made) < counts.start <= len(leaves) else made
 
 
 def _call_with_shape(function: Callable[..., Any], shape: dict[str, Any], **optional: Any) -> Any:
-    """By name where the function uses the dimensions' names, else with as many as it takes."""
+    """Calls the function with the shape's sizes.
+
+    They go by name where it uses the dimensions' names, or else in order, as many as it takes.
+    """
     parameters = inspect.signature(function).parameters
     keywords = {name: value for name, value in optional.items() if name in parameters}
     own = [each for each in _positional(function) if each.name not in optional]

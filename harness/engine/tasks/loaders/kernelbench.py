@@ -69,7 +69,10 @@ def _in_order(statement: ast.stmt) -> list[str]:
 
 
 def _is_literal(statement: ast.stmt) -> bool:
-    """Such as `n = 2 * 4096`. A size that is derived from others follows them instead."""
+    """Says whether the statement assigns a value that uses no names, such as `n = 2 * 4096`.
+
+    A size that is derived from others follows them instead.
+    """
     value = statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) else None
     return value is not None and not any(isinstance(node, ast.Name) for node in ast.walk(value))
 

@@ -15,7 +15,7 @@ class Device(Protocol):
     def info(self) -> DeviceInfo: ...
 
     def versions(self) -> dict[str, str]:
-        """Of the runtime and the driver."""
+        """Returns the versions of the runtime and the driver."""
 
     def synchronize(self) -> None:
         """Waits for all streams. Raises if the device has faulted."""
@@ -31,11 +31,11 @@ class Device(Protocol):
         """Runs `call` between two readings of the device's own clock."""
 
     def bandwidth_kernels(self) -> dict[str, tuple[int, list[Callable[[], Any]]]]:
-        """For read, write and copy: the bytes moved, and calls that move them in several ways."""
+        """Returns for read, write and copy the bytes moved, and several calls that move them."""
 
 
 def open_device(kind: str) -> Device:
-    """`kind` is "cuda", "cpu", or "auto" for the better of those present."""
+    """Returns the device of this kind: "cuda", "cpu", or "auto" for the better of those present."""
     if kind == "cuda" or (kind == "auto" and torch.cuda.is_available()):
         from harness.engine.timing.devices.cuda import Cuda
 

@@ -33,7 +33,11 @@ def _copy(source, target, block: tl.constexpr):
 
 
 def triton_calls(source: torch.Tensor, target: torch.Tensor) -> dict[str, list[Callable[[], Any]]]:
-    """Both are fp32 vectors of a whole number of mebibytes. A read leaves its sums in `target`."""
+    """Returns calls that read, write and copy memory.
+
+    Both tensors are fp32 vectors of a whole number of mebibytes. A read leaves its sums in
+    `target`.
+    """
 
     def calls(kernel: Any, launches: Any, *tensors: torch.Tensor) -> list[Callable[[], Any]]:
         return [

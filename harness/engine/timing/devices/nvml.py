@@ -36,14 +36,14 @@ class Monitor:
             return str(self._nvml.nvmlSystemGetDriverVersion())
         # The ceilings' cache key must not depend on whether this interpreter has NVML.
         path = Path("/proc/driver/nvidia/version")
-        found = re.search(r"\b\d{3,}\.\d+(\.\d+)?", path.read_text()) if path.exists() else None
-        return found[0] if found else None
+        version = re.search(r"\b\d{3,}\.\d+(\.\d+)?", path.read_text()) if path.exists() else None
+        return version[0] if version else None
 
     def state(self, own_processes: int) -> DeviceState | None:
         if not self._nvml:
             return None
         reasons = self._ask("nvmlDeviceGetCurrentClocksThrottleReasons") or 0
-        # Counted, not compared by id: inside a container NVML gives the host's process ids.
+        # Counted, not compared by id: in a container, NVML gives the ids that they have outside.
         processes = self._ask("nvmlDeviceGetComputeRunningProcesses") or []
         return DeviceState(
             sm_mhz=self._ask("nvmlDeviceGetClockInfo", self._nvml.NVML_CLOCK_SM),

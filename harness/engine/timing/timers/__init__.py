@@ -25,6 +25,6 @@ def timer_names() -> list[str]:
 
 
 def create_timer(name: str, device: Device, settings: TimerSettings) -> Timer:
-    """The timer of that name or, where the device cannot offer it, the next best."""
+    """Returns the timer of that name or, where the device cannot offer it, the next best."""
     timer: Timer = importlib.import_module(f"{__name__}.{name}").create(device, settings)
     return timer

@@ -24,7 +24,10 @@ class HeadStart:
         self._spun.record()
 
     def held(self, call: object) -> bool:
-        """Ask as soon as the call returns. If False, drop the sample. The next spin is longer."""
+        """Says whether the spin outlasted the call's launches. Ask as soon as the call returns.
+
+        If it did not, the sample must be dropped, and the next spin is longer.
+        """
         if not self._spun.query() or self._cycles[call] >= _MOST_CYCLES:
             return True
         self._cycles[call] = min(4 * self._cycles[call], _MOST_CYCLES)

@@ -25,10 +25,10 @@ class Record:
 
 
 def split_calls(records: list[Record], launches: set[int], calls: int) -> list[list[Record]]:
-    """The records launched between each pair of markers, on whatever stream and however late.
+    """Returns the records launched between each pair of markers, on any stream and however late.
 
-    The last launch is a marker, and the others are known by its name and stream. `launches` are
-    the kernel launches that the host was seen to make.
+    The last launch is a marker, and the others are known by its name and stream. `launches` are the
+    kernel launches that the host was seen to make.
     """
     ordered = sorted(records, key=lambda record: record.launch)
     marker = (ordered[-1].name, ordered[-1].stream) if ordered else None
@@ -66,7 +66,7 @@ def _launches(call: list[Record], kernels: tuple[Kernel, ...]) -> tuple[Launch, 
 
 
 def _busy_ns(call: list[Record]) -> int:
-    """The time during which anything ran. Overlapping kernels count once."""
+    """Returns the time during which anything ran. Overlapping kernels count once."""
     busy = reached = 0
     for record in sorted(call, key=lambda record: record.start_ns):
         busy += max(0, record.end_ns - max(record.start_ns, reached))

@@ -23,7 +23,7 @@ class Tracer:
             self._spin(1)
 
     def stop(self) -> tuple[list[Record], set[int]]:
-        """The device's records, and the kernel launches that the host was seen to make."""
+        """Stops tracing, and returns the device's records and the launches seen on the host."""
         self._profiler.__exit__(None, None, None)
         assert self._profiler.kineto_results is not None
         records, launches = [], set()

@@ -1,7 +1,7 @@
 """Judges a candidate from outside.
 
 The **judge** holds the task. It makes new values for every call, and checks every answer. The
-**host** is a second process, and the only one that runs the candidate's code.
+**candidate's process** is a fork of it, and the only one that runs the candidate's code.
 """
 
 

@@ -1,4 +1,4 @@
-"""Has the host make one call, and checks everything that the call did."""
+"""Has the candidate's process make one call, and checks everything that the call did."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
 from harness.engine.trials.judging.values import Checksums, Values
 from harness.engine.trials.log import TrialLog
 
-# What the judge's allocator may keep for itself while the host runs.
+# What the judge's allocator may keep for itself while the candidate runs.
 _MOST_CACHED_BYTES = 2**30
 
 
@@ -45,7 +45,7 @@ class Checked:
 class _MadeCall:
     outside_us: float
     state: DeviceState | None
-    offered: Any  # its outputs, as the host gave them
+    offered: Any  # its outputs, as the candidate's process gave them
     exposed: list[torch.Tensor]  # the inputs that it could reach
 
 
@@ -58,7 +58,7 @@ class Calls:
         self._shared_tensors = SharedTensors(device.torch_device)
         self.values = Values(task, spec, device.torch_device, self._checksums)
         self.out_param = False
-        self._held: Any = None  # the last call's tensors, which the host may use again
+        self._held: Any = None  # the last call's tensors, which the candidate may use again
         self._updated: list[int] = []  # the inputs that the reference itself writes to
         seeded = self.values.for_seed(secret_seed())
         self._study(seeded)
@@ -74,7 +74,10 @@ class Calls:
             self.values.rescales |= oracle.is_near(stale)
 
     def idle(self) -> float:
-        """The outside time of a call that does nothing. Only before the candidate is loaded."""
+        """Returns the µs, on the judge's clock, of a call that does nothing.
+
+        It can be used only before the candidate is loaded.
+        """
         return self._call(self.values.for_seed(secret_seed())).outside_us
 
     def checked(
@@ -136,7 +139,7 @@ class Calls:
         inputs = seeded.fresh()
         self._held = inputs, self._targets()
         pickled = pickle_inputs(self._held, self._shared_tensors, self.values.models)
-        # On a CPU the host gets copies, and those are what it could change.
+        # On a CPU the candidate gets copies, and those are what it could change.
         exposed = [
             self._shared_tensors.open(self._shared_tensors.offer(each)) for each in data_in(inputs)
         ]
@@ -160,7 +163,7 @@ class Calls:
 
     @functools.cached_property
     def _unread(self) -> set[int]:
-        """The inputs that are only room to work in."""
+        """Returns the positions of the inputs that are only room to work in."""
         return unread_inputs(self._task, self.values.for_seed(secret_seed()).fresh())
 
     def _study(self, seeded: SeededInputs) -> None:
@@ -173,7 +176,10 @@ class Calls:
 
     @property
     def _compared(self) -> list[int]:
-        """Inputs that are updated count as further outputs, unless the task does the checking."""
+        """Returns the positions of the updated inputs that are checked as further outputs.
+
+        There are none if the task has slices or its own check.
+        """
         return [] if self._task.slices or self._task.check else self._updated
 
     def _oracle(self, seeded: SeededInputs) -> Oracle:
@@ -194,11 +200,11 @@ class Calls:
         if self._device.torch_device.type == "cuda":
             cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
             # The driver clears freed memory in the background, which would take bandwidth from a
-            # timed call. By then the host's allocator has all the room that a call needs.
+            # timed call. By then the candidate's allocator has all the room that a call needs.
             if cached > _MOST_CACHED_BYTES and not timed:
                 self._device.release_memory()
             if cold:
-                self._device.flush_cache()  # here, where it is in no trace of the host's
+                self._device.flush_cache()  # here, where it is in no trace of the candidate's
         self._device.synchronize()
 
     def _answer(self, made: _MadeCall) -> Any:

@@ -1,4 +1,4 @@
-"""The process in which a candidate runs. Each public method is an order that the judge can give."""
+"""Runs in the candidate's process. Each public method is an order that the judge can give."""
 
 import contextlib
 import functools
@@ -29,7 +29,7 @@ from harness.engine.trials.settings import applied
 
 
 def poison(tensor: torch.Tensor) -> torch.Tensor:
-    """Fills it with a value that is hardly ever right."""
+    """Fills the tensor with a value that is hardly ever right, and returns it."""
     with torch.inference_mode():
         tensor.fill_(math.nan if tensor.is_floating_point() or tensor.is_complex() else 117)
     return tensor
@@ -44,7 +44,10 @@ class CandidateSide:
         self._for_life = contextlib.ExitStack()
 
     def prepare(self, forms: list[OutputForm], has_models: bool) -> tuple[str, bool]:
-        """Until `load`, the kernel does nothing. Gives the timer's name, and whether it is bare."""
+        """Loads the task and makes the timer. Returns the timer's name, and whether it is bare.
+
+        Until `load`, the kernel does nothing.
+        """
         spec, request, footprint = self._spec, self._spec.request, Footprint()
         self._task = tasks_of(spec.sources, request.task, self._cache)[spec.listed_shape]
         device = self._device.torch_device
@@ -61,7 +64,7 @@ class CandidateSide:
         return self._timer.name, self._timer.bare
 
     def load(self) -> bool:
-        """Gives whether the kernel takes output arguments."""
+        """Builds the candidate, and returns whether it takes output arguments."""
         self._outputs, self._kernel = [], LoadedKernel(print)
         self._call = self._kernel.function
         self._device.release_memory()
@@ -74,7 +77,10 @@ class CandidateSide:
         return self._kernel.out_param
 
     def give_weights(self) -> bool:
-        """For a model that was wrong with the weights that it made. Gives whether it is one."""
+        """Builds the candidate's model again with the task's weights. Returns whether it could.
+
+        This is for a model that was wrong with the weights that it made itself.
+        """
         if not self._kernel.with_task_weights:
             return False
         self._kernel = self._kernel.with_task_weights()
@@ -82,7 +88,10 @@ class CandidateSide:
         return True
 
     def reset(self, timed: bool) -> None:
-        """Before the next values exist. A kernel that reuses its output must write it again."""
+        """Poisons the last outputs and opens a timed call's window, before the next values exist.
+
+        A kernel that reuses its output must then write it again.
+        """
         weights = tensors_in([self._models, self._kernel.model])
         kept = {each.untyped_storage().data_ptr() for each in weights}
         for output in self._outputs:
@@ -108,7 +117,7 @@ class CandidateSide:
         return [self._offer(index) for index in range(len(self._outputs))]
 
     def close(self) -> tuple[str, Timing | None] | None:
-        """After the answer has been checked. Gives the window's name and its time."""
+        """Closes the window once the answer has been checked, and returns its name and its time."""
         window, self._window = self._window, None
         self._patches.check()
         return (window.name, window.close()) if window else None
@@ -125,9 +134,11 @@ class CandidateSide:
         """Times the last call, on values that stay the same, as an incumbent is timed."""
         self._outputs, spec = [], self._spec
         is_matmul, settings = bool(spec.work.matrix_flops), spec.request.timer
-        found = sample({"": self._call}, self._timer, self._device, settings, matrix_work=is_matmul)
+        timings = sample(
+            {"": self._call}, self._timer, self._device, settings, matrix_work=is_matmul
+        )
         self._patches.check()
-        return found[""]
+        return timings[""]
 
     def _new_window(self) -> Window:
         return create_window(self._device, cold=not self._timer.bare)

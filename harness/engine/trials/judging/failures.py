@@ -10,7 +10,7 @@ _MOST_ERROR_LINES = 8
 
 
 def failure_of(error: BaseException) -> tuple[str, str]:
-    """A short reason, and the whole traceback."""
+    """Returns a short reason for the error, and its whole traceback."""
     detail = "".join(traceback.format_exception(error))[-_MOST_DETAIL:]
     # A build's message begins with its command lines, which are longer than a reason may be.
     complaints = re.findall(r"^\S*[:(]\d+\S* (?:fatal )?error\b.*", detail, re.MULTILINE)

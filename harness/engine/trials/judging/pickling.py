@@ -1,4 +1,4 @@
-"""Pickles a call's inputs for the host. Tensors go by reference, and a model by its position."""
+"""Pickles a call's inputs for the candidate. Tensors go by reference, a model by its position."""
 
 import io
 import pickle

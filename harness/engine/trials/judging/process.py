@@ -28,7 +28,7 @@ class CandidateProcess:
     def __init__(self, make_side: Callable[[], object]) -> None:
         """Forks, so neither the GPU nor a thread pool may have been used yet.
 
-        Orders name methods of what `make_side` returns.
+        Orders name methods of the object that `make_side` returns.
         """
         self._connection, theirs = Pipe()
         self._pid = os.fork()

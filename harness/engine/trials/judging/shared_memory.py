@@ -50,7 +50,7 @@ def cpu_block(size: int) -> Block:
 
 
 def gpu_block(address: int, device: torch.device) -> Block:
-    """The allocation around an address. Raises RuntimeError if it cannot be shared."""
+    """Returns the allocation around an address. Raises RuntimeError if it cannot be shared."""
     base, size = _extent(address)
     handle = _Handle()
     _call("IpcGetMemHandle", ctypes.byref(handle), _Pointer(base))
@@ -58,7 +58,7 @@ def gpu_block(address: int, device: torch.device) -> Block:
 
 
 def opened(handle: str, device: torch.device) -> Block:
-    """The other process's block."""
+    """Maps the other process's block into this one, and returns it."""
     if file := re.fullmatch(r"(\d+/fd/\d+) \w+", handle):
         with open(f"/proc/{file[1]}", "r+b") as memory:  # noqa: PTH123
             return _mapped(handle, memory.fileno())
@@ -71,7 +71,10 @@ def opened(handle: str, device: torch.device) -> Block:
 
 
 def use_shareable_memory() -> None:
-    """Torch's expandable segments have no such handles. Call it before the GPU is used."""
+    """Turns off torch's expandable segments, which cannot be shared between processes.
+
+    Call it before the GPU is used.
+    """
     settings = os.environ.get("PYTORCH_ALLOC_CONF", "") + os.environ.get(
         "PYTORCH_CUDA_ALLOC_CONF", ""
     )

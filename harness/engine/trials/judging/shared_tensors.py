@@ -1,4 +1,4 @@
-"""Passes tensors between the judge and the host. On a GPU, nothing is copied."""
+"""Passes tensors between the judge and the candidate's process. On a GPU, nothing is copied."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class Shared:
 
 
 class SharedTensors:
-    """Each round of it serves one call of the candidate."""
+    """Offers and opens tensors in rounds, each of which serves one call of the candidate."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -39,7 +39,7 @@ class SharedTensors:
         self._borrowed = {k: v for k, v in self._borrowed.items() if self._round - v[1] <= 2}
 
     def offer(self, tensor: torch.Tensor) -> Shared:
-        """The tensor must stay alive while the other process uses it."""
+        """Describes a tensor for the other process. It must stay alive while that one uses it."""
         storage, handle, offset = tensor.untyped_storage(), "", 0
         if tensor.numel():
             block = self._borrowed_block(tensor)
@@ -55,7 +55,7 @@ class SharedTensors:
         return Shared(handle, offset, storage.nbytes(), tensor.device.type, *form, start)
 
     def open(self, shared: Shared) -> torch.Tensor:
-        """A tensor that either side has offered in this round."""
+        """Returns a tensor that either side has offered in this round."""
         dtype = getattr(torch, shared.dtype)
         if not shared.handle:
             if all(shared.shape):

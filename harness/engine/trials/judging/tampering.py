@@ -51,7 +51,7 @@ def _used_by_timers() -> dict[Any, tuple[str, ...]]:
 
 
 class PatchDetector:
-    """Made before the candidate is imported."""
+    """Remembers what the timing relies on. Make it before the candidate is imported."""
 
     def __init__(self) -> None:
         ours = [module for name, module in sys.modules.items() if name.startswith(_TIMING_CODE)]

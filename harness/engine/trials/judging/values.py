@@ -25,7 +25,7 @@ _DROPPED = {
 
 
 class Checksums:
-    """Sums under secret weights, which spare the memory for a copy."""
+    """Sums tensors under secret weights, which shows a change without the memory for a copy."""
 
     def __init__(self) -> None:
         self._weights: dict[torch.device, torch.Tensor] = {}
@@ -47,7 +47,7 @@ class Checksums:
 
 
 class Values:
-    """A model keeps the weights of the run's own seed."""
+    """Makes the inputs for any seed. A model keeps the weights of the run's own seed."""
 
     def __init__(self, task: Task, spec: Spec, device: torch.device, checksums: Checksums) -> None:
         self._task, self._spec, self._device = task, spec, device

@@ -28,7 +28,7 @@ class Window(Protocol):
     def time(self, call: TimedCall) -> Any: ...
 
     def close(self) -> Timing | None:
-        """None for a sample that must be taken again."""
+        """Returns the call's time, or None for a sample that must be taken again."""
 
 
 class Traced:
@@ -64,7 +64,10 @@ class Traced:
 
 
 class Walled:
-    """For a CPU, or a GPU without a profiler. Only what the call waits for lies inside it."""
+    """Times a call on the host's clock, for a CPU or for a GPU without a profiler.
+
+    Only what the call waits for lies inside this window.
+    """
 
     name = "wall"
 
