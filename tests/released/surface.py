@@ -50,8 +50,43 @@ COMMAND_LINES = {
     "doctor": "doctor",
     "listed": "runs",
 }
-# Whether these are logged depends on the noise, or on the store.
-BY_CHANCE = re.compile(r"(^|\.)(why|recovered_pct)$")
+MODEL = """\
+import torch
+from torch import nn
+rows = 64
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.rand(32) + 0.5)
+        self.up, self.down = nn.Linear(32, 64), nn.Linear(64, 32, bias=False)
+        self.norm = nn.LayerNorm(32)
+    def forward(self, x):
+        x = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.scale
+        return self.norm(self.down(nn.functional.silu(self.up(x))))
+def get_inputs(): return [torch.randn(rows, 32)]
+def get_init_inputs(): return []
+"""
+# For rankings, leaderboards, histories and `bench`, which 28df350 did not have.
+LATER_FILES = {
+    "model.py": MODEL,
+    "norm.py": "import torch\ndef run(x, weight, bias):\n"
+    "    return torch.layer_norm(x, [32], weight, bias)\n",
+    "tasks/double.py": FILES["double.py"],
+    "entrants/right/double.py": FILES["kernel.py"],
+    "entrants/wrong/double.py": "def run(x): return x + x\n",
+    "sleeper.py": """\
+import time, torch
+SHAPE = {"n": 8}
+def make_inputs(n, *, dtype, device): return (torch.randn(n, dtype=dtype, device=device),)
+def reference(x):
+    time.sleep(float(open("delay").read()))
+    return x * 2
+""",
+}
+RANK = f"rank task=file task.path=model.py {CPU}"
+BRIEF = "incumbent=eager timer=best_of timer.warmup=1 timer.calls=2"
+# Whether these are logged depends on the noise, on the store, or on the shell's variables.
+BY_CHANCE = re.compile(r"(^|\.)(why|recovered_pct)$|^variable\.")
 
 
 def output_of(*words):
@@ -99,19 +134,109 @@ def python_interface():
     return {"functions": functions, "Run": [n for n in dir(harness.Run()) if n[0] != "_"]}
 
 
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def names_in(runs):
+    return {
+        kind: sorted({key for run in runs for key in run[kind] if not BY_CHANCE.search(key)})
+        for kind in ("params", "metrics", "tags")
+    }
+
+
 def logged_names():
     """Runs every command line in the current folder."""
-    for name, text in FILES.items():
-        Path(name).write_text(text)
+    write(FILES)
     found, last = {}, ""
     for title, line in COMMAND_LINES.items():
         runs = lines_of(*line.replace("LAST", last).split())
         last = runs[0]["run_id"] or last
-        found[title] = {
-            kind: sorted({key for run in runs for key in run[kind] if not BY_CHANCE.search(key)})
-            for kind in ("params", "metrics", "tags")
-        }
+        found[title] = names_in(runs)
     return found
+
+
+def ranking_names():
+    """Ranks and applies a model. A region's name is no part of this, since cuts may change."""
+    write(LATER_FILES)
+    return {
+        "regions": names_in(lines_of(*f"{RANK} {BRIEF} label=ranked".split())),
+        "applied": names_in(lines_of("apply", "latest", "--out", "plain_model")),
+        "projected": names_in(
+            lines_of("rank", "task=file", "task.path=model.py", "hardware=b200", "label=floors")
+        ),
+    }
+
+
+def leaderboard_names():
+    write(LATER_FILES)
+    line = f"leaderboard tasks entrants task.shape.n=32 {CPU} incumbent=eager --out board"
+    entrants = lines_of(*line.split())
+    board = json.loads(Path("board/leaderboard.json").read_text())
+    return {
+        "entrants": names_in(entrants),
+        "points": names_in(lines_of("show", entrants[0]["tags"]["leaderboard"])),
+        "files": sorted(path.name for path in Path("board").iterdir()),
+        "csv": Path("board/leaderboard.csv").read_text().splitlines()[0].split(","),
+        "json": list(board),
+        "json_entrant": list(board["entrants"][0]),
+        "json_task": list(board["entrants"][0]["tasks"]["double"]),
+    }
+
+
+def history_names():
+    write(LATER_FILES)
+    for night, delay_s in enumerate((0.01, 0.01, 0.3, 0.3)):
+        Path("delay").write_text(str(delay_s))
+        task = "task=file task.path=sleeper.py experiment=nightly"
+        lines_of(*f"{task} {CPU} {BRIEF} tags.commit=c{night}".split())
+    return {
+        "steps": names_in(lines_of("history", "--experiment", "nightly")),
+        "columns": list(harness.history("nightly").columns),
+    }
+
+
+def live_names():
+    """Measures a function and a model of this process."""
+    import torch
+
+    x = torch.randn(32, 32)
+    run = harness.bench(torch.mm, x, x, reference=torch.matmul, log=True)
+    model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.LayerNorm(32))
+    frame = harness.rank(model, x, incumbent="eager", timer={"max_s": 0.01}, label="live")
+    return {
+        "bench": names_in([vars(run)]),
+        "columns": [name for name in frame.columns if not BY_CHANCE.search(name)],
+        "attrs": sorted(frame.attrs),
+    }
+
+
+LATER_JOBS = {
+    "rank": ranking_names,
+    "leaderboard": leaderboard_names,
+    "history": history_names,
+    "live": live_names,
+}
+
+
+def _write_package(folder):
+    """Keeps a package from `apply`, with a kernel of the user's, beside the model's file.
+
+    The model is large enough here for another incumbent to beat eager.
+    """
+    line = f"{RANK} task.shape.rows=32768 timer.max_s=0.3 incumbent=[eager,rewritten,compile]"
+    [norm] = [
+        run
+        for run in lines_of(*line.split(), "label=applied")
+        if run["tags"].get("modules") == "norm"
+    ]
+    lines_of(
+        "apply", "latest", f"{norm['params']['region']}=norm.py:run", "--out", "kept/fast_model"
+    )
+    shutil.copy("model.py", "kept")
+    shutil.make_archive(str(folder / "package"), "zip", "kept")
 
 
 def _choices():
@@ -124,19 +249,21 @@ def _choices():
 
 def record(folder):
     os.chdir(tempfile.mkdtemp())
+    folder.mkdir(exist_ok=True)
     surface = {
         "flags": flags(),
         "settings": settings(),
         "choices": _choices(),
         "python": python_interface(),
         "logged": logged_names(),
-        "stored": lines_of("runs"),
-        "columns": list(harness.load_runs().columns),
+        "columns": [name for name in harness.load_runs().columns if name[:9] != "variable."],
+        "later": {job: names() for job, names in LATER_JOBS.items()},
     }
-    folder.mkdir(exist_ok=True)
+    _write_package(folder)
+    surface["stored"] = lines_of("runs")
     (folder / "surface.json").write_text(json.dumps(surface, indent=1) + "\n")
     output_of("export", str(folder / "export.zip"))
-    shutil.make_archive(str(folder / "home"), "zip", ".harness")
+    shutil.make_archive(str(folder / "home"), "xztar", ".harness")
 
 
 if __name__ == "__main__":
