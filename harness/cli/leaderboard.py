@@ -10,9 +10,14 @@ from harness.config.text import quoted
 from harness.core.point import Point
 from harness.core.run import Run
 from harness.engine.tasks.catalogue import catalogue_names
-from harness.pipeline.dispatch import as_logged, run_many
+from harness.pipeline.dispatch import as_logged
 from harness.pipeline.expand import expanded, renewed
-from harness.pipeline.leaderboard import entrants_in, leaderboard_points, log_standings
+from harness.pipeline.leaderboard import (
+    entrants_in,
+    leaderboard_points,
+    log_standings,
+    run_leaderboard,
+)
 from harness.pipeline.run import Pipeline
 from harness.report.console import print_json
 from harness.report.leaderboard import leaderboard_files, print_leaderboard
@@ -60,12 +65,12 @@ def run(arguments: Namespace) -> int:
     if out.is_file():
         raise BadInput(f"--out {out} must be a folder.")
     tasks = _tasks(arguments, overrides)
-    tags = {"leaderboard": str(out), "arguments": as_logged(overrides)}
+    tags = {"arguments": as_logged(overrides)}
     with showing_progress() as observer:
         points = leaderboard_points(
             expanded(renewed(tasks, observer), observer), entrants, observer
         )
-        sweep, _ = run_many(Pipeline(observer), placement, points, tags, list(entrants))
+        sweep = run_leaderboard(Pipeline(observer), placement, points, list(entrants), out, tags)
     return publish(sweep, arguments.json)
 
 

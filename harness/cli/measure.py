@@ -75,13 +75,15 @@ def _measure(
         else points_of(overrides, arguments.multirun, arguments.config_dir)
     )
 
-    from harness.pipeline.dispatch import as_logged, resume, run_many, run_one
+    from harness.pipeline.dispatch import as_logged, run_many, run_one
     from harness.pipeline.expand import expanded, renewed
     from harness.pipeline.run import Pipeline
     from harness.report.progress import showing_progress
 
     with showing_progress() as observer:
         if not typed:
+            from harness.pipeline.resume import resume
+
             return resume(placement, overrides, arguments.trust, observer)
         typed = renewed(typed, observer)
         pipeline, points = Pipeline(observer, into=arguments.into), expanded(typed, observer)

@@ -13,8 +13,8 @@ from harness.core.regions import ModelTime
 from harness.core.request import Incumbents, split_function
 from harness.core.run import Run
 from harness.core.spec import Sources, Spec
-from harness.pipeline.entries import with_ranking
-from harness.pipeline.rank import MODEL, OBSTACLE, PROGRAM, disturbed
+from harness.pipeline.entries import encoded
+from harness.pipeline.rank import MODEL, OBSTACLE, PROGRAM, disturbed, with_table
 from harness.pipeline.run import Pipeline
 from harness.report.templates import render_code
 from harness.runner.models import applied_times
@@ -151,9 +151,8 @@ def _logged(
             tags=kept.tags | tags,
             ended_ms=(kept.ended_ms or 0) + 1,
         )
-        entry = {f"applied/{ENTRY}": package.texts[ENTRY].encode()}
-        kept, files = with_ranking(kept, records.points(ranking), entry)
-        records.journal.update(kept, files)
+        kept, page = with_table(kept, records.points(ranking))
+        records.journal.update(kept, encoded({f"applied/{ENTRY}": package.texts[ENTRY]} | page))
         try:
             records.upload(kept)
         except StoreError as error:

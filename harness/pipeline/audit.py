@@ -21,6 +21,7 @@ from harness.pipeline.executors.local import in_turn
 from harness.pipeline.expand import at_path, tasks_in
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import run_sweep
+from harness.pipeline.sweep_kind import SweepKind
 from harness.runner.environments import Environment, Environments
 from harness.runner.pools import DEFAULT_POOL
 from harness.runner.sizing import size_all
@@ -35,6 +36,12 @@ _MOST_IN_A_BATCH = 100
 # Each has a warm parent, which is worth starting only for this many tasks.
 _TASKS_A_LANE = 40
 _MOST_LANES = 4
+_TAG = "audit"
+AUDIT = SweepKind(
+    recognises=lambda parent: _TAG in parent.tags,
+    why_no_resume="is an audit. Run the audit again.",
+    can_replay=False,
+)
 
 
 @dataclass(frozen=True)
@@ -175,4 +182,4 @@ def log_audit(audited: Sequence[Audited], pipeline: Pipeline) -> list[Run]:
         return Entry(dataclasses.replace(entry.run, metrics=metrics), entry.files)
 
     points = [Point({"sweep": "audit"}, each.request, tags=each.tags) for each in audited]
-    return run_sweep(pipeline, Plan(tuple(points)), {"audit": "true"}, in_turn(entry_of))[1]
+    return run_sweep(pipeline, AUDIT, Plan(tuple(points)), {_TAG: "true"}, in_turn(entry_of))[1]

@@ -55,23 +55,11 @@ def measured_entry(
         "roofline.svg": roofline_svg(run),
         **made,
     }
-    return Entry(described(run, can_replay=True), _encoded(texts))
+    return Entry(described(run, can_replay=True), encoded(texts))
 
 
 def described(run: Run, can_replay: bool) -> Run:
     return dataclasses.replace(run, tags=run.tags | {DESCRIPTION: description_of(run, can_replay)})
-
-
-def with_ranking(
-    parent: Run, runs: list[Run], files: dict[str, bytes]
-) -> tuple[Run, dict[str, bytes]]:
-    """A ranking's parent with its table as its description, and its files with its page."""
-    # It needs rich, which the drop-in scripts do without.
-    from harness.report.regions import ranking_html, ranking_text
-
-    tags = parent.tags | {DESCRIPTION: ranking_text(parent, runs)}
-    page = _encoded({"ranking.html": ranking_html(parent, runs)})
-    return dataclasses.replace(parent, tags=tags), files | page
 
 
 def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, float]:
@@ -106,7 +94,7 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         params=params,
         tags=(request_tags(request) if request else {}) | tags | point.tags,
     )
-    return Entry(described(run, bool(spec)), _encoded(_spec_files(spec) if spec else {}))
+    return Entry(described(run, bool(spec)), encoded(_spec_files(spec) if spec else {}))
 
 
 def _spec_files(spec: Spec) -> dict[str, str]:
@@ -130,5 +118,5 @@ def _environment(measurement: Measurement) -> str:
     )
 
 
-def _encoded(texts: dict[str, str]) -> dict[str, bytes]:
+def encoded(texts: dict[str, str]) -> dict[str, bytes]:
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items() if text}

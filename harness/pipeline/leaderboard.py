@@ -7,15 +7,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.analysis.leaderboard import ENTRANT, TASK, Leaderboard, leaderboard_of
+from harness.config.placement import Placement
 from harness.core.point import Point
 from harness.core.request import Candidate, Incumbents, Request
 from harness.core.run import Run
+from harness.pipeline.dispatch import executor_for
+from harness.pipeline.run import Pipeline
+from harness.pipeline.sweep import run_sweep
+from harness.pipeline.sweep_kind import Closed, Ending, SweepKind
+from harness.report.leaderboard import leaderboard_files
 from harness.system.errors import BadInput
 from harness.system.limits import require_few_points
 from harness.system.observer import Observer
 from harness.tracking.journal import Entry
 from harness.tracking.records import Records, as_journalled
-from harness.tracking.sweeps import SweepLog
+from harness.tracking.sweeps import Plan, SweepLog
 
 _SUFFIXES = (".py", ".json", ".cu", ".cpp", ".cc", ".so")
 
@@ -97,14 +103,40 @@ def _submitted(task: str, request: Request, entrant: str, files: list[Path]) -> 
     return Point(settings, request, tags=tags)
 
 
-def standings(records: Records, sweep_log: SweepLog) -> Leaderboard:
+def _with_standings(ending: Ending) -> Closed:
+    """Adds the page and the tables of the standings, once every submission has been tried."""
+    if ending.is_cut_short:
+        return ending.parent, {}
+    return ending.parent, leaderboard_files(_standings(ending.records, ending.sweep_log))
+
+
+LEADERBOARD = SweepKind(
+    recognises=lambda parent: "leaderboard" in parent.tags, close=_with_standings
+)
+
+
+def run_leaderboard(
+    pipeline: Pipeline,
+    placement: Placement,
+    points: Sequence[Point],
+    entrants: Sequence[str],
+    out: Path,
+    tags: dict[str, str],
+) -> Run:
+    """Measures the points, and returns their parent. That remembers `out`, for a resume."""
+    plan = Plan(tuple(points), placement.words, entrants=tuple(entrants))
+    executor = executor_for(pipeline, placement, points)
+    return run_sweep(pipeline, LEADERBOARD, plan, {"leaderboard": str(out)} | tags, executor)[0]
+
+
+def _standings(records: Records, sweep_log: SweepLog) -> Leaderboard:
     return leaderboard_of(sweep_log.plan().entrants, sweep_log.runs(), records.readable_measurement)
 
 
 def log_standings(records: Records, sweep: Run) -> tuple[Leaderboard, list[Run]]:
     """A run for each entrant. The same results are logged only once."""
     sweep_log = SweepLog(records.journal, records.journal.run(sweep.journal_id))
-    board, logged = standings(records, sweep_log), []
+    board, logged = _standings(records, sweep_log), []
     results = " ".join(run.run_id for run in sweep_log.runs())
     for row in board.as_runs():
         run = dataclasses.replace(

@@ -12,13 +12,15 @@ from harness.core.logged import as_text, request_params, run_name
 from harness.core.point import Point
 from harness.core.regions import RegionFile
 from harness.core.request import Incumbents, Request, TaskRequest
-from harness.core.run import Run
+from harness.core.run import DESCRIPTION, Run
 from harness.core.spec import Sources, Spec
 from harness.core.work import Work
 from harness.pipeline.dispatch import executor_for, pools_of
 from harness.pipeline.executors.local import Executor
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import Swept, run_sweep
+from harness.pipeline.sweep_kind import Closed, SweepKind
+from harness.report.regions import ranking_html, ranking_text
 from harness.runner.describe import require_no_secret
 from harness.runner.models import survey
 from harness.runner.pools import is_projected
@@ -29,6 +31,18 @@ from harness.tracking.sweeps import Plan
 
 MODEL, PROGRAM = "model.json", "program.py"  # among the parent's artifacts, beside regions/
 OBSTACLE = "rank.obstacle"  # the tag that says why it cannot be applied
+
+
+def with_table(parent: Run, runs: list[Run]) -> Closed:
+    """Returns a ranking's parent with its table as its description, and the text of its page."""
+    tags = parent.tags | {DESCRIPTION: ranking_text(parent, runs)}
+    return dataclasses.replace(parent, tags=tags), {"ranking.html": ranking_html(parent, runs)}
+
+
+RANKING = SweepKind(
+    recognises=lambda parent: parent.is_ranking,
+    close=lambda ending: with_table(ending.parent, ending.runs),
+)
 
 
 def rank(pipeline: Pipeline, placement: Placement, point: Point, tags: dict[str, str]) -> Swept:
@@ -76,7 +90,8 @@ def run_ranking(
     glances = (each for each in events if isinstance(each, RegionGlanced))
     minor = minor_among({each.name: calls[each.name] * each.eager_us for each in glances})
     points = tuple(_point(cut, each, each.region.name in minor) for each in cut.regions)
-    return run_sweep(pipeline, Plan(points, launch), tags, executor, _whole(cut, events, platform))
+    whole = _whole(cut, events, platform)
+    return run_sweep(pipeline, RANKING, Plan(points, launch), tags, executor, whole)
 
 
 def _point(cut: ModelCut, file: RegionFile, is_minor: bool) -> Point:

@@ -14,10 +14,17 @@ from harness.pipeline.executors.local import Done
 from harness.pipeline.expand import expanded
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import Swept, run_sweep
+from harness.pipeline.sweep_kind import SweepKind
 from harness.system.errors import BadInput
 from harness.system.limits import require_few_points
 from harness.system.secrets import without_secret_value, without_secrets
 from harness.tracking.sweeps import Plan, SweepLog
+
+SEARCHING = SweepKind(
+    recognises=lambda parent: SEARCH in parent.tags,
+    why_no_resume="is a search. To go on with one, start it again with the same "
+    "hydra.sweeper.storage and hydra.sweeper.study_name.",
+)
 
 
 def run_search(
@@ -62,4 +69,5 @@ def run_search(
         sweep_log.total = done  # a grid may have fewer points
 
     tags = {"arguments": as_logged(overrides), SEARCH: f"{direction} {metric}"}
-    return run_sweep(pipeline, Plan((example,) * trials, placement.words), tags, executor)
+    plan = Plan((example,) * trials, placement.words)
+    return run_sweep(pipeline, SEARCHING, plan, tags, executor)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from harness.core.logged import request_tags
 from harness.core.point import Point
-from harness.core.run import SEARCH, Run
-from harness.pipeline.entries import described, now_ms, with_ranking
+from harness.core.run import Run
+from harness.pipeline.entries import described, encoded, now_ms
 from harness.pipeline.executors.local import Executor
-from harness.pipeline.leaderboard import standings
 from harness.pipeline.run import Pipeline
+from harness.pipeline.sweep_kind import Ending, SweepKind
 from harness.system.errors import BadInput, Failure
 from harness.system.provenance import harness_tags
 from harness.system.secrets import without_secrets
@@ -33,6 +33,7 @@ class Stopped(KeyboardInterrupt):
 
 def run_sweep(
     pipeline: Pipeline,
+    kind: SweepKind,
     plan: Plan,
     tags: dict[str, str],
     executor: Executor,
@@ -64,7 +65,7 @@ def run_sweep(
             **{key: without_secrets(text) for key, text in tags.items()},
         },
     )
-    parent = described(parent, can_replay="audit" not in tags)
+    parent = described(parent, kind.can_replay)
     is_new_home = not records.home.exists()
     records.journal.prepare()
     lock = records.lock_run(parent.run_id, wait=True)  # another command may be glancing at it
@@ -72,7 +73,7 @@ def run_sweep(
     kept = dataclasses.replace(plan, points=points)
     records.journal.add(Entry(parent, files | kept.as_files()))
     remember_home(parent.run_id, records.home)
-    sweep = _Sweep(pipeline, SweepLog(records.journal, parent), lock, begun=False)
+    sweep = _Sweep(pipeline, kind, SweepLog(records.journal, parent), lock, begun=False)
     try:
         return sweep.run(dict(enumerate(points)), executor)
     except BadInput:
@@ -83,7 +84,11 @@ def run_sweep(
 
 
 def resume_sweep(
-    pipeline: Pipeline, sweep_log: SweepLog, points: Sequence[Point], executor: Executor
+    pipeline: Pipeline,
+    kind: SweepKind,
+    sweep_log: SweepLog,
+    points: Sequence[Point],
+    executor: Executor,
 ) -> Swept:
     """Measures the points that are missing or have failed."""
     pipeline.wait_for_store()  # its recovery may hold the lock
@@ -92,27 +97,29 @@ def resume_sweep(
     sweep_log.parent = sweep_log.reopened()
     pipeline.records.journal.update(sweep_log.parent)
     left = {index: point for index, point in enumerate(points) if not sweep_log.is_finished(index)}
-    return _Sweep(pipeline, sweep_log, lock, begun=True).run(left, executor)
+    return _Sweep(pipeline, kind, sweep_log, lock, begun=True).run(left, executor)
 
 
 class _Sweep:
-    def __init__(self, pipeline: Pipeline, sweep_log: SweepLog, lock: RunLock, begun: bool) -> None:
+    def __init__(
+        self, pipeline: Pipeline, kind: SweepKind, sweep_log: SweepLog, lock: RunLock, begun: bool
+    ) -> None:
         self._pipeline, self._sweep_log, self._lock = pipeline, sweep_log, lock
-        self._records, self._begun = pipeline.records, begun
+        self._kind, self._records, self._begun = kind, pipeline.records, begun
         self._uploader: Uploader | None = None
 
     def run(self, points: dict[int, Point], executor: Executor) -> Swept:
         sweep_log, whole = self._sweep_log, False
         command = f"harness resume={sweep_log.parent.run_id}"
-        is_search = SEARCH in sweep_log.parent.tags
-        if "audit" not in sweep_log.parent.tags and not is_search:
+        can_resume = not self._kind.why_no_resume
+        if can_resume:
             self._pipeline.observer.output(f"If this sweep is cut short: {command}\n")
         try:
             self._measure(points, executor)
             if not self._begun:
                 raise BadInput(sweep_log.runs()[0].tags["error"])
             runs = sweep_log.runs()
-            parent = self._close(runs, self._artifacts(runs))
+            parent = self._close(runs, is_cut_short=False)
             if mixed := parent.tags.get("mixed_code"):
                 said = (
                     f"this sweep mixes versions of {mixed}, which changed while it was under way."
@@ -122,7 +129,7 @@ class _Sweep:
         except KeyboardInterrupt:
             whole, finished = self._part()
             said = f"{finished} of {sweep_log.total} points are finished."
-            raise Stopped(said if is_search else f"{said} Go on with:\n{command}") from None
+            raise Stopped(f"{said} Go on with:\n{command}" if can_resume else said) from None
         except (BadInput, Failure, OSError) as error:
             unused = isinstance(error, BadInput) and not self._begun
             whole = self._discard() if unused else self._part()[0]
@@ -165,11 +172,13 @@ class _Sweep:
         earlier = sweep_log.runs() if resumed else []
         self._uploader.put(sweep_log.parent, *(run for run in earlier if run.run_id not in whole))
 
-    def _close(self, runs: list[Run], files: dict[str, bytes]) -> Run:
-        parent = self._sweep_log.closed(runs)
-        if parent.is_ranking:
-            parent, files = with_ranking(parent, runs, files)
-        self._records.journal.update(parent, files)
+    def _close(self, runs: list[Run], is_cut_short: bool) -> Run:
+        """Ends the parent with its kind's closing step, and journals it with its artifacts."""
+        sweep_log, records = self._sweep_log, self._records
+        pages = {} if is_cut_short else self._pages(runs)
+        ending = Ending(sweep_log.closed(runs), runs, is_cut_short, records, sweep_log)
+        parent, texts = self._kind.close(ending)
+        records.journal.update(parent, encoded(pages | texts))
         if self._uploader:
             self._uploader.put(parent)
         return parent
@@ -179,7 +188,7 @@ class _Sweep:
         runs = self._sweep_log.runs()
         finished = sum(run.status != "failed" for run in runs)
         try:
-            self._close(runs, {})
+            self._close(runs, is_cut_short=True)
         except Failure:  # the disk is full
             return False, finished
         if not (self._uploader and self._uploader.finish(_PARTING_S)):
@@ -195,15 +204,11 @@ class _Sweep:
             self._records.journal.discard(run.run_id)
         return True
 
-    def _artifacts(self, runs: list[Run]) -> dict[str, bytes]:
+    def _pages(self, runs: list[Run]) -> dict[str, str]:
         # It needs rich, which the drop-in scripts do without.
-        from harness.report.leaderboard import leaderboard_files
         from harness.report.page import sweep_files
 
-        texts = sweep_files(self._sweep_log.parent.name, runs, self._records.readable_measurement)
-        if "leaderboard" in self._sweep_log.parent.tags:
-            texts |= leaderboard_files(standings(self._records, self._sweep_log))
-        return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        return sweep_files(self._sweep_log.parent.name, runs, self._records.readable_measurement)
 
 
 def _passed_up(point: Point) -> set[tuple[str, str]]:
