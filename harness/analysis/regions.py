@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
 from harness.core.measurement import Measurement
 from harness.core.regions import ModelTime
 from harness.core.results import results_of
@@ -36,33 +37,37 @@ def minor_among(totals_us: Mapping[str, float]) -> set[str]:
     return minor
 
 
-def total(run: Run, metric: str) -> float:
-    """Over all the region's calls."""
-    return run.metrics.get("calls", 0) * run.metrics.get(metric, 0)
+def to_gain_us(run: LoggedRegion) -> float:
+    return (run.switch_us or 0) + (run.new_kernel_us or 0)
 
 
-def to_gain_us(run: Run) -> float:
-    return run.metrics.get("switch_us", 0) + run.metrics.get("kernel_us", 0)
-
-
-def in_rank_order(runs: Sequence[Run]) -> list[Run]:
-    """Projected regions have only their floors to go by."""
-    return sorted(runs, key=lambda run: (-to_gain_us(run), -total(run, "floor_us")))
+def in_rank_order(runs: Sequence[Run]) -> list[LoggedRegion]:
+    """Sorts regions by the time to gain. Projected ones have only their floors to go by."""
+    regions = map(LoggedRegion.of, runs)
+    return sorted(regions, key=lambda run: (-to_gain_us(run), -run.over_all_calls(run.floor_us)))
 
 
 def sums_of(runs: Sequence[Run]) -> dict[str, float]:
+    """Returns the metrics of a ranking's parent that are sums over its regions."""
+    regions = [LoggedRegion.of(run) for run in runs]
     sums = {
-        "regions_us": sum(total(run, "eager.time_us") for run in runs),
-        "regions_floor_us": sum(total(run, "floor_us") for run in runs),
-        "flops": sum(total(run, "flops") for run in runs),
+        "regions_us": sum(run.over_all_calls(run.eager_us) for run in regions),
+        "regions_floor_us": sum(run.over_all_calls(run.floor_us) for run in regions),
+        "flops": sum(run.over_all_calls(run.flops) for run in regions),
     }
-    saved = {key: sum(r.metrics.get(key, 0) for r in runs) for key in ("switch_us", "kernel_us")}
+    saved = {
+        "switch_us": sum(run.switch_us or 0 for run in regions),
+        "kernel_us": sum(run.new_kernel_us or 0 for run in regions),
+    }
     return {key: us for key, us in sums.items() if us} | (saved if sums["regions_us"] else {})
 
 
-def waits_for_the_host(ranking: Run) -> bool:
-    busy_us = ranking.metrics.get("model_busy_us")
-    return bool(busy_us and busy_us < BUSY_SHARE * ranking.metrics["model_us"])
+def host_wait_share(ranking: LoggedRanking) -> float | None:
+    """Returns the share of the model's time in which the GPU is idle, if that share is large."""
+    busy_us, model_us = ranking.model_busy_us, ranking.model_us
+    if busy_us and model_us and busy_us < BUSY_SHARE * model_us:
+        return 1 - busy_us / model_us
+    return None
 
 
 def beats(time_us: float, other_us: float) -> bool:

@@ -1,6 +1,7 @@
 """The output that `rank`, `show` and `resume` share."""
 
 from harness.analysis.regions import in_rank_order
+from harness.core.logged_sweeps import LoggedRanking
 from harness.core.run import Run
 from harness.report.console import print_json
 from harness.report.progress import warn
@@ -10,7 +11,7 @@ from harness.tracking.finding import find_run
 
 def publish(ranking: Run, runs: list[Run], as_json: bool) -> None:
     if as_json:
-        for line in ranking.tags.get("warnings", "").splitlines():
+        for line in LoggedRanking.of(ranking).warnings:
             warn(line)
         print_json(in_rank_order(runs))
         return

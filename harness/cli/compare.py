@@ -11,6 +11,7 @@ from harness.cli._comparison import (
 )
 from harness.cli._selection import selected
 from harness.cli.arguments import Parser
+from harness.core.logged_sweeps import LoggedRanking
 from harness.pipeline.stored import Selection, compared, require_comparable
 from harness.report.console import print_facts, print_table, say
 from harness.report.formats import csv_text, fenced, markdown_table
@@ -70,7 +71,7 @@ def _print_rankings(selection: Selection, arguments: Namespace) -> None:
     elif arguments.markdown:
         print(markdown_table(headers, as_texts(rows), headers[2:]))
     else:
-        places = [each.params.get("device") or each.params["hardware"] for each in selection.named]
+        places = [LoggedRanking.of(each).place for each in selection.named]
         print_facts(
             [("Old", f"{old[0].name} on {places[0]}"), ("New", f"{new[0].name} on {places[1]}")]
         )

@@ -7,6 +7,7 @@ from harness.cli.arguments import Parser
 from harness.config.placement import split_placement
 from harness.config.points import points_of
 from harness.config.text import quoted
+from harness.core.logged_sweeps import LoggedSweep
 from harness.core.point import Point
 from harness.core.run import Run
 from harness.engine.tasks.catalogue import catalogue_names
@@ -77,7 +78,7 @@ def run(arguments: Namespace) -> int:
 def publish(sweep: Run, as_json: bool) -> int:
     """Of a sweep that has ended. A submission that fails is a result, and no failure."""
     board, runs = log_standings(find_run(sweep.journal_id, warn)[0], sweep)
-    out = Path(sweep.tags["leaderboard"])
+    out = Path(LoggedSweep.of(sweep).leaderboard_folder)
     if as_json:
         print_json(runs)
         for task, why in board.left_out.items():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.core.ceilings import GIGA
 from harness.core.datasheets import datasheets
+from harness.core.logged_run import LoggedRun
 from harness.core.point import Point
 from harness.core.request import default_request
 from harness.core.run import Run
@@ -46,7 +47,7 @@ def headroom(words: list[str]) -> int:
         print(f"error: {harmless(run.tags['error'])}", file=sys.stderr)
         return 1
     print("\n".join(_headroom_lines(run)))
-    for note in (*run.caveats, *run.tags.get("warnings", "").splitlines()):
+    for note in (*run.caveats, *LoggedRun.of(run).warnings):
         observer.warn(note)
     observer.output(f"Logged. `harness import {pipeline.records.home}` takes it to MLflow.\n")
     return 0

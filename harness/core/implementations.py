@@ -11,6 +11,8 @@ class LoggedImplementation:
     name: str
     status: str
     reason: str
+    why: str  # what holds it back
+    untimed: str  # the set-up that a server would do once
     time_us: float | None
     noise_pct: float | None
     kernels: float | None
@@ -23,25 +25,29 @@ class LoggedImplementation:
         return self.name == CANDIDATE
 
 
+def implementation_named(run: Run, name: str) -> LoggedImplementation:
+    """Reads one incumbent, backend or candidate. Its status is empty if the run lacks it."""
+    return LoggedImplementation(
+        name,
+        status=run.tags.get(f"{name}.status", ""),
+        reason=run.tags.get(f"{name}.reason", ""),
+        why=run.tags.get(f"{name}.why", ""),
+        untimed=run.tags.get(f"{name}.untimed", ""),
+        time_us=run.metrics.get(f"{name}.time_us"),
+        noise_pct=run.metrics.get(f"{name}.noise_pct"),
+        kernels=run.metrics.get(f"{name}.kernels"),
+        gap_us=run.metrics.get(f"{name}.gap_us"),
+        moved_bytes=run.metrics.get(f"{name}.bytes"),
+        compile_s=run.metrics.get(f"{name}.compile_s"),
+    )
+
+
 def implementations_in(run: Run) -> list[LoggedImplementation]:
     """The fastest first. An incumbent with several backends is given as those."""
     names = [key.removesuffix(".status") for key in run.tags if key.endswith(".status")]
-    found = [
-        LoggedImplementation(
-            name,
-            status=run.tags[f"{name}.status"],
-            reason=run.tags.get(f"{name}.reason", ""),
-            time_us=run.metrics.get(f"{name}.time_us"),
-            noise_pct=run.metrics.get(f"{name}.noise_pct"),
-            kernels=run.metrics.get(f"{name}.kernels"),
-            gap_us=run.metrics.get(f"{name}.gap_us"),
-            moved_bytes=run.metrics.get(f"{name}.bytes"),
-            compile_s=run.metrics.get(f"{name}.compile_s"),
-        )
-        for name in names
-        if not any(other.startswith(f"{name}.") for other in names)
-    ]
-    return sorted(found, key=lambda each: (each.time_us or float("inf"), each.name))
+    leaves = (name for name in names if not any(other.startswith(f"{name}.") for other in names))
+    records = (implementation_named(run, name) for name in leaves)
+    return sorted(records, key=lambda each: (each.time_us or float("inf"), each.name))
 
 
 def incumbents_asked(run: Run) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from harness.analysis.regions import Choice, graph_wins, predicted_us, winner
 from harness.core.codec import decode
+from harness.core.logged_sweeps import LoggedRanking
 from harness.core.point import Point
 from harness.core.regions import ModelTime
 from harness.core.request import Incumbents, split_function
@@ -164,7 +165,7 @@ def _logged(
 
 def _new_warnings(ranking: Run, is_shared: bool) -> dict[str, str]:
     """The tag, if it changes. An earlier apply's warning goes with its figures."""
-    warning, lines = disturbed("applied"), ranking.tags.get("warnings", "").splitlines()
+    warning, lines = disturbed("applied"), list(LoggedRanking.of(ranking).warnings)
     if is_shared == (warning in lines):
         return {}
     lines = [*lines, warning] if is_shared else [each for each in lines if each != warning]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.core.figures import counted, digits, prefixed
+from harness.core.logged_sweeps import LoggedSizing
 from harness.core.run import Run
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.formats import csv_text
@@ -17,7 +18,8 @@ _CSV_METRICS = ("flops", "bytes", "floor_us", "grow.size", "grow.floor_us", "gro
 _CSV_TAGS = ("status", "bound", "size", "work", "grow.dim", "caveats", "warnings", "error")
 
 
-def print_audit(runs: Sequence[Run], hardware: str, quality: bool = False) -> None:
+def print_audit(stored: Sequence[Run], hardware: str, quality: bool = False) -> None:
+    runs = [LoggedSizing.of(each) for each in stored]
     say(f"{counted(len(runs), 'task')} on {hardware}", "bold")
     say()
     named = list(zip(_names(runs), runs, strict=True))
@@ -25,64 +27,60 @@ def print_audit(runs: Sequence[Run], hardware: str, quality: bool = False) -> No
     say()
     facts: list[tuple[str, Cell]] = []
     for name, run in named:
-        if error := run.tags.get("error"):
+        if run.error:
             label = "Failed" if run.status == "failed" else "No floor"
-            facts.append((label, f"{name}: {error.splitlines()[0]}"))
-        facts += [
-            ("Warning", f"{name}: {line}") for line in run.tags.get("warnings", "").splitlines()
-        ]
+            facts.append((label, f"{name}: {run.error.splitlines()[0]}"))
+        facts += [("Warning", f"{name}: {line}") for line in run.warnings]
     sizes = Counter(map(_size, runs)).most_common()
     facts.append(("Sizes", ", ".join(f"{count} {size}" for size, count in sizes)))
     facts += _flaws(named) if quality else []
     facts.append(("Floors", FLOOR_ALONE))
-    print_facts([*facts, *([("Sweep", runs[0].tags["sweep"])] if runs[0].run_id else [])])
+    print_facts([*facts, *([("Sweep", runs[0].sweep_id)] if runs[0].run_id else [])])
 
 
-def _flaws(named: list[tuple[str, Run]]) -> list[tuple[str, Cell]]:
+def _flaws(named: list[tuple[str, LoggedSizing]]) -> list[tuple[str, Cell]]:
     facts: list[tuple[str, Cell]] = []
     for name, run in named:
-        for flaw in filter(None, run.tags.get("flaws", "").split(",")):
-            facts.append(("Flaw", styled(f"{name}: {flaw}: {run.tags[f'flaws.{flaw}']}.", "red")))
-        if why := run.tags.get("flaws.unsearched"):
-            facts.append(("Not searched", f"{name}: {why}"))
-    searched = [run for _, run in named if run.floor_us and "flaws.unsearched" not in run.tags]
-    flawed = sum("flaws" in run.tags for run in searched)
+        for flaw, evidence in run.flaws.items():
+            facts.append(("Flaw", styled(f"{name}: {flaw}: {evidence}.", "red")))
+        if run.why_unsearched:
+            facts.append(("Not searched", f"{name}: {run.why_unsearched}"))
+    searched = [run for _, run in named if run.floor_us and not run.why_unsearched]
+    flawed = sum(bool(run.flaws) for run in searched)
     return [*facts, ("Quality", f"{flawed} of {counted(len(searched), 'task')} can be gamed.")]
 
 
 def audit_csv(runs: Sequence[Run], quality: bool = False) -> str:
+    """Returns a row for each task, with the logged names as its columns."""
     tags = (*_CSV_TAGS, "flaws", "flaws.unsearched") if quality else _CSV_TAGS
 
     def row(run: Run) -> list[object]:
-        shape = " ".join(f"{k[6:]}={v}" for k, v in run.params.items() if k.startswith("shape."))
+        shape = " ".join(f"{dim}={size}" for dim, size in LoggedSizing.of(run).shape.items())
         figures = map(run.metrics.get, _CSV_METRICS)
         return [*map(run.params.get, _CSV_PARAMS), shape, *figures, *map(run.tags.get, tags)]
 
     return csv_text((*_CSV_PARAMS, "shape", *_CSV_METRICS, *tags), map(row, runs))
 
 
-def _names(runs: Sequence[Run]) -> list[str]:
+def _names(runs: Sequence[LoggedSizing]) -> list[str]:
     """With their folders, where tasks share a name."""
-    uses = Counter(run.params["task"] for run in runs)
-    folders = [Path(run.params["task.path"]).parent.name for run in runs]
-    names = [run.params["task"] for run in runs]
+    uses = Counter(run.task for run in runs)
     return [
-        f"{f}/{name}" if uses[name] > 1 else name for f, name in zip(folders, names, strict=True)
+        f"{Path(run.path).parent.name}/{run.task}" if uses[run.task] > 1 else run.task
+        for run in runs
     ]
 
 
-def _size(run: Run) -> str:
-    return run.tags.get("size") or run.tags["status"]
+def _size(run: LoggedSizing) -> str:
+    return run.size or run.status or ""
 
 
-def _row(name: str, run: Run) -> list[Cell]:
-    metrics, growth = run.metrics, ""
-    if dim := run.tags.get("grow.dim"):
-        growth = f"{dim} {run.params[f'shape.{dim}']} → {metrics['grow.size']:.0f}"
-        growth += f", in {prefixed(metrics['grow.bytes'], 'B')}" if "grow.bytes" in metrics else ""
-    work = [
-        prefixed(metrics[key], unit) if key in metrics else ""
-        for key, unit in (("flops", ""), ("bytes", "B"))
-    ]
+def _row(name: str, run: LoggedSizing) -> list[Cell]:
+    growth = ""
+    if dim := run.grow_dim:
+        growth = f"{dim} {run.shape[dim]} → {run.grow_size:.0f}"
+        growth += f", in {prefixed(run.grow_bytes, 'B')}" if run.grow_bytes else ""
+    amounts = (run.flops, ""), (run.bytes, "B")
+    work = [prefixed(amount, unit) if amount else "" for amount, unit in amounts]
     size = styled(_size(run), _STYLES.get(_size(run), ""))
     return [name, *work, digits(run.floor_us), run.bound or "", size, growth]

@@ -6,39 +6,39 @@ from harness.analysis.scores import scores_of
 from harness.analysis.versions import mixed_code
 from harness.core.ceilings import GIGA, TERA
 from harness.core.figures import counted, digits, prefixed, times
-from harness.core.request import Gate
+from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 
 # A label, a text, and whether it is bad news.
 Statement = tuple[str, str, bool]
 
 
-def candidate_statements(run: Run) -> list[Statement]:
-    status, name = run.tags.get("candidate.status"), run.params.get("candidate")
-    if status is None:
+def candidate_statements(stored: Run) -> list[Statement]:
+    run = LoggedRun.of(stored)
+    candidate = run.candidate
+    if not candidate.status:
         return []
-    if status != "ok":
-        return [(status.capitalize(), f"{name}: {run.tags.get('candidate.reason', '')}", True)]
-    metrics = run.metrics
-    own = f"{name} is right, at {times(metrics['candidate.headroom'])} the floor"
-    for key, scale, unit in (("gbps", GIGA, "B/s"), ("tflops", TERA, "FLOP/s")):
-        if rate := metrics.get(f"candidate.{key}"):
+    if candidate.is_rejected:
+        return [(candidate.status.capitalize(), f"{candidate.name}: {candidate.reason}", True)]
+    own = f"{candidate.name} is right, at {times(candidate.headroom)} the floor"
+    for rate, scale, unit in ((candidate.gbps, GIGA, "B/s"), (candidate.tflops, TERA, "FLOP/s")):
+        if rate:
             own += f", {prefixed(rate * scale, unit)}"
     statements = [("Candidate", f"{own}.", False)]
-    if why := run.tags.get("candidate.why"):
-        statements.append(("", why, False))
+    if candidate.why:
+        statements.append(("", candidate.why, False))
     if run.speedup:
         statements.append(("Speed-up", _speedup(run), False))
-    if "gate" in run.tags:
-        statements.append(("Gate", _gate(run), run.tags["gate"] == "fail"))
+    if run.gate.result:
+        statements.append(("Gate", _gate(run), run.gate.result == "fail"))
     return statements
 
 
 def score_statements(runs: Sequence[Run]) -> list[Statement]:
     statements = []
     for score in scores_of(runs):
-        worst, shapes = score.worst, counted(len(score.runs), "shape")
-        args = [f"{k[15:]}={v}" for k, v in worst.params.items() if k.startswith("candidate.args.")]
+        worst, shapes = LoggedRun.of(score.worst), counted(len(score.runs), "shape")
+        args = [f"{name}={value}" for name, value in worst.candidate.args.items()]
         if mean := score.geometric_mean:
             text = f"{times(mean)} over {shapes} (geometric mean). "
             text += f"The worst is {times(worst.speedup)}, at {worst.name}."
@@ -46,29 +46,29 @@ def score_statements(runs: Sequence[Run]) -> list[Statement]:
             text = f"no score. Its runs had different versions of {', '.join(mixed)}."
         else:
             text = f"no score. It has no speed-up at {score.missing} of {shapes}."
-        statements.append(
-            ("Score", f"{' '.join([worst.params['candidate'], *args])}: {text}", False)
-        )
+        statements.append(("Score", f"{' '.join([worst.candidate.name, *args])}: {text}", False))
     return statements
 
 
-def _speedup(run: Run) -> str:
-    low, high = (run.metrics[f"candidate.speedup_{end}"] for end in ("low", "high"))
-    text = f"{times(run.speedup)} over {run.tags['best']} (95% interval {low:.2f} to {high:.2f})."
+def _speedup(run: LoggedRun) -> str:
+    low, high = run.candidate.speedup_low, run.candidate.speedup_high
+    assert low is not None
+    assert high is not None
+    text = f"{times(run.speedup)} over {run.best} (95% interval {low:.2f} to {high:.2f})."
     if low <= 1 <= high:
         return f"{text} That is within the noise."
-    if (recovered := run.metrics.get("candidate.recovered_pct", 0)) > 0:
+    if (recovered := run.candidate.recovered_pct or 0) > 0:
         text += f" It recovers {recovered:.0f}% of the time above the floor."
     return text
 
 
-def _gate(run: Run) -> str:
-    reference_us, own_us = run.metrics.get("gate.reference_us"), run.metrics["candidate.time_us"]
-    if not reference_us:
+def _gate(run: LoggedRun) -> str:
+    gate, own_us = run.gate, run.candidate.time_us
+    if not gate.reference_us:
         return "fail: no incumbent has a time to gate against."
-    tolerance = float(run.params.get("gate.tolerance", Gate.tolerance))
-    origin = run.tags.get("gate.origin") or run.tags["best"]
-    text = f"{run.tags['gate']}: {digits(own_us)} µs against {digits(reference_us)} µs ({origin}). "
-    if run.tags["gate"] == "fail" and own_us <= tolerance * reference_us:
-        return text + f"The timer fell back to {run.params['timer']}, so the two do not compare."
-    return text + f"The limit is {tolerance:g} times that, {digits(tolerance * reference_us)} µs."
+    assert own_us is not None
+    limit_us, origin = gate.tolerance * gate.reference_us, gate.origin or run.best
+    text = f"{gate.result}: {digits(own_us)} µs against {digits(gate.reference_us)} µs ({origin}). "
+    if gate.result == "fail" and own_us <= limit_us:
+        return text + f"The timer fell back to {run.timer}, so the two do not compare."
+    return text + f"The limit is {gate.tolerance:g} times that, {digits(limit_us)} µs."

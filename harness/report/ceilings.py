@@ -2,6 +2,7 @@
 
 from harness.core.ceilings import GIGA, TERA
 from harness.core.figures import digits, prefixed, times
+from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 from harness.report.console import print_facts, print_table, say
 from harness.report.verdict import Facts, floor_facts
@@ -16,21 +17,21 @@ _CPU_SIZES = _SIZES | {"processors": "{:g} threads", "cache_mb": "{:g} MB of las
 _RATES = {"_gbps": (GIGA, "B/s"), "_tflops": (TERA, "FLOP/s")}
 
 
-def print_roofline(run: Run) -> None:
-    name = run.params.get("device") or run.params["hardware"]
+def print_roofline(stored: Run) -> None:
+    run = LoggedRun.of(stored)
     if run.floor_us:
-        say(f"{run.params['dtype']} on {name}", "bold")
+        say(f"{run.dtype} on {run.place}", "bold")
         facts = Facts()
-        if intensity := run.metrics.get("intensity"):
-            facts.append(("Intensity", f"{digits(intensity, 3)} FLOP/B"))
+        if run.intensity:
+            facts.append(("Intensity", f"{digits(run.intensity, 3)} FLOP/B"))
         if run.time_us:
             facts.append(("Time", f"{digits(run.time_us)} µs, {times(run.headroom)} the floor"))
         print_facts([*facts, *floor_facts(run)])
         return
-    say(name, "bold")
-    forms = _CPU_SIZES if "device" in run.params and "cuda" not in run.params else _SIZES
+    say(run.place, "bold")
+    forms = _CPU_SIZES if run.device and not run.cuda else _SIZES
     sizes = [form.format(run.metrics[key]) for key, form in forms.items() if key in run.metrics]
-    if described := ", ".join(filter(None, [run.params.get("architecture"), *sizes])):
+    if described := ", ".join(filter(None, [run.architecture, *sizes])):
         say(described)
     say()
     rows = [
@@ -39,6 +40,6 @@ def print_roofline(run: Run) -> None:
         for suffix, (scale, unit) in _RATES.items()
         if key.endswith(suffix)
     ]
-    print_table(("ceiling", run.tags["ceilings"]), rows, figures=[run.tags["ceilings"]])
+    print_table(("ceiling", run.ceilings), rows, figures=[run.ceilings])
     if caveats := floor_facts(run):
         print_facts(caveats)

@@ -1,6 +1,7 @@
 """What the top of a run's page in MLflow says."""
 
 from harness.core.figures import digits, headroom_of
+from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import candidate_statements
@@ -9,17 +10,17 @@ from harness.report.formats import markdown_text
 _MOST_CHARACTERS = 7000  # MLflow cuts a tag at 8,000
 
 
-def description_of(run: Run, can_replay: bool) -> str:
+def description_of(stored: Run, can_replay: bool) -> str:
     """In Markdown. MLflow shows only the first lines until it is asked for more."""
-    parts = []
+    run, parts = LoggedRun.of(stored), []
     if run.tier:
-        figures = f"{digits(run.time_us)} µs by {run.tags['best']}, floor {digits(run.floor_us)} µs"
+        figures = f"{digits(run.time_us)} µs by {run.best}, floor {digits(run.floor_us)} µs"
         parts.append(f"**{run.tier}, headroom {headroom_of(run)}.** {markdown_text(figures)}.")
-    elif "error" in run.tags:
-        parts.append(f"**Failed.** {markdown_text(run.tags['error'][:500])}")
+    elif run.error:
+        parts.append(f"**Failed.** {markdown_text(run.error[:500])}")
     if can_replay:
         parts.append(f"To measure it again: `harness replay {run.run_id}`")
-    said = [("Notes", run.tags.get("notes", ""))]
+    said = [("Notes", run.notes)]
     said += [(label, text) for label, text, _ in candidate_statements(run)]
     said += [(f"Caveat {name}", CAVEAT_MEANINGS.get(name, "")) for name in run.caveats]
     parts += [f"**{markdown_text(label)}:** {markdown_text(text)}" for label, text in said if text]

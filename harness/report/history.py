@@ -13,6 +13,8 @@ from harness.analysis.compare.changes import Pair
 from harness.analysis.compare.pairing import differing_params
 from harness.analysis.history import Series, Step
 from harness.core.figures import counted, digits
+from harness.core.implementations import implementation_named
+from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 from harness.report.comparison import difference_text, kernels_text
 from harness.report.console import print_facts, say, styled
@@ -43,7 +45,8 @@ class Finding:
 
     @property
     def command(self) -> str:
-        mixed = " --mixed" if self.old.params["device"] != self.new.params["device"] else ""
+        devices = {LoggedRun.of(run).device for run in (self.old, self.new)}
+        mixed = " --mixed" if len(devices) > 1 else ""
         return f"harness compare {self.old.run_id[:SHORT_ID]} {self.new.run_id[:SHORT_ID]}{mixed}"
 
     @property
@@ -79,7 +82,7 @@ def findings_in(series: Sequence[Series], across: Callable[[Step], Pair | None])
             facts = step.change, step.stands, changed, step.old_us, step.new_us
             found.append(finding(step.old, step.new, *facts))
         if lost := each.broken_in:
-            reason = lost.tags.get(f"{each.implementation}.reason", "").partition("\n")[0][:300]
+            reason = implementation_named(lost, each.implementation).reason.partition("\n")[0][:300]
             found.append(finding(each.runs[-1], lost, "broken", True, [reason], each.times_us[-1]))
     return sorted(found, key=lambda each: (not each.stands, each.name, each.new.started_ms))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.analysis.leaderboard import Leaderboard, Standing, Submission
 from harness.core.figures import counted, digits, times
+from harness.core.logged_run import LoggedRun
 from harness.report.console import print_facts, print_table, say
 from harness.report.formats import csv_text
 from harness.report.templates import render
@@ -38,8 +39,8 @@ def print_leaderboard(board: Leaderboard, facts: list[tuple[str, str]]) -> None:
 def leaderboard_files(board: Leaderboard) -> dict[str, str]:
     runs = board.as_runs()
     rows = (
-        [run.params["entrant"], int(run.metrics["rank"]), *map(run.metrics.get, _METRICS)]
-        for run in runs
+        [each.entrant, board.rank_of(each), *map(each.metrics.get, _METRICS)]
+        for each in board.standings
     )
     entrants = [
         run.params
@@ -58,7 +59,7 @@ def leaderboard_files(board: Leaderboard) -> dict[str, str]:
         tasks=[
             (
                 task,
-                run,
+                LoggedRun.of(run),
                 digits(run.time_us),
                 [_cell(each.submissions[task]) for each in board.standings],
             )
@@ -75,7 +76,7 @@ def leaderboard_files(board: Leaderboard) -> dict[str, str]:
 
 
 def _title(board: Leaderboard) -> str:
-    devices = ", ".join(dict.fromkeys(run.params["device"] for run in board.tasks.values()))
+    devices = ", ".join(dict.fromkeys(LoggedRun.of(run).device for run in board.tasks.values()))
     counts = f"{counted(len(board.standings), 'entrant')} on {counted(len(board.tasks), 'task')}"
     return f"{counts}, {devices}" if devices else counts
 

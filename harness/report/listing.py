@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from harness.analysis.versions import mixed_code
 from harness.core.figures import counted, digits, headroom_of, times
-from harness.core.run import SEARCH, Run
+from harness.core.logged_run import LoggedRun
+from harness.core.logged_sweeps import LoggedSweep
+from harness.core.run import Run
 from harness.core.settings import NO_EFFECT, meaning_of_param
 from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
@@ -16,9 +18,10 @@ _FIGURES = ("time µs", "floor µs", "headroom")
 _JUDGED = ("candidate µs", "speed-up", "gate")
 
 
-def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
+def print_sweep(parent: Run, runs: Sequence[Run]) -> None:
+    sweep, points = LoggedSweep.of(parent), [LoggedRun.of(each) for each in runs]
     timed = [run for run in points if run.floor_us]
-    places = dict.fromkeys(run.params.get("device") or run.params["hardware"] for run in timed)
+    places = dict.fromkeys(run.place for run in timed)
     say(f"{counted(len(points), 'point')}{' on ' if places else ''}{', '.join(places)}", "bold")
     say()
     varying = varying_params(timed)
@@ -28,7 +31,7 @@ def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
             run.run_id[:SHORT_ID],
             run.name,
             *(run.params.get(key, "") for key in varying),
-            run.tags.get("best", ""),
+            run.best,
             *_figures(run),
             run.bound or "",
             *_judged(run),
@@ -39,7 +42,7 @@ def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
     print_table(headers, rows, (*_FIGURES, *_JUDGED[:2]))
     say()
     failures: list[tuple[str, Cell]] = [
-        ("Failed", styled(f"{run.run_id[:SHORT_ID]}: {run.tags['error'][:400]}", "red"))
+        ("Failed", styled(f"{run.run_id[:SHORT_ID]}: {run.error[:400]}", "red"))
         for run in points
         if run.status == "failed"
     ]
@@ -50,7 +53,7 @@ def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
         if bad
     ]
     judged = as_facts([*rejections, *score_statements(points)]) + _best_trial(sweep, timed, varying)
-    lines = (line for run in points for line in run.tags.get("warnings", "").splitlines())
+    lines = (line for run in points for line in run.warnings)
     doubts = [line for line in dict.fromkeys(lines) if NO_EFFECT in line]
     doubts += [f"The points had different versions of {each}." for each in mixed_code(points)]
     print_facts(
@@ -58,8 +61,10 @@ def print_sweep(sweep: Run, points: Sequence[Run]) -> None:
     )
 
 
-def _best_trial(sweep: Run, runs: Sequence[Run], varying: Sequence[str]) -> list[tuple[str, Cell]]:
-    direction, _, metric = sweep.tags.get(SEARCH, "").partition(" ")
+def _best_trial(
+    sweep: LoggedSweep, runs: Sequence[Run], varying: Sequence[str]
+) -> list[tuple[str, Cell]]:
+    direction, _, metric = sweep.search_aim.partition(" ")
     if not (scored := [run for run in runs if metric in run.metrics]):
         return []
     best = (min if direction == "minimize" else max)(scored, key=lambda run: run.metrics[metric])
@@ -76,12 +81,12 @@ def print_runs(runs: Sequence[Run]) -> None:
             f"{datetime.datetime.fromtimestamp(run.started_ms / 1e3):%Y-%m-%d %H:%M}",
             run.experiment if experiments else "",
             run.name,
-            run.params.get("label", ""),
-            run.params.get("device") or run.params.get("hardware", ""),
+            run.label,
+            run.place,
             *_figures(run),
             *_judged(run),
         ]
-        for run in runs
+        for run in map(LoggedRun.of, runs)
     ]
     print_table(headers, rows, (*_FIGURES, *_JUDGED[:2]))
 
@@ -121,7 +126,7 @@ def _figures(run: Run) -> list[Cell]:
     return [digits(run.time_us), digits(run.floor_us), headroom_of(run), tier]
 
 
-def _judged(run: Run) -> list[Cell]:
-    status, gate = run.tags.get("candidate.status", "ok"), run.tags.get("gate", "")
-    own = digits(run.metrics.get("candidate.time_us")) if status == "ok" else styled(status, "red")
+def _judged(run: LoggedRun) -> list[Cell]:
+    candidate, gate = run.candidate, run.gate.result
+    own = styled(candidate.status, "red") if candidate.is_rejected else digits(candidate.time_us)
     return [own, times(run.speedup), styled(gate, "red" if gate == "fail" else "")]

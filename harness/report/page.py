@@ -10,6 +10,7 @@ from markupsafe import Markup
 from harness.analysis.compare.changes import Comparison, Read
 from harness.core.figures import digits, headroom_of, times
 from harness.core.kernel_names import short_kernel_name
+from harness.core.logged_run import LoggedRun
 from harness.core.measurement import Measurement
 from harness.core.results import results_of
 from harness.core.run import Run
@@ -47,7 +48,7 @@ def sweep_files(title: str, runs: Sequence[Run], read: Read) -> dict[str, str]:
 
 def _page(
     title: str,
-    runs: list[Run],
+    runs: list[LoggedRun],
     read: Read,
     plots: dict[str, str],
     comparisons: Sequence[Comparison],
@@ -66,7 +67,7 @@ def _page(
         scores=[text for _, text, _ in score_statements(runs)],
         # They come from templates that have escaped what they were given.
         plots=[Markup(svg) for svg in plots.values()],
-        judged=any("candidate" in run.params for run in runs),
+        judged=any(run.candidate.name for run in runs),
         rows=[
             _row(run, settings, most_us, read if rank < _MOST_DETAILED else None)
             for rank, run in enumerate(runs)
@@ -78,19 +79,18 @@ def _page(
     )
 
 
-def _row(run: Run, settings: list[str], most_us: float, read: Read | None) -> dict[str, Any]:
-    left_us, status = recoverable_us(run), run.tags.get("candidate.status", "ok")
+def _row(run: LoggedRun, settings: list[str], most_us: float, read: Read | None) -> dict[str, Any]:
+    left_us = recoverable_us(run)
     headers, rows = filled_columns(*implementation_table(run))
     measurement = read(run) if read and run.timed else None
     return {
         "run": run,
-        "label": run.params.get("label", ""),
         "settings": [f"{k}={run.params[k]}" for k in settings if k in run.params][:_MOST_SETTINGS],
         "figures": [digits(run.time_us), digits(run.floor_us), headroom_of(run)],
         "recoverable": "0" if left_us == 0 else digits(left_us),
         "bar_pct": round(100 * (left_us or 0) / most_us),
-        "candidate": (times(run.speedup) if status == "ok" else status),
-        "why": run.tags.get("why") or run.tags.get("error", "")[:300],
+        "candidate": run.candidate.status if run.candidate.is_rejected else times(run.speedup),
+        "why": run.why or run.error[:300],
         "headers": headers,
         "implementations": [list(map(str, row)) for row in rows],
         "facts": [(label, str(text)) for label, text in run_facts(run)],
@@ -100,12 +100,12 @@ def _row(run: Run, settings: list[str], most_us: float, read: Read | None) -> di
     }
 
 
-def _kernels(run: Run, measurement: Measurement) -> list[dict[str, Any]]:
+def _kernels(run: LoggedRun, measurement: Measurement) -> list[dict[str, Any]]:
     timed = sorted((r for r in results_of(measurement) if r.time_us), key=lambda r: r.time_us or 0)
     return [
         {
             "name": result.name,
-            "why": run.tags.get(f"{result.name}.why", ""),
+            "why": run.implementation(result.name).why,
             "kernels": [
                 (
                     short_kernel_name(k.name),

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 
 from harness.core.figures import counted, digits, headroom_of, times
+from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 from harness.report.formats import csv_text, filled_columns, markdown_table, markdown_text
 
 _FIGURES = ("time µs", "floor µs", "headroom", "recoverable µs")
-_WORDS = ("status", "tier", "best", "bound", "caveats", "why", "error")
 
 
 def recoverable_us(run: Run) -> float | None:
     return max(0.0, run.time_us - run.floor_us) if run.time_us and run.floor_us else None
 
 
-def ranked(runs: Sequence[Run]) -> list[Run]:
-    return sorted(runs, key=lambda run: (-(recoverable_us(run) or 0), not run.timed))
+def ranked(runs: Sequence[Run]) -> list[LoggedRun]:
+    return sorted(
+        map(LoggedRun.of, runs), key=lambda run: (-(recoverable_us(run) or 0), not run.timed)
+    )
 
 
 def ranking_markdown(runs: Sequence[Run]) -> str:
@@ -24,16 +26,16 @@ def ranking_markdown(runs: Sequence[Run]) -> str:
     rows = [
         [
             run.name,
-            run.params.get("label", ""),
+            run.label,
             run.tier or run.status or "",
             digits(run.time_us),
             digits(run.floor_us),
             headroom_of(run),
             digits(recoverable_us(run), 3),
-            run.tags.get("best", ""),
+            run.best,
             _after_torch(run),
             " ".join(run.caveats),
-            run.tags.get("why") or run.tags.get("error", ""),
+            run.why or run.error,
         ]
         for run in ranked(runs)
     ]
@@ -41,21 +43,21 @@ def ranking_markdown(runs: Sequence[Run]) -> str:
     return f"{markdown_text(summary(runs))}\n\n{table}\n"
 
 
-def _after_torch(run: Run) -> str:
-    """Empty where torch won."""
-    if run.tags.get("torch_best") in (None, run.tags.get("best")):
-        return ""
-    return f"{run.tags['torch_tier']}, {times(run.metrics['torch_headroom'])}"
+def _after_torch(run: LoggedRun) -> str:
+    """Returns the tier and the headroom with torch alone, or nothing where torch won."""
+    return f"{run.torch_tier}, {times(run.torch_headroom)}" if run.beats_torch else ""
 
 
 def ranking_csv(runs: Sequence[Run]) -> str:
-    def row(run: Run) -> list[object]:
+    def row(run: LoggedRun) -> list[object]:
         figures = run.time_us, run.floor_us, run.headroom, recoverable_us(run)
-        named = run.run_id, run.name, run.params.get("label"), run.params.get("device")
-        return [*named, *figures, *map(run.tags.get, _WORDS)]
+        named = run.run_id, run.name, run.label, run.device
+        verdict = run.status, run.tier, run.best, run.bound, ",".join(run.caveats)
+        return [*named, *figures, *verdict, run.why, run.error]
 
     headers = "run_id name label device time_us floor_us headroom recoverable_us"
-    return csv_text([*headers.split(), *_WORDS], map(row, ranked(runs)))
+    headers += " status tier best bound caveats why error"
+    return csv_text(headers.split(), map(row, ranked(runs)))
 
 
 def summary(runs: Sequence[Run]) -> str:

@@ -4,36 +4,39 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from harness.analysis.regions import total
 from harness.core.figures import digits
+from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
 from harness.core.run import Run
 
 Ranking = tuple[Run, Sequence[Run]]
-_OF_THE_MODEL = {
-    "model_us": "model, eager",
-    "model_compiled_us": "model, compiled",
-    "applied_us": "model, applied",
-    "regions_us": "all regions, eager",
-    "switch_us": "all regions, switch",
-    "kernel_us": "all regions, kernel",
-    "regions_floor_us": "all regions, floor",
-}
+
+
+def _model_times(ranking: LoggedRanking) -> dict[str, float | None]:
+    return {
+        "model, eager": ranking.model_us,
+        "model, compiled": ranking.compiled_us,
+        "model, applied": ranking.applied_us,
+        "all regions, eager": ranking.regions_us,
+        "all regions, switch": ranking.switch_us,
+        "all regions, kernel": ranking.new_kernel_us,
+        "all regions, floor": ranking.regions_floor_us,
+    }
 
 
 def side_by_side(old: Ranking, new: Ranking) -> tuple[list[str], list[list[str | float | None]]]:
     """Regions pair by their kind and their modules, since their numbers follow the shape."""
-    is_timed = all("regions_us" in ranking.metrics for ranking, _ in (old, new))
-    metric, word = ("time_us", "best") if is_timed else ("floor_us", "floor")
+    parents = [LoggedRanking.of(parent) for parent, _ in (old, new)]
+    is_timed = all(each.regions_us for each in parents)
+    word = "best" if is_timed else "floor"
     sums: dict[tuple[str, str], list[float | None]] = defaultdict(lambda: [None, None])
     for side, (_, runs) in enumerate((old, new)):
-        for run in (each for each in runs if metric in each.metrics):
-            both = sums[re.sub(r"_\d+$", "", run.params["region"]), run.tags["modules"]]
-            both[side] = (both[side] or 0) + total(run, metric)
+        for run in map(LoggedRegion.of, runs):
+            if (call_us := run.time_us if is_timed else run.floor_us) is not None:
+                both = sums[re.sub(r"_\d+$", "", run.region), run.modules]
+                both[side] = (both[side] or 0) + run.over_all_calls(call_us)
     ordered = sorted(sums.items(), key=lambda each: -max(filter(None, each[1])))
-    found = [
-        (label, "", old[0].metrics.get(key), new[0].metrics.get(key))
-        for key, label in _OF_THE_MODEL.items()
-    ]
+    before, after = map(_model_times, parents)
+    found = [(label, "", before[label], after[label]) for label in before]
     found += [(f"{kind}, {word}", modules, a, b) for (kind, modules), (a, b) in ordered]
     rows: list[list[str | float | None]] = [
         [label, modules, a, b, b / a if a and b else None]

@@ -6,12 +6,12 @@ from harness.analysis.regions import (
     Choice,
     beats,
     graph_wins,
+    host_wait_share,
     in_rank_order,
     to_gain_us,
-    total,
-    waits_for_the_host,
 )
 from harness.core.figures import counted, digits, headroom_of, times
+from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
 from harness.core.regions import ModelTime
 from harness.core.run import Run
 from harness.core.verdict import CAVEAT_MEANINGS
@@ -33,7 +33,8 @@ _MEANINGS = (
 )
 
 
-def print_ranking(ranking: Run, runs: Sequence[Run], page: str = "") -> None:
+def print_ranking(parent: Run, points: Sequence[Run], page: str = "") -> None:
+    ranking, runs = _read(parent, points)
     say(_title(ranking), "bold")
     if first := _host_bound(ranking):
         say(first, "bold red")
@@ -41,20 +42,21 @@ def print_ranking(ranking: Run, runs: Sequence[Run], page: str = "") -> None:
     print_table(*_table(runs, _SHOWN_MODULES), _FIGURES)
     say()
     facts = _facts(ranking, runs)
-    if "regions_us" in ranking.metrics:
+    if ranking.regions_us:
         steps = "harness extract RUN --out task.py"
-        if "rank.obstacle" not in ranking.tags:
+        if not ranking.obstacle:
             steps += f", or harness apply {ranking.run_id[:SHORT_ID]} [REGION=FILE]"
         facts += [("Columns", _MEANINGS), ("Next", steps)]
     print_facts([*facts, *([("Page", page)] if page else []), ("Ranking", ranking.run_id)])
 
 
-def ranking_html(ranking: Run, runs: Sequence[Run]) -> str:
+def ranking_html(parent: Run, points: Sequence[Run]) -> str:
+    ranking, runs = _read(parent, points)
     headers, rows = _table(runs)
     ordered = in_rank_order(runs)
     most = max(map(to_gain_us, ordered), default=0)
     bars = [
-        [round(100 * run.metrics.get(key, 0) / most, 1) for key in ("switch_us", "kernel_us")]
+        [round(100 * (us or 0) / most, 1) for us in (run.switch_us, run.new_kernel_us)]
         for run in (ordered if most else ())
     ]
     return render(
@@ -70,8 +72,9 @@ def ranking_html(ranking: Run, runs: Sequence[Run]) -> str:
     )
 
 
-def ranking_text(ranking: Run, runs: Sequence[Run]) -> str:
-    """In Markdown."""
+def ranking_text(parent: Run, points: Sequence[Run]) -> str:
+    """Returns the ranking's main facts and first rows in Markdown."""
+    ranking, runs = _read(parent, points)
     headers, rows = _table(runs, _SHOWN_MODULES)
     facts = [
         f"**{label}:** {markdown_text(text[:400])}" for label, text in _facts(ranking, runs)[:8]
@@ -81,8 +84,9 @@ def ranking_text(ranking: Run, runs: Sequence[Run]) -> str:
 
 
 def print_applied(
-    ranking: Run, choices: Sequence[Choice], found: dict[str, ModelTime], folder: str
+    parent: Run, choices: Sequence[Choice], found: dict[str, ModelTime], folder: str
 ) -> None:
+    ranking = LoggedRanking.of(parent)
     say(_title(ranking), "bold")
     is_graph = graph_wins(found)
     if (first := _host_bound(ranking)) and not is_graph:
@@ -108,27 +112,31 @@ def print_applied(
     print_facts([*facts, *_warnings(ranking), ("Wrote", folder)])
 
 
-def _title(ranking: Run) -> str:
-    place = ranking.params.get("device") or ranking.params["hardware"]
-    return f"{ranking.name.removeprefix('rank ')} on {place}"
+def _read(parent: Run, points: Sequence[Run]) -> tuple[LoggedRanking, list[LoggedRegion]]:
+    return LoggedRanking.of(parent), [LoggedRegion.of(each) for each in points]
 
 
-def _host_bound(ranking: Run) -> str:
-    if not waits_for_the_host(ranking):
+def _title(ranking: LoggedRanking) -> str:
+    return f"{ranking.name.removeprefix('rank ')} on {ranking.place}"
+
+
+def _host_bound(ranking: LoggedRanking) -> str:
+    if not (idle := host_wait_share(ranking)):
         return ""
-    idle = 1 - ranking.metrics["model_busy_us"] / ranking.metrics["model_us"]
     return (
         f"The GPU waits for the host {idle:.0%} of the time, so a faster kernel would not help. "
         "Use CUDA graphs, or a larger batch."
     )
 
 
-def _table(runs: Sequence[Run], width: int | None = None) -> tuple[list[str], list[list[str]]]:
+def _table(
+    runs: Sequence[LoggedRegion], width: int | None = None
+) -> tuple[list[str], list[list[str]]]:
     is_timed = any(run.timed for run in runs)
-    whole_us = sum(total(run, "floor_us") for run in runs)
+    whole_us = sum(run.over_all_calls(run.floor_us) for run in runs)
     rows = []
     for run in in_rank_order(runs):
-        modules, floor_us = run.tags.get("modules", ""), total(run, "floor_us")
+        modules, floor_us = run.modules, run.over_all_calls(run.floor_us)
         if width and len(modules) > width:
             modules = f"{modules[: width - 1]}…"
         if is_timed:
@@ -136,87 +144,79 @@ def _table(runs: Sequence[Run], width: int | None = None) -> tuple[list[str], li
         else:
             share = f"{floor_us / whole_us:.1%}" if floor_us else ""
             figures = [digits(floor_us), share, digits(run.floor_us), run.bound or ""]
-        calls = f"{run.metrics['calls']:.0f}" if "calls" in run.metrics else ""
-        rows.append([run.params.get("region", ""), calls, *figures, modules, run.run_id[:SHORT_ID]])
+        calls = "" if run.calls is None else f"{run.calls:.0f}"
+        rows.append([run.region, calls, *figures, modules, run.run_id[:SHORT_ID]])
     headers = ["region", "calls", *(_TIMED if is_timed else _PROJECTED), "modules", "run"]
     return filled_columns(headers, rows)
 
 
-def _timed(run: Run) -> list[str]:
-    switch_us, kernel_us = (run.metrics.get(key) for key in ("switch_us", "kernel_us"))
-    each = map(digits, (run.metrics.get("eager.time_us"), run.time_us, run.floor_us))
+def _timed(run: LoggedRegion) -> list[str]:
+    one_call = map(digits, (run.eager_us, run.time_us, run.floor_us))
     best = ""
-    if switch_us:
-        is_clear = beats(run.metrics["time_us"], run.metrics["eager.time_us"])
-        best = run.tags["best"] if is_clear else "a tie"
-    return [digits(switch_us), best, digits(kernel_us), *each, headroom_of(run), run.tier or ""]
+    if run.switch_us and run.time_us and run.eager_us:
+        best = run.best if beats(run.time_us, run.eager_us) else "a tie"
+    gains = digits(run.switch_us), best, digits(run.new_kernel_us)
+    return [*gains, *one_call, headroom_of(run), run.tier or ""]
 
 
-def _facts(ranking: Run, runs: Sequence[Run]) -> Facts:
-    metrics, facts = ranking.metrics, Facts()
-    floors = f"Their floors sum to {digits(metrics.get('regions_floor_us'))} µs."
-    if model_us := metrics.get("model_us"):
-        facts.append(("Model", f"{digits(model_us)} µs eager{_busy(metrics, 'model')}."))
+def _facts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
+    facts = Facts()
+    floors = f"Their floors sum to {digits(ranking.regions_floor_us)} µs."
+    if model_us := ranking.model_us:
+        facts.append(("Model", f"{digits(model_us)} µs eager{_busy(ranking.model_busy_us)}."))
     facts += _compiled(ranking)
-    if regions_us := metrics.get("regions_us"):
+    if regions_us := ranking.regions_us:
         said = f"{counted(len(runs), 'region')}, {digits(regions_us)} µs eager when timed alone."
-        own_us = metrics.get("model_busy_us") or model_us
+        own_us = ranking.model_busy_us or model_us
         if own_us and abs(regions_us / own_us - 1) > _FAR:
             said += f" That is {regions_us / own_us:.0%} of the model's, so the savings are rough."
-        switch, kernel = (digits(metrics[key]) or "0" for key in ("switch_us", "kernel_us"))
+        switch, kernel = (digits(us) or "0" for us in (ranking.switch_us, ranking.new_kernel_us))
         gain = f"{switch} µs with existing kernels, and at most {kernel} µs more with new ones."
         facts += [("Regions", f"{said} {floors}"), ("To gain", gain)]
-    elif "regions_floor_us" in metrics:
+    elif ranking.regions_floor_us:
         said = "That GPU is not here, so the regions are ranked by their floors alone."
         facts.append(("Projected", f"{said} {floors}"))
     facts += _applied(ranking)
-    minor = [
-        run for run in runs if run.timed and run.params["incumbent"] != ranking.params["incumbent"]
-    ]
+    minor = [run for run in runs if run.timed and run.incumbent != ranking.incumbent]
     if minor:
         facts.append(
             ("Eager only", f"{counted(len(minor), 'region')}, too small to change the ranking.")
         )
-    if regions_us and (tried := ranking.params["incumbent"]) != "all":
+    if regions_us and (tried := ranking.incumbent) != "all":
         facts.append(("Tried", f"incumbent={tried} alone. Another standard tool may be faster."))
-    untried = {name for run in runs for name in run.tags.get("untried", "").split(",") if name}
+    untried = {name for run in runs for name in run.untried}
     if untried:
         facts.append(("Untried", f"{', '.join(sorted(untried))}. A region's run says why."))
     for caveat in _ON_THE_SUMS:
-        if names := [run.params["region"] for run in runs if caveat in run.caveats]:
+        if names := [run.region for run in runs if caveat in run.caveats]:
             where = "" if len(names) == len(runs) else f"In {', '.join(names)}: "
             facts.append(("Caveat", where + CAVEAT_MEANINGS[caveat]))
     facts += _warnings(ranking)
     failed = (run for run in runs if run.status == "failed")
-    return facts + [
-        ("Failed", f"{run.params.get('region')} is in no sum: {run.tags['error'][:300]}")
-        for run in failed
-    ]
+    return facts + [("Failed", f"{run.region} is in no sum: {run.error[:300]}") for run in failed]
 
 
-def _warnings(ranking: Run) -> Facts:
-    return [("Warning", line) for line in ranking.tags.get("warnings", "").splitlines()]
+def _warnings(ranking: LoggedRanking) -> Facts:
+    return [("Warning", line) for line in ranking.warnings]
 
 
-def _busy(metrics: dict[str, float], stem: str) -> str:
-    busy_us = metrics.get(f"{stem}_busy_us")
+def _busy(busy_us: float | None) -> str:
     return f", with kernels running for {digits(busy_us)} µs" if busy_us else ""
 
 
-def _compiled(ranking: Run) -> Facts:
-    if not (us := ranking.metrics.get("model_compiled_us")):
+def _compiled(ranking: LoggedRanking) -> Facts:
+    if not (us := ranking.compiled_us):
         return []
-    busy = _busy(ranking.metrics, "model_compiled")
+    busy = _busy(ranking.compiled_busy_us)
     return [("Compiled", f"{digits(us)} µs with torch.compile of the whole model{busy}.")]
 
 
-def _applied(ranking: Run) -> Facts:
-    metrics = ranking.metrics
-    if not (us := metrics.get("applied_us")):
+def _applied(ranking: LoggedRanking) -> Facts:
+    us, eager_us, predicted_us = ranking.applied_us, ranking.applied_eager_us, ranking.predicted_us
+    if not (us and eager_us and predicted_us):
         return []
-    eager_us, predicted_us = metrics["applied_eager_us"], metrics["predicted_us"]
     said = f"{digits(us)} µs, {times(eager_us / us)} as fast as eager's {digits(eager_us)} µs"
-    said += f"{_busy(metrics, 'applied')}."
+    said += f"{_busy(ranking.applied_busy_us)}."
     missed = (
         f"{digits(predicted_us)} µs. The measured time is {us / predicted_us - 1:+.0%} from it."
     )

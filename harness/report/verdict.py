@@ -3,6 +3,7 @@
 from harness.core.ceilings import GIGA, TERA, US_PER_S
 from harness.core.figures import digits, headroom_of, prefixed, times
 from harness.core.implementations import LoggedImplementation, implementations_in, incumbents_asked
+from harness.core.logged_run import LoggedRun
 from harness.core.results import SURE_TO_LOSE
 from harness.core.run import Run
 from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
@@ -30,18 +31,19 @@ _SIZES = {
 }
 
 
-def print_run(run: Run) -> None:
-    params = run.params
-    where = params.get("device") or (params.get("hardware") if run.floor_us else None)
+def print_run(stored: Run) -> None:
+    run = LoggedRun.of(stored)
+    where = run.place if run.floor_us else run.device
     say(f"{run.name} on {where}" if where else run.name, "bold")
-    if run.tags.get("unit") == "link_bytes":
+    if run.unit == "link_bytes":
         say("Projected. The task spans several GPUs, so there is no time and no tier.")
-    elif run.status == "projected" and params["incumbent"] == "none":
+    elif run.status == "projected" and run.incumbent == "none":
         say("Nothing was timed, so there is no tier.")
     elif run.status == "projected":
         say("Projected from the datasheet. That GPU is not here, so there is no time and no tier.")
-    elif "device" in params:
-        say(", ".join(f"{k} {params[k]}" for k in ("torch", "triton", "timer") if k in params))
+    elif run.device:
+        tools = {"torch": run.torch, "triton": run.triton, "timer": run.timer}
+        say(", ".join(f"{name} {text}" for name, text in tools.items() if text))
     say()
     headers, rows = implementation_table(run)
     if rows:
@@ -50,7 +52,7 @@ def print_run(run: Run) -> None:
     print_facts([*run_facts(run), ("Run", run.run_id or "not saved")])
 
 
-def implementation_table(run: Run) -> tuple[list[str], list[list[Cell]]]:
+def implementation_table(run: LoggedRun) -> tuple[list[str], list[list[Cell]]]:
     found = implementations_in(run)
     first = "implementation" if any(each.is_candidate for each in found) else "incumbent"
     figures = ["time µs", "over floor", "noise", "kernels", "gaps µs", "traffic", "compile s"]
@@ -58,7 +60,8 @@ def implementation_table(run: Run) -> tuple[list[str], list[list[Cell]]]:
     return [first, *figures, ""], [_row(run, each) for each in shown]
 
 
-def run_facts(run: Run) -> Facts:
+def run_facts(stored: Run) -> Facts:
+    run = LoggedRun.of(stored)
     judged = as_facts(candidate_statements(run))
     return [*judged, *_verdict(run), *floor_facts(run), *_problems(run)]
 
@@ -67,24 +70,18 @@ def as_facts(statements: list[Statement]) -> Facts:
     return [(label, styled(text, "red" if bad else "")) for label, text, bad in statements]
 
 
-def floor_facts(run: Run) -> Facts:
-    metrics, facts = run.metrics, Facts()
+def floor_facts(run: LoggedRun) -> Facts:
+    facts = Facts()
     if run.floor_us:
-        alone = "" if run.tier or "candidate.time_us" in metrics else f" {FLOOR_ALONE}"
-        facts.append(
-            (
-                "Floor",
-                f"{digits(run.floor_us)} µs, {_BOUNDS.get(run.bound or '', 'as given')}.{alone}",
-            )
-        )
-        for label, amount, unit in (("Memory", "bytes", "B"), ("Compute", "flops", "FLOP")):
-            if us := metrics.get(f"{label.lower()}_floor_us"):
-                facts.append((label, _floor_line(run, label, metrics[amount], unit, us)))
-        if "link_floor_us" in metrics:
-            facts.append(("Link", f"{digits(metrics['link_floor_us'])} µs"))
-    if run.tags.get("work", "declared") != "declared":
+        alone = "" if run.tier or run.candidate.time_us else f" {FLOOR_ALONE}"
+        bound = _BOUNDS.get(run.bound or "", "as given")
+        facts.append(("Floor", f"{digits(run.floor_us)} µs, {bound}.{alone}"))
+        facts += _memory_floor(run) + _compute_floor(run)
+        if run.link_floor_us is not None:
+            facts.append(("Link", f"{digits(run.link_floor_us)} µs"))
+    if run.work_source not in ("", "declared"):
         facts.append(("Work", "Counted from the reference."))
-    if size := _SIZES.get(run.tags.get("size", "")):
+    if size := _SIZES.get(run.size):
         facts.append(("Size", size))
     return facts + [
         ("Caveat", styled(f"{name}: {CAVEAT_MEANINGS.get(name, '')}", "yellow"))
@@ -92,20 +89,33 @@ def floor_facts(run: Run) -> Facts:
     ]
 
 
-def _floor_line(run: Run, label: str, amount: float, unit: str, us: float) -> str:
-    ceiling = prefixed(amount / us * US_PER_S, f"{unit}/s")
-    if label == "Compute" and "task" in run.params:
-        ceiling = "peak"  # matrix and vector FLOPs each have their own
-    line = f"{digits(us)} µs for {prefixed(amount, unit)} at {ceiling} ({run.tags['ceilings']})"
-    if run.time_us:
-        rate = run.metrics["gbps"] * GIGA if unit == "B" else run.metrics["tflops"] * TERA
-        share = run.metrics[f"{label.lower()}_pct"]
-        line += f". Reached {prefixed(rate, f'{unit}/s')}, {share:.1f}%"
-    return line
+def _memory_floor(run: LoggedRun) -> Facts:
+    if not (run.memory_floor_us and run.bytes):
+        return []
+    ceiling = prefixed(run.bytes / run.memory_floor_us * US_PER_S, "B/s")
+    line = _floor_line(run, run.memory_floor_us, prefixed(run.bytes, "B"), ceiling)
+    if run.time_us and run.gbps:
+        line += f". Reached {prefixed(run.gbps * GIGA, 'B/s')}, {run.memory_pct:.1f}%"
+    return [("Memory", line)]
 
 
-def _row(run: Run, found: LoggedImplementation) -> list[Cell]:
-    least_bytes = run.metrics.get("bytes")
+def _compute_floor(run: LoggedRun) -> Facts:
+    if not (run.compute_floor_us and run.flops):
+        return []
+    # A task's matrix and vector FLOPs each have a peak of their own.
+    rate = prefixed(run.flops / run.compute_floor_us * US_PER_S, "FLOP/s")
+    ceiling = "peak" if run.task else rate
+    line = _floor_line(run, run.compute_floor_us, prefixed(run.flops, "FLOP"), ceiling)
+    if run.time_us and run.tflops:
+        line += f". Reached {prefixed(run.tflops * TERA, 'FLOP/s')}, {run.compute_pct:.1f}%"
+    return [("Compute", line)]
+
+
+def _floor_line(run: LoggedRun, floor_us: float, work: str, ceiling: str) -> str:
+    return f"{digits(floor_us)} µs for {work} at {ceiling} ({run.ceilings})"
+
+
+def _row(run: LoggedRun, found: LoggedImplementation) -> list[Cell]:
     if found.status != "ok":
         mark, style = found.status, "red"
     elif found.time_us == run.time_us and not found.is_candidate:
@@ -119,56 +129,54 @@ def _row(run: Run, found: LoggedImplementation) -> list[Cell]:
         "" if found.noise_pct is None else f"±{found.noise_pct:.1f}%",
         f"{found.kernels:g}" if found.kernels else "",
         digits(found.gap_us, 2),
-        f"{found.moved_bytes / least_bytes:.1f}×" if found.moved_bytes and least_bytes else "",
+        f"{found.moved_bytes / run.bytes:.1f}×" if found.moved_bytes and run.bytes else "",
         digits(found.compile_s, 2),
         mark,
     ]
     return [styled(cell, style) for cell in cells]
 
 
-def _verdict(run: Run) -> Facts:
+def _verdict(run: LoggedRun) -> Facts:
     if not run.tier:
-        return [("Failed", styled(run.tags["error"], "red"))] if "error" in run.tags else []
+        return [("Failed", styled(run.error, "red"))] if run.error else []
     facts: Facts = [("Tier", _headline(run))]
-    if (torch_best := run.tags.get("torch_best", run.tags["best"])) != run.tags["best"]:
-        after_torch = f"{run.tags['torch_tier']}, headroom {times(run.metrics['torch_headroom'])}"
-        facts.append(("Torch alone", f"{after_torch}, by {torch_best}."))
-    if untimed := run.tags.get(f"{run.tags['best']}.untimed"):
-        facts.append(("Untimed", f"{run.tags['best']}: {untimed}, which a server does once."))
+    if run.beats_torch:
+        after_torch = f"{run.torch_tier}, headroom {times(run.torch_headroom)}"
+        facts.append(("Torch alone", f"{after_torch}, by {run.torch_best}."))
+    if untimed := run.implementation(run.best).untimed:
+        facts.append(("Untimed", f"{run.best}: {untimed}, which a server does once."))
     facts += _untried(run)
-    if (likely_us := run.metrics.get("likely_us")) and run.floor_us:
-        said = (
-            f"{run.tags['likely_tier']}, headroom {times(likely_us / run.floor_us)}: plain calls "
-        )
-        facts.append(("Likely", f"{said}of the same sizes take {digits(likely_us)} µs."))
-    if why := run.tags.get("why"):
-        facts.append(("Why", f"{run.tags['best']}: {why}"))
-    if (tried := run.params["incumbent"]) == "quick" and run.tier == "T4":
+    if run.likely_us and run.floor_us:
+        likely = f"{run.likely_tier}, headroom {times(run.likely_us / run.floor_us)}"
+        evidence = f"plain calls of the same sizes take {digits(run.likely_us)} µs"
+        facts.append(("Likely", f"{likely}: {evidence}."))
+    if run.why:
+        facts.append(("Why", f"{run.best}: {run.why}"))
+    if (tried := run.incumbent) == "quick" and run.tier == "T4":
         facts.append(("Tried", "incumbent=quick stops at T4, so the headroom may be lower still."))
     elif tried not in ("all", "quick") and run.tier != "T4":
         every = ",".join(incumbents_asked(run))
         facts.append(("Tried", f"incumbent={every} alone. Another standard tool may be faster."))
-    if call := run.tags.get("library.call"):
-        facts.append(("Library", f"{call}, which matches the reference"))
+    if run.library_call:
+        facts.append(("Library", f"{run.library_call}, which matches the reference"))
     for each in implementations_in(run) if tried == "quick" else ():
         if each.status == "skipped" and each.reason.startswith(SURE_TO_LOSE):
             facts.append(("Skipped", f"{each.name} was {each.reason}."))
-    if patterns := run.tags.get("rewritten.patterns"):
-        facts.append(("Patterns", patterns.replace(",", ", ")))
+    if run.rewritten_patterns:
+        facts.append(("Patterns", ", ".join(run.rewritten_patterns)))
     return facts
 
 
-def _untried(run: Run) -> Facts:
-    names = list(filter(None, run.tags.get("untried", "").split(",")))
+def _untried(run: LoggedRun) -> Facts:
     # A library has a row, which says how to get it.
-    libraries = [name for name in names if f"{name}.reason" in run.tags]
-    said = [f"{name}: {run.tags[f'{name}.reason']}" for name in libraries]
-    if patterns := [name for name in names if name not in libraries]:
+    reasons = {name: run.implementation(name).reason for name in run.untried}
+    said = [f"{name}: {reason}" for name, reason in reasons.items() if reason]
+    if patterns := [name for name, reason in reasons.items() if not reason]:
         said.insert(0, f"torch's best call for its {' and '.join(patterns)}.")
     return [("Untried", each) for each in said]
 
 
-def _headline(run: Run) -> Cell:
+def _headline(run: LoggedRun) -> Cell:
     if "wrong_floor" in run.caveats:
         return styled("None can be given: the floor is wrong.", "bold red")
     headline = styled(f"{run.tier}, headroom {headroom_of(run)}.", "bold cyan")
@@ -177,18 +185,18 @@ def _headline(run: Run) -> Cell:
     return headline
 
 
-def _fits_its_tier(run: Run) -> bool:
+def _fits_its_tier(run: LoggedRun) -> bool:
     """Whether what is usual for the tier agrees with what this run showed."""
     if set(run.caveats) & {"launch_bound", "serial_chain", "upper_bound"}:
         return False
-    moved, needed = run.metrics.get(f"{run.tags['best']}.bytes"), run.metrics.get("bytes")
-    launches = run.metrics.get(f"{run.tags['best']}.kernels")
+    best = run.implementation(run.best)
+    moved, needed, launches = best.moved_bytes, run.bytes, best.kernels
     can_fuse = launches != 1 and bool(moved and needed and moved > _FUSABLE_TRAFFIC * needed)
     return can_fuse == (run.tier == "T1")
 
 
-def _problems(run: Run) -> Facts:
-    facts: Facts = [("Warning", line) for line in run.tags.get("warnings", "").splitlines()]
+def _problems(run: LoggedRun) -> Facts:
+    facts: Facts = [("Warning", line) for line in run.warnings]
     for each in implementations_in(run) if run.time_us else ():
         if each.status not in ("ok", "skipped") and not each.is_candidate:
             reason = each.reason.partition("\n")[0][:300]

@@ -3,24 +3,25 @@
 from harness.core.ceilings import GIGA, TERA, US_PER_S
 from harness.core.figures import digits, times
 from harness.core.implementations import implementations_in
+from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 from harness.report.plots.chart import COLOURS, Axis, Series, chart_svg
 
 
-def roofline_svg(run: Run) -> str:
+def roofline_svg(stored: Run) -> str:
     """Empty for a floor that is given, or that comes from a link."""
-    metrics, floor_us = run.metrics, run.floor_us
+    run = LoggedRun.of(stored)
+    floor_us, in_flops = run.floor_us, bool(run.flops)
+    amount, scale = run.flops or run.bytes or 0, TERA if in_flops else GIGA
     if not floor_us or run.bound in (None, "link"):
         return ""
-    in_flops = "flops" in metrics
-    amount, scale = (metrics["flops"], TERA) if in_flops else (metrics["bytes"], GIGA)
 
     def rate(us: float) -> float:
         return amount / us * US_PER_S / scale
 
-    if "intensity" in metrics:
-        at, peak = metrics["intensity"], rate(metrics["compute_floor_us"])
-        slope = rate(metrics["memory_floor_us"]) / at
+    if run.intensity and run.compute_floor_us and run.memory_floor_us:
+        at, peak = run.intensity, rate(run.compute_floor_us)
+        slope = rate(run.memory_floor_us) / at
         x = Axis("intensity, FLOPs per byte", min(at, peak / slope) / 5, max(at, peak / slope) * 5)
         corners = [(x.low, x.low * slope), (peak / slope, peak), (x.high, peak)]
     else:
@@ -41,5 +42,4 @@ def roofline_svg(run: Run) -> str:
         Series(corners, "roofline", line="solid", mark=""),
         Series([(at, y.low), (at, rate(floor_us))], colour="#999", line="dashed", mark=""),
     ]
-    where = run.params.get("device") or run.params["hardware"]
-    return chart_svg(run.name, f"{where}, {run.tags['ceilings']} ceilings", x, y, series)
+    return chart_svg(run.name, f"{run.place}, {run.ceilings} ceilings", x, y, series)

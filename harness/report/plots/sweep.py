@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from harness.core.logged import task_title
+from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 from harness.core.tiers import TIER_FROM
 from harness.report.listing import varying_params
@@ -27,7 +28,7 @@ def sweep_plots(runs: Sequence[Run]) -> dict[str, str]:
     by_shape = key != "floor_us"
     title = key.removeprefix("shape.") if by_shape else "floor µs"
     x = Axis(title, min(places) / 1.3, max(places) * 1.3, places if by_shape else ())
-    where = ", ".join(dict.fromkeys(r.params.get("device") or r.params["hardware"] for r in runs))
+    where = ", ".join(dict.fromkeys(LoggedRun.of(run).place for run in runs))
     tasks = set(map(task_title, runs))
     subject = tasks.pop() if len(tasks) == 1 else f"{len(runs)} points"
 
