@@ -14,6 +14,7 @@ from harness.core.regions import ModelTime
 from harness.core.request import Incumbents, split_function
 from harness.core.run import Run
 from harness.core.spec import Sources, Spec
+from harness.pipeline.copied_code import copied_code
 from harness.pipeline.entries import encoded
 from harness.pipeline.rank import MODEL, OBSTACLE, PROGRAM, disturbed, with_table
 from harness.pipeline.run import Pipeline
@@ -68,6 +69,7 @@ def apply(pipeline: Pipeline, ranking: Run, own: Mapping[str, str], trust: bool)
         about={"ranking": ranking.run_id, "name": ranking.name, "device": ranking.params["device"]},
         kernels={each.region: each.kernel for each in choices},
         random=random,
+        code=copied_code("standalone.applied"),
         device="cpu" if any("cpu" in run.caveats for run in runs.values()) else "cuda",
     )
     package = Sources(ENTRY, texts | {ENTRY: entry(graph=False)})

@@ -7,8 +7,10 @@ from typing import Any
 
 from harness.core.dtypes import TORCH_NAMES
 from harness.core.implementations import LoggedImplementation, implementations_in
+from harness.core.request import TaskRequest
 from harness.core.run import Run
 from harness.core.spec import Sources, Spec
+from harness.pipeline.copied_code import copied_code
 from harness.report.templates import render_code
 from harness.runner.models import as_operators
 from harness.runner.pools import DEFAULT_POOL
@@ -18,6 +20,8 @@ from harness.tracking.records import Records
 
 _COMPILED = ("compile", "max_autotune", "max_autotune_graphs", "autocast")
 _GRAPHED = "rewritten.graph"
+# After matrix work a GPU rests this long before each sample, as it does at most in a trial.
+_REST_S = 0.1
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 _AS_A_PROGRAM = re.compile(r"^if __name__ == .__main__.:", re.MULTILINE)
 
@@ -65,15 +69,30 @@ def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tu
         is_model=is_model,
         spec=spec,
         torch_dtype=TORCH_NAMES[spec.dtype],
-        on_cpu="cpu" in run.caveats,
+        device="cpu" if "cpu" in run.caveats else "cuda",
+        rest_s=_REST_S if spec.work.matrix_flops else 0,
         variables=variables | request.env.vars,
         logged=kept,
         rewritten=rewritten,
+        neighbours_code=copied_code("standalone.neighbours"),
+        measuring_code=_measuring_code(request.task, is_model),
     )
     said += [f"{each.name} is left out." for each in found if each.name not in kept]
     if run.params["timer"] not in ("trace", "wall"):
         said.append(f"The file times as timer=trace does, and the run had {run.params['timer']}.")
     return code, said
+
+
+def _measuring_code(task: TaskRequest, is_model: bool) -> str:
+    """Returns the code that follows the task in the file: only the parts that this task needs."""
+    is_needed = {
+        "standalone.problem": is_model,
+        "standalone.library": bool(task.library),
+        "standalone.backward": task.backward,
+        "kernels.cudnn_search": True,
+        "standalone.measuring": True,
+    }
+    return copied_code(*(module for module in is_needed if is_needed[module]))
 
 
 def _stands_alone(sources: Sources) -> bool:
@@ -105,8 +124,20 @@ def _rewritten(
     return {
         each.name: (text, each.compile_s is not None)
         for each, text in texts.items()
-        if "def prepare(device):" in text
+        if _parameters_of_prepare(text) == ["device"]
     }
+
+
+def _parameters_of_prepare(source: str) -> list[str] | None:
+    """Returns the parameters of a rewritten source's set-up. None if it is missing or damaged."""
+    try:
+        statements = ast.parse(source).body
+    except (SyntaxError, ValueError):
+        return None
+    for each in statements:
+        if isinstance(each, ast.FunctionDef) and each.name == "prepare":
+            return [node.arg for node in ast.walk(each.args) if isinstance(node, ast.arg)]
+    return None
 
 
 def _problem_at(sources: Sources, shape: dict[str, Any]) -> str:
