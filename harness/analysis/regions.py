@@ -56,8 +56,8 @@ def sums_of(runs: Sequence[Run]) -> dict[str, float]:
         "flops": sum(run.over_all_calls(run.flops) for run in regions),
     }
     saved = {
-        "switch_us": sum(run.switch_us or 0 for run in regions),
-        "kernel_us": sum(run.new_kernel_us or 0 for run in regions),
+        "switch_us": sum(run.switch_us or 0.0 for run in regions),
+        "kernel_us": sum(run.new_kernel_us or 0.0 for run in regions),
     }
     return {key: us for key, us in sums.items() if us} | (saved if sums["regions_us"] else {})
 
