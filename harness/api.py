@@ -43,7 +43,10 @@ T = TypeVar("T")
 
 
 def _in_turn(function: Callable[P, T]) -> Callable[P, T]:
-    """Threads share Hydra's one instance, the warm workers and the device."""
+    """Makes threads take turns in a function.
+
+    Threads share Hydra's one instance, the warm workers and the device.
+    """
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -110,7 +113,10 @@ def roofline(
     time_us: float | None = None,
     config_dir: Folder = None,
 ) -> Run:
-    """The floor of some matrix FLOPs and bytes or, with neither, the ceilings. Logs nothing."""
+    """Returns the floor of some matrix FLOPs and bytes or, with neither, the ceilings.
+
+    Logs nothing.
+    """
     from harness.pipeline.roofline import roofline_run
 
     return roofline_run(flops, bytes, dtype, hardware, time_us, _path(config_dir), Observer())
@@ -118,7 +124,7 @@ def roofline(
 
 @_in_turn
 def load_runs(experiment: str | None = None) -> "pandas.DataFrame":
-    """A row for each run, newest first, without sweeps' parents.
+    """Returns a row for each run, newest first, without sweeps' parents.
 
     Columns have the logged names. Where a name is both a param and a metric, as a shape's
     dimensions are, the column holds the number.
@@ -174,9 +180,10 @@ def load_kernel(
     file: Folder = None,
     device: str = "auto",
 ) -> Callable[..., Any]:
-    """An incumbent of a task file, or the kernel in `file`, as a function of the task's inputs.
+    """Returns an incumbent of a task file, or the kernel in `file`, as a function.
 
-    It is built and checked in this process. `device` is auto, cuda or cpu.
+    It takes the task's inputs, and is built and checked in this process. `device` is auto, cuda or
+    cpu.
     """
     from harness.engine.trials.loading import kernel_for
 
@@ -227,7 +234,10 @@ def compare(
     mixed: bool = False,
     threshold: float = THRESHOLD_PCT,
 ) -> "pandas.DataFrame":
-    """As `harness compare --csv`: a row for each task and implementation. `threshold` is in %."""
+    """Compares runs as `harness compare --csv` does, with a row for each task and implementation.
+
+    `threshold` is in percent.
+    """
     from harness.pipeline.stored import compared, require_comparable, select
     from harness.report.frames import comparison_frame
 
@@ -247,7 +257,7 @@ def compare(
 
 @_in_turn
 def history(experiment: str | None = None, threshold: float = THRESHOLD_PCT) -> "pandas.DataFrame":
-    """As `harness history`: a row for each step in time. `threshold` is in percent."""
+    """Returns a row for each step in time, as `harness history` does. `threshold` is in percent."""
     from harness.pipeline.stored import followed, select
     from harness.report.frames import history_frame
     from harness.report.history import findings_in
@@ -277,7 +287,7 @@ def _words(settings: dict[str, Any], sweeps: bool = False) -> list[str]:
 
 
 def _typed(key: str, value: Any, sweeps: bool) -> Iterator[str]:
-    """A keyword argument, as the overrides that a person would type."""
+    """Yields a keyword argument as the overrides that a person would type."""
     if isinstance(value, dict):
         for name, each in value.items():
             yield from _typed(f"{key}.{name}", each, sweeps)

@@ -49,6 +49,6 @@ def _compiler(run: Run) -> object:
 
 
 def _rest(run: Run) -> object:
-    """All else that moves a time."""
+    """Returns all the params that move a time, apart from the compiler's."""
     keys = [key for key in run.params if meaning_of_param(key).role is not Role.INCIDENTAL]
     return frozenset((key, run.params[key]) for key in keys if not _is_of_the_compiler(key))

@@ -55,7 +55,10 @@ def is_disturbed(run: Run) -> bool:
 
 
 def series_in(runs: Sequence[Run], threshold: float) -> list[Series]:
-    """Disturbed runs are left out."""
+    """Returns a series of times for each problem and implementation.
+
+    Disturbed runs are left out.
+    """
     usable = [run for run in runs if run.floor_us and "device" in run.params]
     usable = sorted((run for run in usable if not is_disturbed(run)), key=lambda r: r.started_ms)
     return [
@@ -67,12 +70,12 @@ def series_in(runs: Sequence[Run], threshold: float) -> list[Series]:
 
 
 def timed_in(run: Run) -> list[str]:
-    """The incumbents and the candidate, without backends."""
+    """Returns the names of the incumbents and the candidate that have a time, without backends."""
     return [key.partition(".")[0] for key in run.metrics if key.partition(".")[2] == "time_us"]
 
 
 def of_one_problem(runs: Sequence[Run]) -> list[list[Run]]:
-    """Grouped by what they compute, and by their timer."""
+    """Groups runs by what they compute, and by their timer."""
     groups: dict[object, list[Run]] = defaultdict(list)
     for run in runs:
         keys = [k for k in run.params if meaning_of_param(k).role is Role.PROBLEM or k == "timer"]
@@ -81,7 +84,10 @@ def of_one_problem(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _side_by_side(runs: list[Run]) -> dict[str, list[Run]]:
-    """By name. A setting that merely changed over time is a cause of steps, and splits nothing."""
+    """Splits one problem's runs into series, by name.
+
+    A setting that merely changed over time is a cause of steps, and splits nothing.
+    """
     keys = sorted({key for run in runs for key in run.params if _may_split(key)})
     splitting = [key for key in keys if _is_swept(runs, key) or _alternates(runs, key)]
     groups: dict[str, list[Run]] = defaultdict(list)

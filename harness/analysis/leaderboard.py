@@ -40,7 +40,7 @@ class Standing:
 
     @property
     def geometric_mean(self) -> Ratio | None:
-        """Over its correct submissions, whose errors are independent."""
+        """The mean speed-up over its correct submissions, whose errors are independent."""
         if not (every := self.speedups):
             return None
         mean = statistics.geometric_mean(each.value for each in every)
@@ -69,7 +69,7 @@ class Standing:
         return {name: 100 * count / len(every) for name, count in counts.items()} | metrics
 
     def is_ahead_of(self, other: "Standing") -> bool:
-        """By correct submissions, and then by a speed-up that is beyond the noise."""
+        """Says whether it leads by correct submissions, or else by a speed-up beyond the noise."""
         own, theirs = self.geometric_mean, other.geometric_mean
         if len(self.speedups) != len(other.speedups) or not (own and theirs):
             return len(self.speedups) > len(other.speedups)

@@ -29,7 +29,10 @@ class Choice:
 
 
 def minor_among(totals_us: Mapping[str, float]) -> set[str]:
-    """`totals_us` has each region's eager time over all its calls."""
+    """Returns the regions that are too small to change the ranking.
+
+    `totals_us` has each region's eager time over all its calls.
+    """
     minor, left_us = set(), _MINOR_SHARE * sum(totals_us.values())
     for name in sorted(totals_us, key=totals_us.__getitem__):
         if (left_us := left_us - totals_us[name]) >= 0:
@@ -71,12 +74,12 @@ def host_wait_share(ranking: LoggedRanking) -> float | None:
 
 
 def beats(time_us: float, other_us: float) -> bool:
-    """By more than the noise."""
+    """Says whether the first time is less than the other by more than the noise."""
     return time_us * (1 + THRESHOLD_PCT / 100) < other_us
 
 
 def winner(region: str, calls: int, measurement: Measurement | None, may_change: bool) -> Choice:
-    """Eager, unless another beats it."""
+    """Chooses a region's kernel: eager, unless another beats it."""
     results = results_of(measurement) if measurement else []
     times = {e.name: e.time_us for e in results if e.time_us and e.name not in _GRAPHS}
     if "eager" not in times:
@@ -95,6 +98,9 @@ def graph_wins(times: Mapping[str, ModelTime]) -> bool:
 
 
 def predicted_us(model_us: float, choices: Sequence[Choice]) -> float:
-    """By proportion, since regions that are timed alone and rested read under their share."""
+    """Predicts the model's time with these kernels.
+
+    It goes by proportion, since regions that are timed alone and rested read under their share.
+    """
     before = sum(each.calls * each.eager_us for each in choices)
     return model_us * sum(each.calls * each.time_us for each in choices) / before

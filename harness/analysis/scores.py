@@ -22,7 +22,10 @@ class Score:
 
     @property
     def geometric_mean(self) -> float | None:
-        """None unless every shape has a speed-up. Leaving one out would reward failing on it."""
+        """The mean speed-up, or None unless every shape has one.
+
+        Leaving a shape out would reward failing on it.
+        """
         if self.missing or mixed_code(self.runs):
             return None
         return statistics.geometric_mean(run.speedup or 0 for run in self.runs)
@@ -33,7 +36,10 @@ class Score:
 
 
 def scores_of(runs: Sequence[Run]) -> list[Score]:
-    """One for each candidate, with its settings, that met an incumbent at more than one shape."""
+    """Returns a score for each candidate that met an incumbent at more than one shape.
+
+    The same candidate with other settings has a score of its own.
+    """
     groups = defaultdict(list)
     for run in runs:
         if "candidate" in run.params and incumbents_asked(run):
@@ -43,7 +49,7 @@ def scores_of(runs: Sequence[Run]) -> list[Score]:
 
 
 def _sets_apart(param: str) -> bool:
-    """Whether runs that differ in it have separate scores."""
+    """Says whether runs that differ in this param have separate scores."""
     # A point that was refused has only what was asked for: no versions, and no timer that ran.
     found = field_of_param(param)
     if found is None or found.meaning.role is Role.INSTRUMENT:

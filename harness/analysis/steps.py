@@ -16,9 +16,10 @@ def level_of(times: Sequence[float]) -> float:
 
 
 def cuts_in(times: Sequence[float], usual_noise: float, threshold: float) -> list[int]:
-    """The positions at which a new level begins. Neighbouring levels are `threshold` apart or more.
+    """Returns the positions at which a new level begins.
 
-    A lone run between two others is taken for an accident. The last run may be a level of its own.
+    Neighbouring levels are `threshold` apart or more. A lone run between two others is taken for an
+    accident. The last run may be a level of its own.
     """
     logs = [math.log(each) for each in times]
     noise = _noise(logs, usual_noise)
@@ -36,14 +37,14 @@ def cuts_in(times: Sequence[float], usual_noise: float, threshold: float) -> lis
 def is_back_at(
     old: Sequence[float], later: Sequence[float], usual_noise: float, threshold: float
 ) -> bool:
-    """Whether `later`, had it come straight after `old`, would have been no slowdown."""
+    """Says whether `later`, had it come straight after `old`, would have been no slowdown."""
     if level_of(later) < level_of(old) * (1 + threshold):
         return True
     return not cuts_in([*old, *later], usual_noise, threshold)
 
 
 def _noise(logs: list[float], usual: float) -> float:
-    """From neighbours' differences, which a few steps hardly move."""
+    """Estimates the noise from neighbours' differences, which a few steps hardly move."""
     if len(logs) < _LEAST_FOR_NOISE:
         return usual
     typical = statistics.median(abs(b - a) for a, b in itertools.pairwise(logs))
@@ -58,7 +59,7 @@ def _without_spikes(logs: list[float], far: float) -> list[float]:
 
 
 def _best_cuts(logs: list[float], penalty: float) -> list[int]:
-    """Those with the least squared error plus a penalty for each, found by PELT."""
+    """Returns the cuts with the least squared error plus a penalty for each, found by PELT."""
     sums = [0.0, *itertools.accumulate(logs)]
     squares = [0.0, *itertools.accumulate(each**2 for each in logs)]
     least, before, starts = [0.0], [0], [0]

@@ -8,7 +8,7 @@ from harness.core.run import Run
 
 
 def mixed_code(runs: Sequence[Run]) -> list[str]:
-    """The files and built-in tasks of which these runs had several versions."""
+    """Returns the files and built-in tasks of which these runs had several versions."""
     versions = defaultdict(set)
     for run in runs:
         for origin, version in _code_in(run):
@@ -18,7 +18,7 @@ def mixed_code(runs: Sequence[Run]) -> list[str]:
 
 
 def _code_in(run: Run) -> Iterator[tuple[tuple[str | None, ...], str | None]]:
-    """Where each part came from, its name first, and its hash."""
+    """Yields where each part of the run's code came from, its name first, and its hash."""
     params, tags = run.params, run.tags
     if "task.expr" not in params:
         task = params.get("task.path") or params.get("task"), params.get("task.workloads")

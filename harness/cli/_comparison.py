@@ -34,7 +34,10 @@ def add_threshold(parser: Parser) -> None:
 
 
 def threshold_of(arguments: Namespace) -> float:
-    """Also checks the other shared flags, before any work is done."""
+    """Returns the threshold as a share.
+
+    It also checks the other shared flags, before any work is done.
+    """
     if arguments.json + arguments.markdown + arguments.csv > 1:
         raise BadInput("choose one of --json, --markdown and --csv.")
     require_positive("--threshold", arguments.threshold)

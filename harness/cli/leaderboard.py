@@ -76,7 +76,10 @@ def run(arguments: Namespace) -> int:
 
 
 def publish(sweep: Run, as_json: bool) -> int:
-    """Of a sweep that has ended. A submission that fails is a result, and no failure."""
+    """Logs, prints and writes the standings of a sweep that has ended, and returns the exit status.
+
+    A submission that fails is a result, and no failure.
+    """
     board, runs = log_standings(find_run(sweep.journal_id, warn)[0], sweep)
     out = Path(LoggedSweep.of(sweep).leaderboard_folder)
     if as_json:

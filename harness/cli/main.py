@@ -49,7 +49,10 @@ def main(
 
 
 def run_command(words: list[str], into: str | None = None) -> int:
-    """`into` is a run that `mlflow run` has opened for this command."""
+    """Runs one command, and returns its exit status.
+
+    `into` is a run that `mlflow run` has opened for this command.
+    """
     for word in words:
         if any("\ud800" <= character <= "\udfff" for character in word):
             raise BadInput(f"{word!a} is not UTF-8 text.")
@@ -68,7 +71,7 @@ def run_command(words: list[str], into: str | None = None) -> int:
 
 @contextlib.contextmanager
 def _interrupting_on_termination() -> Iterator[None]:
-    """So that a sweep which a scheduler ends still closes its parent run."""
+    """Treats SIGTERM as Ctrl-C, so that a sweep which a scheduler ends still closes its parent."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -138,7 +138,10 @@ def _search(
 
 
 def _start_importing_torch() -> None:
-    """It takes seconds, during which Hydra can be imported and compose."""
+    """Starts the warm parent, which imports torch.
+
+    It takes seconds, during which Hydra can be imported and compose.
+    """
     from harness.core.request import Env
     from harness.runner.pools import DEFAULT_POOL
     from harness.system.observer import Observer

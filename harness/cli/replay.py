@@ -80,7 +80,7 @@ def run(arguments: Namespace) -> int:
 def _replay(
     records: Records, old: Run, arguments: Namespace, observer: Observer
 ) -> tuple[Run, list[tuple[Run, Run]]]:
-    """The new run or sweep, and each old run with its replay."""
+    """Replays a run or a sweep. Returns the new one, and each old run with its replay."""
     placement, overrides = split_placement(arguments.overrides)
     if placement.resume is not None:
         raise BadInput("choose one of replay and resume=.")

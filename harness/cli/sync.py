@@ -40,7 +40,10 @@ def run(arguments: Namespace) -> int:
 
 
 def upload_each(records: Records, runs: Sequence[Run]) -> list[Run]:
-    """One that the store refuses gets a warning, and holds up no other."""
+    """Uploads the runs, and returns those that the store took.
+
+    One that it refuses gets a warning, and holds up no other.
+    """
     uploaded, refusals = [], list[str]()
     for each in runs:
         try:

@@ -65,7 +65,7 @@ class Composer:
         return dict(config)
 
     def unresolved(self, settings: Sequence[Setting]) -> tuple[DictConfig, Any]:
-        """The job's config with its interpolations, and the section `hydra`."""
+        """Returns the job's config with its interpolations, and the section `hydra`."""
         overrides = [each for setting in settings for each in setting.overrides]
         groups = tuple(e for e in overrides if e.partition("=")[0] in (*GROUPS, EXPERIMENT))
         base, whole = self._base(groups)
@@ -76,11 +76,14 @@ class Composer:
         return own, whole.hydra
 
     def section_for(self, plugins: Sequence[str]) -> Any:
-        """`hydra`, with these choices from its own groups and nothing else."""
+        """Returns the section `hydra`, with these choices from its own groups and nothing else."""
         return self._base(tuple(plugins))[1].hydra
 
     def _base(self, groups: tuple[str, ...]) -> tuple[DictConfig, DictConfig]:
-        """Choosing from groups is the slow part of composing, and a sweep's points share it."""
+        """Composes these choices once, and returns the config without and with the section `hydra`.
+
+        Choosing from groups is the slow part of composing, and a sweep's points share it.
+        """
         if groups not in self._bases:
             whole = hydra.compose("config", [self.search, *groups], return_hydra_config=True)
             own = copy.deepcopy(whole)
@@ -92,7 +95,10 @@ class Composer:
 
 @functools.cache
 def _built_in_bases() -> Bases:
-    """The built-in files do not change, so a process composes each of these once."""
+    """Returns the process's cache of configs that were composed from built-in files alone.
+
+    The built-in files do not change, so a process composes each of these once.
+    """
     return {}
 
 
@@ -116,7 +122,7 @@ def open_composer(config_dir: Path | None) -> Iterator[Composer]:
 
 
 def request_of(config: Config) -> Request:
-    """Settles the values of `config` in place."""
+    """Turns a composed config into a Request. It settles the values of `config` in place."""
     for each in fields():
         section, _, name = each.key.rpartition(".")
         values = config[section] if section else config
@@ -152,7 +158,7 @@ def _settled(field: Field, value: Any) -> Any:
 
 
 def _model(task: Config) -> str | None:
-    """A folder must be found from any folder."""
+    """Returns `task.model`, as an absolute path if it names a local folder."""
     if task["name"] not in MODEL_TASKS or task["path"] or task["expr"]:
         if task["model"] or task["phase"] != "prefill" or task["remote_code"]:
             raise BadInput("task.model, task.phase and task.remote_code go with task=hf or timm.")
@@ -167,7 +173,10 @@ def _model(task: Config) -> str | None:
 
 
 def _incumbent(incumbent: Config) -> Config:
-    """The user's own are always timed, so naming them among the rest adds nothing."""
+    """Returns the section `incumbent`, with absolute paths, and without the user's own in `names`.
+
+    The user's own are always timed, so naming them among the rest adds nothing.
+    """
     extra = {}
     for name, reference in incumbent["extra"].items():
         require_extra_name(name)
@@ -181,7 +190,7 @@ def _incumbent(incumbent: Config) -> Config:
 
 
 def _kernel_file(key: str, text: str) -> tuple[Path, str]:
-    """Its path, and ":NAME" if it has that."""
+    """Splits FILE or FILE:NAME into the absolute path, and ":NAME" if it has that."""
     file, function = split_function(text)
     if not file:
         raise BadInput(f"{key} is empty.")
@@ -202,13 +211,19 @@ def _gate(gate: Config) -> Config:
 
 
 def _interpreter(text: str) -> str:
-    """Links stay as they are: a virtual environment's python is one."""
+    """Returns the absolute path of the interpreter that `env.python` names.
+
+    Links stay as they are: a virtual environment's python is one.
+    """
     path = Path(text if "/" in text else shutil.which(text) or text).expanduser().absolute()
     return str(path / "bin" / "python" if path.is_dir() else path)
 
 
 def _package(text: str) -> str:
-    """A local wheel or folder must be found from any folder. A bare name is never a path."""
+    """Returns a requirement, with a local wheel or folder made absolute.
+
+    A bare name is never a path.
+    """
     is_path = "://" not in text and ("/" in text or text == "." or text.endswith(".whl"))
     return str(absolute(text)) if is_path else text
 
@@ -216,7 +231,10 @@ def _package(text: str) -> str:
 def _name_choices(
     config: Config, chosen: dict[str, Any], keys: set[str], overrides: list[str]
 ) -> None:
-    """A run is logged under the names that were chosen, whatever their files inherit."""
+    """Gives each section the name that was chosen for it, whatever its file inherits.
+
+    A run is logged under these names.
+    """
     config["preset"] = chosen["preset"]
     for group in ("hardware", "env"):
         if f"{group}.name" not in keys:

@@ -20,7 +20,10 @@ _PLUGINS = ("launcher", "sweeper")
 def with_experiment(
     arguments: Sequence[str], config_dir: Path | None
 ) -> tuple[list[str], bool, str | None]:
-    """The arguments after the file's own, whether it asks for a sweep, and a warning."""
+    """Puts an experiment file's own arguments before the typed ones.
+
+    Also returns whether the file asks for a sweep, and a warning.
+    """
     typed = [each for each in arguments if each.partition("=")[0].strip() == EXPERIMENT]
     if not typed:
         return list(arguments), False, None

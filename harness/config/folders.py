@@ -53,7 +53,10 @@ def choices_in(*folders: Path) -> dict[str, list[str]]:
 
 @contextlib.contextmanager
 def staged(folder: Path | None) -> Iterator[Path]:
-    """A clean copy of the user's folder. Hydra ignores `# @package` after a byte-order mark."""
+    """Yields a clean copy of the user's folder.
+
+    Hydra ignores `# @package` after a byte-order mark.
+    """
     with tempfile.TemporaryDirectory(prefix="harness-conf-") as copy:
         if folder:
             shutil.copy(BUILT_IN / "config.yaml", copy)

@@ -18,7 +18,10 @@ from harness.system.errors import BadInput
 def config_text(
     arguments: Sequence[str], config_dir: Path | None, kind: str, package: str | None, resolve: bool
 ) -> str:
-    """`kind` is job, hydra or all. Hydra's own keys among the arguments are Hydra's to read."""
+    """Returns the composed config as YAML.
+
+    `kind` is job, hydra or all. Hydra's own keys among the arguments are Hydra's to read.
+    """
     with _opened(arguments, config_dir) as (composer, settings, own):
         job, section = composer.unresolved(settings)
         section = composer.section_for(own) if own else section

@@ -38,7 +38,7 @@ class Setting:
 
 
 def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting]:
-    """One Setting for each value that the argument sweeps over."""
+    """Returns one Setting for each value that the argument sweeps over."""
     key, equals, text = argument.partition("=")
     # Without experiment files, release 0.1 took this for the key.
     if key.strip() == EXPERIMENT and choices.get("experiment"):
@@ -72,7 +72,7 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
 
 
 def _single(argument: str, settings: list[Setting], multirun: bool) -> list[Setting]:
-    """Several are allowed only in a sweep."""
+    """Returns the settings, or raises BadInput for none, or for several outside a sweep."""
     key, _, text = argument.partition("=")
     if not settings:
         raise BadInput(f"{argument} matches nothing.")
@@ -83,7 +83,7 @@ def _single(argument: str, settings: list[Setting], multirun: bool) -> list[Sett
 
 
 def extra_names(arguments: Sequence[str]) -> list[str]:
-    """Of the user's own incumbents that these arguments define."""
+    """Returns the names of the user's own incumbents that these arguments define."""
     typed = [each for each in arguments if re.match(r"\+*incumbent\.extra\b.*=", each)]
     settings = [setting for each in typed for setting in settings_of(each, {"task": []}, True)]
     keys = [each.partition("=")[0] for setting in settings for each in setting.overrides]
@@ -94,7 +94,7 @@ def extra_names(arguments: Sequence[str]) -> list[str]:
 
 
 def _alternatives(key: str, text: str) -> list[str]:
-    """The values of a key that holds text."""
+    """Returns the values of a key that holds text."""
     if _is_sweep_function(text):
         _require_numbers_as_typed(key, text)
         values, escape = _swept(key, text), r"\\(.)"

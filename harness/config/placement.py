@@ -31,7 +31,7 @@ class Placement:
 def split_placement(
     arguments: Sequence[str], searches: bool = False
 ) -> tuple[Placement, list[str]]:
-    """And the arguments that say what to measure. A sweeper needs `searches`."""
+    """Splits arguments into where to measure and what to measure. A sweeper needs `searches`."""
     given, typed, rest = dict[str, str](), dict[str, str](), list[str]()
     for argument in arguments:
         key, equals, value = argument.partition("=")

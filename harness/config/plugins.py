@@ -66,13 +66,13 @@ def space_of(arguments: Sequence[str], config_dir: Path | None) -> Space:
 
 
 def plugin_settings(words: Sequence[str]) -> Any:
-    """The `hydra` section that these words compose to."""
+    """Returns the `hydra` section that these words compose to."""
     with _composed(words) as (config, _):
         return config.hydra
 
 
 def proposals(words: Sequence[str], space: Space) -> Generator[Batch, list[float | None], None]:
-    """The sweeper's batches. Send it each one's objectives."""
+    """Yields the sweeper's batches. Send it each one's objectives."""
     from hydra_plugins.harness_launcher import HarnessLauncher
 
     asked: queue.Queue[Batch | BaseException | None] = queue.Queue()

@@ -22,7 +22,7 @@ from harness.system.secrets import without_secret_value, without_secrets
 def points_of(
     arguments: Sequence[str], multirun: bool = False, config_dir: Path | None = None
 ) -> list[Point]:
-    """Raises BadInput if no point is usable."""
+    """Returns the points that the arguments ask for. Raises BadInput if no point is usable."""
     with open_composer(config_dir) as composer:
         combinations = combinations_of(composer.choices, arguments, multirun)
         every = (each for typed in combinations for each in _with_named_sweep(composer, typed))
@@ -37,7 +37,7 @@ def points_of(
 def overridden(
     request: Request, arguments: Sequence[str], config_dir: Path | None = None
 ) -> tuple[Request, set[str]]:
-    """A stored request with only the typed keys changed, and those keys."""
+    """Returns a stored request with only the typed keys changed, and those keys."""
     if not arguments:
         return request, set()
     with open_composer(config_dir) as composer:
@@ -89,7 +89,10 @@ def combinations_of(
 def _with_named_sweep(
     composer: Composer, typed: tuple[Setting, ...]
 ) -> Iterator[tuple[Setting, ...]]:
-    """The typed settings on top of each point of `sweep=`. A typed task picks its own points."""
+    """Yields the typed settings on top of each point of `sweep=`.
+
+    A typed task picks its own points.
+    """
     by_key = {setting.key: setting for setting in typed}
     sweep, task = by_key.get("sweep"), by_key.get("task")
     if sweep is None or not sweep.overrides:

@@ -23,7 +23,7 @@ class _Sweep:
 
 
 def type_of(key: str) -> Any:
-    """None for an unknown key."""
+    """Returns the type of a config key, or None for an unknown key."""
     found = field_of(key)
     if found is None:
         return None
@@ -41,7 +41,7 @@ def register() -> None:
 
 
 def _mutable(kind: type, more: list[Any]) -> type:
-    """OmegaConf cannot merge into a frozen dataclass, so it gets a mutable twin."""
+    """Returns a mutable twin of a dataclass, since OmegaConf cannot merge into a frozen one."""
     hints, fields = typing.get_type_hints(kind), []
     for each in dataclasses.fields(kind):
         hint = hints[each.name]

@@ -24,7 +24,7 @@ def split_commas(text: str) -> list[str]:
 
 
 def inside(text: str, opening: str, closing: str) -> list[str] | None:
-    """The items of `[a,b]` or `choice(a,b)`. None if the text is not of that form."""
+    """Returns the items of `[a,b]` or `choice(a,b)`, or None if the text is not of that form."""
     if not (text.startswith(opening) and text.endswith(closing)) or len(split_commas(text)) > 1:
         return None
     items = text[len(opening) : -len(closing)]

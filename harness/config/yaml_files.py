@@ -19,7 +19,10 @@ _ODD_NUMBER = re.compile(r"[-+]?(0[0-9_]+|[0-9_]+(:[0-9.]+)+)")
 
 
 def staged_text(path: Path) -> str:
-    """With quotes around each value of a text setting, so that 2.10 does not become 2.1."""
+    """Returns a YAML file's text, with quotes around each value of a text setting.
+
+    Otherwise 2.10 would become 2.1.
+    """
     text = read_text(path)
     named = re.search(r"^#\s*@package\s+(\S+)", text, re.MULTILINE)
     group = path.parent.name
@@ -45,7 +48,7 @@ def staged_text(path: Path) -> str:
 def _values(
     node: yaml.Node, key: str, path: Path, depth: int = 0
 ) -> Iterator[tuple[str, yaml.Node]]:
-    """Each scalar, with its dotted key."""
+    """Yields each scalar, with its dotted key."""
     if depth > _DEEPEST:
         raise BadInput(f"{_place(path, node)} is nested too deeply, or holds itself.")
     if isinstance(node, yaml.ScalarNode):

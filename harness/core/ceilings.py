@@ -27,7 +27,7 @@ class Ceilings:
 
     @property
     def calibration(self) -> str:
-        """Equal for runs whose floors rest on the same figures."""
+        """An id that is equal for runs whose floors rest on the same figures."""
         if self.source == "datasheet":
             method, figures = self.source, self.bytes_per_s | self.flops_per_s
         else:

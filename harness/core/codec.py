@@ -23,7 +23,10 @@ def encode(value: Any) -> Any:
 
 
 def decode(kind: type[T], data: Any) -> T:
-    """Fields that `data` lacks take their defaults, so records outlive added fields."""
+    """Builds a record from JSON values.
+
+    Fields that `data` lacks take their defaults, so records outlive added fields.
+    """
     return typing.cast(T, _decode(kind, data))
 
 
@@ -32,19 +35,22 @@ def to_json(value: Any) -> str:
 
 
 def to_line(record: Any) -> bytes:
-    """With the name of its class, for another process."""
+    """Encodes a record as one line with the name of its class, for another process."""
     return json.dumps([type(record).__name__, encode(record)]).encode() + b"\n"
 
 
 def from_line(base: type[T], line: bytes) -> T:
-    """Raises KeyError unless it holds a `base`, or one of the classes made directly from that."""
+    """Decodes a line that `to_line` wrote.
+
+    Raises KeyError unless it holds a `base`, or one of the classes made directly from that.
+    """
     name, fields = json.loads(line)
     kinds = {kind.__name__: kind for kind in (base, *base.__subclasses__())}
     return decode(kinds[name], fields)
 
 
 def flatten(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested dicts as one, with dotted keys."""
+    """Returns nested dicts as one, with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in data.items():
         if isinstance(value, dict):

@@ -32,7 +32,7 @@ def datasheets() -> dict[str, Hardware]:
 
 
 def unknown_peaks(card: str) -> tuple[str, ...]:
-    """The precisions that it has, and whose peaks its datasheet does not give."""
+    """Returns the precisions that the card has, and whose peaks its datasheet does not give."""
     row = next((each for each in _rows() if each["name"] == card), {})
     return tuple(key for key, text in row.items() if text == "?")
 
@@ -68,7 +68,10 @@ def _key(name: str) -> str:
 
 
 def match_hardware(text: str, choices: Iterable[str]) -> str:
-    """The choice that `text` means. A family such as "H100" is refused: its cards differ."""
+    """Returns the choice that `text` means.
+
+    A family such as "H100" is refused: its cards differ.
+    """
     spellings = {
         name: (name, *datasheets().get(name, Hardware()).device_names) for name in sorted(choices)
     }
@@ -85,11 +88,11 @@ def match_hardware(text: str, choices: Iterable[str]) -> str:
 
 
 def names_device(text: str, device_name: str) -> bool:
-    """Whether `text` is the driver's name for this device, or that of its datasheet."""
+    """Says whether `text` is the driver's name for this device, or that of its datasheet."""
     cards = [card for name, card in datasheets().items() if _key(name) == _key(text)]
     return _key(text) == _key(device_name) or any(describes(card, device_name) for card in cards)
 
 
 def describes(hardware: Hardware, device_name: str) -> bool:
-    """Whether the datasheet is that of the device which the driver calls `device_name`."""
+    """Says whether the datasheet is that of the device which the driver calls `device_name`."""
     return _key(device_name) in map(_key, hardware.device_names)

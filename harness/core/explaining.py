@@ -13,7 +13,10 @@ _NOTABLE = 0.1
 
 
 def moved_bytes(result: Result, work: Work) -> int | None:
-    """None where much of it went unseen, as a kernel outside torch's operators does."""
+    """Returns the bytes that an implementation moved.
+
+    It returns None where much of that went unseen, as a kernel outside torch's operators does.
+    """
     moved = result.outcomes[0].moved_bytes
     return moved if result.time_us and moved and moved >= 0.9 * work.bytes else None
 

@@ -17,7 +17,10 @@ def digits(value: float | None, significant: int = 4) -> str:
 
 
 def times(ratio: float | None) -> str:
-    """Rounded down, so that a headroom never reads as if it were in the tier above its own."""
+    """Writes a ratio, such as 1.75×, for people.
+
+    It is rounded down, so that a headroom never reads as if it were in the tier above its own.
+    """
     if not ratio:
         return ""
     decimals = 2 if ratio < 10 else 1

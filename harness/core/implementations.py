@@ -43,7 +43,10 @@ def implementation_named(run: Run, name: str) -> LoggedImplementation:
 
 
 def implementations_in(run: Run) -> list[LoggedImplementation]:
-    """The fastest first. An incumbent with several backends is given as those."""
+    """Returns a run's implementations, the fastest first.
+
+    An incumbent with several backends is given as those.
+    """
     names = [key.removesuffix(".status") for key in run.tags if key.endswith(".status")]
     leaves = (name for name in names if not any(other.startswith(f"{name}.") for other in names))
     records = (implementation_named(run, name) for name in leaves)
@@ -51,7 +54,7 @@ def implementations_in(run: Run) -> list[LoggedImplementation]:
 
 
 def incumbents_asked(run: Run) -> list[str]:
-    """The choice that was made, such as "all", and the names of the user's own."""
+    """Returns the choice that was made, such as "all", and the names of the user's own."""
     prefix = "incumbent.extra."
     own = [key.removeprefix(prefix) for key in run.params if key.startswith(prefix)]
     every = dict.fromkeys([*run.params.get("incumbent", "all").split(","), *own])

@@ -9,7 +9,7 @@ from harness.core.spec import Sources, Spec
 
 @dataclass(frozen=True)
 class Surroundings:
-    """Sent ahead of each job."""
+    """What a worker is sent ahead of each job."""
 
     cwd: str
     cache: str
@@ -93,7 +93,10 @@ class TimeExtra(Job):
 
 @dataclass(frozen=True)
 class CutModel(Job):
-    """Record a model and write its regions. With a device, also time it and glance at each."""
+    """Record a model and write its regions.
+
+    With a device, also time it, and each region briefly.
+    """
 
     request: Request
     has_tf32: bool
@@ -108,7 +111,7 @@ class WriteOperators(Job):
 
 @dataclass(frozen=True)
 class TimeModel(Job):
-    """With the kernels of a package that `apply` wrote."""
+    """Time a model with the kernels of a package that `apply` wrote."""
 
     spec: Spec
     package: Sources

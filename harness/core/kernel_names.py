@@ -10,7 +10,10 @@ _WRAPPED = re.compile(r"(?<!inary)(?<!nary)Functor|_kernel(_cuda|_impl)?$|Ops$|^
 
 
 def short_kernel_name(name: str) -> str:
-    """Without namespaces and arguments. For a mere wrapper, with what it wraps."""
+    """Returns a kernel's name without namespaces and arguments.
+
+    A mere wrapper is given with what it wraps.
+    """
     if name.startswith(("Memcpy", "Memset")):
         return name
     plain = name.removeprefix("void ").replace("(anonymous namespace)::", "")
@@ -21,7 +24,10 @@ def short_kernel_name(name: str) -> str:
 
 
 def _mangled_words(name: str) -> list[str]:
-    """The profiler leaves the longest names as the C++ compiler wrote them: 7cutlass6Kernel."""
+    """Returns the words of a mangled name, without its namespaces.
+
+    The profiler leaves the longest names as the C++ compiler wrote them: 7cutlass6Kernel.
+    """
     words, rest, own = [], name if name.startswith("_Z") else "", None
     while found := re.search(r"[1-9][0-9]*", rest):
         end = found.end() + int(found[0])

@@ -54,7 +54,7 @@ class LoggedGate:
 
 @dataclass(frozen=True, kw_only=True)
 class LoggedRun(Run):
-    """It is private to the package, so a field can be added here that Run must not get."""
+    """A Run with typed fields. It is private, so it can have fields that Run must not get."""
 
     task: str = param("task")
     dtype: str = param("dtype")

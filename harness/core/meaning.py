@@ -42,7 +42,10 @@ class Need:
 
 @dataclass(frozen=True)
 class Meaning:
-    """The defaults are the careful ones, and are those of a field that declares nothing."""
+    """All that a setting declares.
+
+    The defaults are the safe ones, and are those of a field that declares nothing.
+    """
 
     role: Role = Role.SETTING
     # No value can run code, so replaying someone else's needs no --trust.
@@ -59,7 +62,7 @@ class Meaning:
 
 
 def setting(default: Any, **meaning: Any) -> Any:
-    """A field with a Meaning. The default of a dict is `dict`."""
+    """Declares a field with a Meaning. The default of a dict is `dict`."""
     metadata = {"meaning": Meaning(**meaning)}
     if default is dict:
         return dataclasses.field(default_factory=dict, metadata=metadata)

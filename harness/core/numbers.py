@@ -6,7 +6,10 @@ from harness.system.errors import BadInput
 
 
 def require_positive(name: str, value: float | None) -> None:
-    """None passes: it stands for a setting that was not given."""
+    """Raises BadInput unless the value is a finite number above zero.
+
+    None passes: it stands for a setting that was not given.
+    """
     if value is not None and not 0 < value < math.inf:
         raise BadInput(f"{name} must be a finite number above zero, not {value}.")
 

@@ -8,7 +8,7 @@ from harness.core.spec import GateTime, Spec
 
 @dataclass(frozen=True)
 class Point:
-    """It has a request, or the reason why it cannot be measured."""
+    """One run to be made. It has a request, or the reason why it cannot be measured."""
 
     settings: dict[str, str] = field(default_factory=dict)  # as they were typed
     request: Request | None = None

@@ -100,7 +100,7 @@ class Hardware:
 
     @property
     def is_classic(self) -> bool:
-        """The classic recipe gives a grader only the peak of the unit that it declares."""
+        """Whether it is the classic recipe, which gives a grader only the peak of its own unit."""
         return self.name == "h200_classic"
 
     @property
@@ -143,7 +143,7 @@ def require_extra_name(name: str) -> None:
 
 
 def split_module(reference: str) -> tuple[str, str] | None:
-    """The two parts of package.module:function. None for a file's."""
+    """Splits package.module:function into its two parts. Returns None for a file."""
     found = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+(?:\.\w+)*)", reference)
     is_file = not found or re.search(r"\.(py|cu|cpp|cc|so|json)$", found[1], re.IGNORECASE)
     return (found[1], found[2]) if found and not is_file else None
@@ -174,7 +174,7 @@ class Candidate:
 
 
 def split_function(path: str) -> tuple[str, str | None]:
-    """The two parts of FILE:NAME. A colon elsewhere in a path is part of it."""
+    """Splits FILE:NAME into its two parts. A colon elsewhere in a path is part of it."""
     found = re.fullmatch(r"(.*\.\w+):([\w${}.]+)", path, re.DOTALL)
     return (found[1], found[2]) if found and not found[2].endswith(".py") else (path, None)
 
@@ -325,5 +325,5 @@ class Request:
 
 
 def default_request() -> Request:
-    """What conf/config.yaml composes to, apart from the task, for callers without Hydra."""
+    """Returns what conf/config.yaml composes to, apart from the task, for callers without Hydra."""
     return Request(hardware=Hardware("auto"), incumbent=Incumbents("all", _USUAL))

@@ -19,7 +19,10 @@ class Result:
 
     @property
     def _worst(self) -> Outcome:
-        """An implementation counts only if it was right in every trial."""
+        """The first outcome that is not ok, or else the first.
+
+        An implementation counts only if it was right in every trial.
+        """
         return next((each for each in self.outcomes if each.status != "ok"), self.outcomes[0])
 
     @property
@@ -52,7 +55,7 @@ class Result:
 
     @property
     def noise(self) -> float | None:
-        """Over trials where there are several, else over the samples of the one."""
+        """The median's noise: over trials where there are several, else over the one's samples."""
         timings = self.timings
         if len(timings) == 1:
             return median_noise(timings[0].samples_us)
@@ -75,7 +78,10 @@ class Result:
 
 
 def _median_us(times: list[float]) -> float | None:
-    """Rounded far below any timer's resolution, so that 2058.1595 is not logged as …4999999."""
+    """Returns the median, rounded far below any timer's resolution.
+
+    So 2058.1595 is not logged as …4999999.
+    """
     return round(statistics.median(times), 6) if times else None
 
 
@@ -88,7 +94,10 @@ def results_of(measurement: Measurement) -> list[Result]:
 
 
 def by_incumbent(results: list[Result]) -> dict[str, Result]:
-    """The result that stands for each incumbent: its fastest backend, else one that went wrong."""
+    """Returns the result that stands for each incumbent.
+
+    That is its fastest backend, or else one that went wrong.
+    """
     return {
         incumbent: min(
             (each for each in results if each.incumbent == incumbent),

@@ -48,7 +48,7 @@ def floor_of(work: Work, ceilings: Ceilings) -> Floor:
 
 
 def roofline_metrics(work: Work, floor: Floor, time_us: float | None) -> dict[str, float]:
-    """The figures under their logged names. One that does not exist is left out."""
+    """Returns the figures under their logged names. One that does not exist is left out."""
     metrics = {
         "floor_us": floor.us,
         "compute_floor_us": floor.compute_us,

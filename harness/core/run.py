@@ -74,12 +74,15 @@ class Run:
 
     @property
     def speedup(self) -> float | None:
-        """The candidate's, over the best incumbent."""
+        """The candidate's speed-up over the best incumbent."""
         return self.metrics.get("candidate.speedup")
 
     @property
     def passed(self) -> bool:
-        """False if the run failed, its candidate has no time, or its gate said no."""
+        """Whether all went well.
+
+        It is False if the run failed, its candidate has no time, or its gate said no.
+        """
         right = self.tags.get("candidate.status", "ok") == "ok"
         return self.status != "failed" and right and self.tags.get("gate") != "fail"
 
@@ -93,7 +96,7 @@ class Run:
         return tuple(filter(None, self.tags.get("caveats", "").split(",")))
 
     def _repr_html_(self) -> str:
-        """How a notebook shows it."""
+        """Returns the table that a notebook shows."""
         facts = {
             "time µs": digits(self.time_us),
             "floor µs": digits(self.floor_us),
@@ -109,6 +112,6 @@ class Run:
         return f"<b>{html.escape(self.name)}</b><table>{''.join(rows)}</table>"
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Returns what `--json` prints."""
         logged = {key: getattr(self, key) for key in ("params", "metrics", "tags")}
         return {"run_id": self.run_id or None, **logged}

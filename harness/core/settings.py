@@ -40,13 +40,13 @@ class Field:
 
     @property
     def is_open(self) -> bool:
-        """A dict takes any key below its own."""
+        """Whether it is a dict, which takes any key below its own."""
         return typing.get_origin(self.kind) is dict
 
 
 @functools.cache
 def fields() -> tuple[Field, ...]:
-    """Every field of a Request and of its sections."""
+    """Returns every field of a Request and of its sections."""
 
     def within(section: Any, prefix: str) -> list[Field]:
         found, hints = [], typing.get_type_hints(section)
@@ -76,7 +76,7 @@ def field_of_param(name: str) -> Field | None:
 
 
 def meaning_of_param(name: str) -> Meaning:
-    """One that a newer harness logged gets the careful defaults."""
+    """Returns a param's Meaning. One that a newer harness logged gets the safe defaults."""
     if found := field_of_param(name):
         return found.meaning
     return _FOUND.get(name) or _FOUND.get(f"{name.partition('.')[0]}.", Meaning())
@@ -87,12 +87,12 @@ def _is_under(name: str, own: str, is_open: bool) -> bool:
 
 
 def values_of(request: Request) -> dict[str, Any]:
-    """By dotted key."""
+    """Returns a request's values by dotted key."""
     return flatten(encode(request))
 
 
 def changed_in(request: Request) -> dict[str, Any]:
-    """The values that are not defaults. A card's defaults are those of its datasheet."""
+    """Returns the values that are not defaults. A card's defaults are those of its datasheet."""
     defaults = values_of(Request(hardware=datasheets().get(request.hardware.name, Hardware())))
     return {key: value for key, value in values_of(request).items() if value != defaults.get(key)}
 

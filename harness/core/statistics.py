@@ -16,17 +16,17 @@ _BARE_GPU_NOISE = 0.02, 3.0
 
 
 def process_noise(device_kind: str, timer: str | None, time_us: float) -> float:
-    """One standard deviation between processes, over the time."""
+    """Returns one standard deviation between processes, over the time."""
     gpu = _GPU_NOISE.get(timer or "", _BARE_GPU_NOISE)
     share, us = _CPU_NOISE if device_kind == "cpu" else gpu
     return math.hypot(share, us / time_us)
 
 
 def median_noise(samples: Sequence[float]) -> float | None:
-    """Half the width of the median's 95% interval, over the median. None for one sample.
+    """Returns half the width of the median's 95% interval, over the median.
 
-    The interval runs between two order statistics, so it assumes no distribution. With fewer
-    than nine samples it is their whole range.
+    It returns None for one sample. The interval runs between two order statistics, so it assumes no
+    distribution. With fewer than nine samples it is their whole range.
     """
     if len(samples) < 2:
         return None

@@ -37,7 +37,10 @@ class Applied:
 
 
 def apply(pipeline: Pipeline, ranking: Run, own: Mapping[str, str], trust: bool) -> Applied:
-    """`own` has FILE or FILE:NAME for some regions. Raises Failure if an answer is wrong."""
+    """Chooses a kernel for each region of a ranking, and returns the package with its times.
+
+    `own` has FILE or FILE:NAME for some regions. Raises Failure if an answer is wrong.
+    """
     records, files = pipeline.records, pipeline.records.files(ranking)
     spec = _model_of(pipeline, ranking, files, trust)
     runs = {run.params["region"]: run for run in records.points(ranking)}
@@ -107,7 +110,10 @@ def _model_of(pipeline: Pipeline, ranking: Run, files: dict[str, bytes], trust: 
 def _with_own(
     pipeline: Pipeline, choice: Choice, stored: Spec, reference: str, ranking: Run
 ) -> tuple[Choice, Sources]:
-    """It is checked and timed beside eager, in an ordinary run."""
+    """Returns the choice of the user's kernel, with its sources.
+
+    The kernel is checked and timed beside eager, in an ordinary run.
+    """
     incumbents = Incumbents("eager", ("eager",), extra={_OWN: reference})
     request = dataclasses.replace(
         stored.request, incumbent=incumbents, experiment=ranking.experiment
@@ -166,7 +172,10 @@ def _logged(
 
 
 def _new_warnings(ranking: Run, is_shared: bool) -> dict[str, str]:
-    """The tag, if it changes. An earlier apply's warning goes with its figures."""
+    """Returns the `warnings` tag if it must change.
+
+    An earlier apply's warning goes with its figures.
+    """
     warning, lines = disturbed("applied"), list(LoggedRanking.of(ranking).warnings)
     if is_shared == (warning in lines):
         return {}

@@ -83,7 +83,10 @@ class Audited:
 
 
 def paths_named(words: Sequence[str], request: Request, observer: Observer) -> list[Path]:
-    """`words` are an optional folder, and then tasks by name or by path."""
+    """Returns the paths of the tasks to audit.
+
+    `words` are an optional folder, and then tasks by name or by path.
+    """
     root, names = Path.cwd(), list(words)
     if names and Path(names[0]).is_dir():
         first = absolute(names[0])
@@ -108,7 +111,7 @@ def paths_named(words: Sequence[str], request: Request, observer: Observer) -> l
 def audit(
     paths: Sequence[Path], request: Request, observer: Observer, quality: bool = False
 ) -> list[Audited]:
-    """`request` has the settings that the tasks share."""
+    """Sizes the task at each path. `request` has the settings that the tasks share."""
     hardware = request.hardware
     if hardware.is_datasheet:
         ceilings = from_datasheet(hardware)
@@ -169,7 +172,7 @@ def _size_in_lanes(
 
 
 def log_audit(audited: Sequence[Audited], pipeline: Pipeline) -> list[Run]:
-    """As a sweep of projected runs."""
+    """Logs an audit as a sweep of projected runs, and returns those runs."""
     by_path = {each.request.task.path: each for each in audited}
 
     def entry_of(point: Point) -> Entry:

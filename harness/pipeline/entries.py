@@ -25,7 +25,7 @@ _OF_A_SUBMISSION = ("candidate.path", "gate", "gate.step", "gate.table", "gate.r
 
 
 def now_ms() -> int:
-    """Never the same twice, since runs are ordered by it."""
+    """Returns the time, which is never the same twice, since runs are ordered by it."""
     time.sleep(0.001)
     return time.time_ns() // 10**6
 
@@ -33,7 +33,10 @@ def now_ms() -> int:
 def measured_entry(
     point: Point, spec: Spec, measurement: Measurement, made: dict[str, str], started_ms: int
 ) -> Entry:
-    """`made` holds what the workers printed and compiled."""
+    """Returns the run and the artifacts of a measurement.
+
+    `made` holds what the workers printed and compiled.
+    """
     verdict = verdict_of(spec, measurement)
     figures = run_of(spec, measurement, verdict)
     run = dataclasses.replace(

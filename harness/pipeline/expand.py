@@ -50,7 +50,7 @@ def renewed(points: list[Point], observer: Observer) -> list[Point]:
 
 
 def tasks_in(folder: Path, request: Request, observer: Observer) -> list[Path]:
-    """The folder itself, if it is one task's own."""
+    """Returns the tasks in a folder, or the folder itself if it is one task's own."""
     report = _ask(FindTasks(str(folder)), request, observer)
     found = [Path(each) for each in report.one(TasksFound).paths]
     if not found:
@@ -91,7 +91,7 @@ def _of_shapes(point: Point, observer: Observer) -> list[Point]:
 
 
 def _of_step(point: Point, observer: Observer) -> list[Point]:
-    """A point for each of the table's rows that agrees with the sizes that were given."""
+    """Returns a point for each of the table's rows that agrees with the sizes that were given."""
     request = point.request
     if not request or request.gate.table is None or request.task.shapes != "largest":
         return [point]

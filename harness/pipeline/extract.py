@@ -27,7 +27,7 @@ _AS_A_PROGRAM = re.compile(r"^if __name__ == .__main__.:", re.MULTILINE)
 
 
 def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tuple[str, list[str]]:
-    """The file's text, and what it leaves out."""
+    """Returns the file's text, and sentences that say what it leaves out."""
     if run.is_summary:
         raise BadInput(f"{run.run_id} is a sweep. `harness show {run.run_id[:8]}` lists its runs.")
     spec = records.spec(run)
@@ -96,7 +96,10 @@ def _measuring_code(task: TaskRequest, is_model: bool) -> str:
 
 
 def _stands_alone(sources: Sources) -> bool:
-    """A task file or a KernelBench problem. Other formats need a loader to make their inputs."""
+    """Says whether it is a task file or a KernelBench problem.
+
+    Other formats need a loader to make their inputs.
+    """
     is_grader = re.search(r"^\s*GRADER_SHAPES\b", sources.texts[sources.entry], re.MULTILINE)
     return sources.entry.endswith(".py") and not is_grader
 
@@ -110,7 +113,10 @@ def _as_recorded(spec: Spec, observer: Observer) -> Spec:
 
 
 def _can_run(name: str, run: Run, is_recorded: bool) -> bool:
-    """A library call that the harness worked out is in no file."""
+    """Says whether the file can run that implementation from the task's own code.
+
+    A library call that the harness worked out is in no file.
+    """
     is_named = name.partition(".")[0] == "library" and "library.call" not in run.tags
     return (is_named and not is_recorded) or name in ("eager", *_COMPILED)
 
@@ -118,7 +124,10 @@ def _can_run(name: str, run: Run, is_recorded: bool) -> bool:
 def _rewritten(
     files: dict[str, bytes], found: list[LoggedImplementation]
 ) -> dict[str, tuple[str, bool]]:
-    """Each one's source, and whether it was compiled. Not those whose set-up takes tensors."""
+    """Returns each rewritten implementation's source, and whether it was compiled.
+
+    Those whose set-up takes tensors are left out.
+    """
     own = (each for each in found if each.name.startswith("rewritten.") and each.name != _GRAPHED)
     texts = {each: files.get(f"code/{each.name}.py", b"").decode() for each in own}
     return {
@@ -141,7 +150,10 @@ def _parameters_of_prepare(source: str) -> list[str] | None:
 
 
 def _problem_at(sources: Sources, shape: dict[str, Any]) -> str:
-    """With the run's sizes, and other names for the functions by which it would be recognised."""
+    """Returns the text of a KernelBench problem with the run's sizes.
+
+    The functions by which it would be recognised as such a problem get other names.
+    """
     text = sources.texts[sources.entry]
     lines = text.split("\n")
     for statement in reversed(ast.parse(text).body):

@@ -42,7 +42,10 @@ def entrants_in(folder: Path) -> dict[str, Path]:
 def leaderboard_points(
     tasks: Sequence[Point], entrants: dict[str, Path], observer: Observer
 ) -> list[Point]:
-    """Each of `tasks` has the settings for its incumbents, and for a candidate without a file."""
+    """Returns a point for each task's incumbents, and one for each submission.
+
+    Each of `tasks` has the settings for its incumbents, and for a candidate without a file.
+    """
     requests = [point.request for point in tasks if point.request]
     names = _names(requests)
     repeated = {name for name, count in Counter(names).items() if count > 1}
@@ -67,7 +70,7 @@ def leaderboard_points(
 
 
 def _names(requests: list[Request]) -> list[str]:
-    """With its folder, where tasks share a name."""
+    """Returns each task's name, with its folder where tasks share a name."""
     tasks = [request.task for request in requests]
     uses = Counter(name for name, _ in {(task.name, task.path) for task in tasks})
     return [
@@ -79,13 +82,16 @@ def _names(requests: list[Request]) -> list[str]:
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
-    """By their paths within it, in lower case."""
+    """Returns an entrant's kernel files, by their paths within the folder in lower case."""
     found = {f"/{path.relative_to(folder)}".lower(): path for path in sorted(folder.rglob("*"))}
     return {key: path for key, path in found.items() if key.endswith(_SUFFIXES) and "/." not in key}
 
 
 def _files_for(task: str, files: dict[str, Path]) -> list[Path]:
-    """A Python file comes before the sources of its name that it may build."""
+    """Returns the files that are named after the task.
+
+    A Python file comes before the sources of its name that it may build.
+    """
     forms = f"/{task}", f"/{task}/submission", f"/{task}/solution"
     ends = tuple(form.lower() for form in forms)
     found = [path for key, path in files.items() if key.rpartition(".")[0].endswith(ends)]
@@ -134,7 +140,10 @@ def _standings(records: Records, sweep_log: SweepLog) -> Leaderboard:
 
 
 def log_standings(records: Records, sweep: Run) -> tuple[Leaderboard, list[Run]]:
-    """A run for each entrant. The same results are logged only once."""
+    """Logs a run for each entrant, and returns the leaderboard with those runs.
+
+    The same results are logged only once.
+    """
     sweep_log = SweepLog(records.journal, records.journal.run(sweep.journal_id))
     board, logged = _standings(records, sweep_log), []
     results = " ".join(run.run_id for run in sweep_log.runs())

@@ -61,7 +61,10 @@ def rank(pipeline: Pipeline, placement: Placement, point: Point, tags: dict[str,
 
 
 def rankable(point: Point) -> Request:
-    """With eager among its incumbents, since each saving is over that."""
+    """Returns the point's request with eager among its incumbents, since each saving is over that.
+
+    Raises BadInput for settings that a ranking does not take.
+    """
     request = point.request
     if request is None:
         raise BadInput(point.refusal)

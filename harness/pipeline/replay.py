@@ -99,7 +99,10 @@ def _as_resolved(request: Request, run: Run, observer: Observer) -> Env:
 
 
 def _without_outdated(env: Env, typed: set[str], bisect: bool, observer: Observer) -> Env:
-    """A new torch or interpreter replaces the stored ones, and brings its own Triton."""
+    """Drops the stored versions and interpreter that no longer apply.
+
+    A new torch or interpreter replaces the stored ones, and brings its own Triton.
+    """
     if bisect or typed & {"env.torch", "env.python"}:
         env = dataclasses.replace(
             env,
@@ -120,7 +123,10 @@ def _without_outdated(env: Env, typed: set[str], bisect: bool, observer: Observe
 def _on_same_device(
     request: Request, run: Run, measurement: Measurement | None, observer: Observer
 ) -> Request:
-    """Asked before anything is installed. Another GPU is allowed: the comparison points it out."""
+    """Returns the request for the kind of device that the run had, or raises CannotRestore.
+
+    It is asked before anything is installed. Another GPU is allowed: the comparison points it out.
+    """
     if measurement is None or not measurement.trials:
         return request
     then = measurement.platform.device

@@ -26,7 +26,10 @@ _KINDS = (AUDIT, SEARCHING, RANKING, LEADERBOARD, PLAIN)
 def resume(
     placement: Placement, overrides: Sequence[str], trust: bool, observer: Observer
 ) -> Swept:
-    """`overrides` may repeat the sweep's own. Of new ones, only timeout_s is taken."""
+    """Measures the points of a stored sweep that are missing or have failed.
+
+    `overrides` may repeat the sweep's own. Of new ones, only timeout_s is taken.
+    """
     records, parent = find_run(placement.resume or "", observer.warn)
     if not parent.is_sweep:
         fix = f"Its sweep is {parent.tags['sweep']}." if "sweep" in parent.tags else "Replay it."

@@ -26,7 +26,10 @@ class Pipeline:
     def __init__(
         self, observer: Observer, records: Records | None = None, into: str | None = None
     ) -> None:
-        """`into` is a run that `mlflow run` has opened. The run or the sweep becomes it."""
+        """Starts to prepare the store in the background.
+
+        `into` is a run that `mlflow run` has opened. The run or the sweep becomes it.
+        """
         self.observer, self.into = observer, into
         self.records = records or Records(observer.warn)
         # MLflow takes as long to import as the worker's torch, so the two load side by side.
@@ -46,7 +49,10 @@ class Pipeline:
 
     @functools.cached_property
     def _context(self) -> Context:
-        """`mlflow run` has chosen the experiment already."""
+        """The experiment and parent from MLflow's surroundings.
+
+        Under `mlflow run` there are none, since it has chosen the experiment already.
+        """
         is_open = self.records.uploads and not self.into
         return context_of(self.records.home, self.observer.warn) if is_open else Context()
 
@@ -55,7 +61,10 @@ class Pipeline:
         return source_tags() | ({PARENT: self._context.parent} if self._context.parent else {})
 
     def situated(self, point: Point) -> Point:
-        """In the experiment that MLflow's variables or its active run name, unless it has one."""
+        """Returns the point with MLflow's source tags, and in the experiment that MLflow names.
+
+        That is the one of its variables or its active run. A point that has an experiment keeps it.
+        """
         request, experiment = point.request, self._context.experiment
         is_chosen = "experiment" in point.settings or "replay_of" in point.tags
         if request and experiment and not is_chosen and request.experiment == Request().experiment:
@@ -72,7 +81,10 @@ class Pipeline:
         return self.records.log(entry, self.into)
 
     def measure(self, point: Point, pool: DevicePool = DEFAULT_POOL) -> Entry:
-        """Raises BadInput for a point that cannot be measured as it stands."""
+        """Describes and measures one point, and returns its entry without logging it.
+
+        Raises BadInput for a point that cannot be measured as it stands.
+        """
         request, observer, started_ms, spec = point.request, self.observer, now_ms(), None
         if request is None or point.refusal:
             raise BadInput(point.refusal)

@@ -30,7 +30,7 @@ SEARCHING = SweepKind(
 def run_search(
     pipeline: Pipeline, placement: Placement, overrides: Sequence[str], config_dir: Path | None
 ) -> Swept:
-    """For a candidate's least time or, without one, for the most headroom."""
+    """Searches for a candidate's least time or, without a candidate, for the most headroom."""
     space = space_of(overrides, config_dir)
     typed = points_of([*space.fixed, *space.example], config_dir=config_dir)
     example, *more = expanded(typed, pipeline.observer)

@@ -25,7 +25,7 @@ class Selection:
 
     @property
     def runs(self) -> list[Run]:
-        """Oldest first."""
+        """Every selected run, oldest first."""
         runs = {run.run_id: run for _, group in self.groups for run in group}
         return sorted(runs.values(), key=lambda run: run.started_ms)
 
@@ -36,7 +36,7 @@ class Selection:
 
 
 def select(run_ids: Sequence[str], experiment: str | None, warn: Warn) -> Selection:
-    """With neither, the latest run's experiment."""
+    """Selects the named runs or an experiment's or, with neither, the latest run's experiment."""
     if run_ids and experiment:
         raise BadInput("name runs or an experiment, not both.")
     if named := [find_run(text, warn) for text in run_ids]:
@@ -94,7 +94,10 @@ def _why_unpaired(pairing: Pairing, by: str | None) -> str:
 def followed(
     selection: Selection, since_ms: int, threshold: float, warn: Warn
 ) -> tuple[list[Series], Callable[[Step], Pair | None]]:
-    """Also what compares the runs on each side of a step, unless their samples are gone."""
+    """Returns the series of times, and a function that compares the runs on each side of a step.
+
+    That function returns None where their samples are gone.
+    """
     runs = [run for run in selection.runs if run.started_ms >= since_ms]
     if disturbed := sum(map(is_disturbed, runs)):
         warn(f"{counted(disturbed, 'run')} with the caveat shared_gpu left out.")

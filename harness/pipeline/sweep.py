@@ -28,7 +28,7 @@ Swept = tuple[Run, list[Run]]  # the parent, and a run for each point
 
 
 class Stopped(KeyboardInterrupt):
-    """Its message says how to go on."""
+    """A sweep was interrupted. The message says how to go on."""
 
 
 def run_sweep(
@@ -39,7 +39,10 @@ def run_sweep(
     executor: Executor,
     whole: Entry | None = None,
 ) -> Swept:
-    """If every point is bad input, nothing is logged. The parent takes over what `whole` has."""
+    """Measures a plan's points under a new parent run.
+
+    If every point is bad input, nothing is logged. The parent takes over what `whole` has.
+    """
     own, files = (whole.run, whole.files) if whole else (Run(), {})
     records, points = pipeline.records, tuple(map(pipeline.situated, plan.points))
     first = next(point for point in points if point.request)
@@ -184,7 +187,10 @@ class _Sweep:
         return parent
 
     def _part(self) -> tuple[bool, int]:
-        """Whether all is uploaded, and how many points are finished."""
+        """Closes a sweep that is cut short.
+
+        Returns whether all is uploaded, and how many points are finished.
+        """
         runs = self._sweep_log.runs()
         finished = sum(run.status != "failed" for run in runs)
         try:
@@ -196,7 +202,7 @@ class _Sweep:
         return all(run.run_id in self._uploader.uploaded for run in runs), finished
 
     def _discard(self) -> bool:
-        """Unless a point was measured after all. Gives whether it did."""
+        """Removes the sweep from the journal unless a point was measured. Says whether it did."""
         runs = self._sweep_log.runs()
         if any("refused" not in run.tags for run in runs):
             return False
@@ -212,7 +218,7 @@ class _Sweep:
 
 
 def _passed_up(point: Point) -> set[tuple[str, str]]:
-    """The tags that a sweep has too, if all its points do."""
+    """Returns the tags that a sweep has too, if all its points do."""
     assert point.request
     of_mlflow = {key: text for key, text in point.tags.items() if key.startswith("mlflow.")}
     return set((request_tags(point.request) | of_mlflow).items())
@@ -224,7 +230,7 @@ def _in_experiment(point: Point, experiment: str) -> Point:
 
 
 def _name(points: Sequence[Point]) -> str:
-    """Such as "sweep gemm over task.shape.m, hardware"."""
+    """Returns the sweep's name, such as "sweep gemm over task.shape.m, hardware"."""
     first = points[0].settings
     varied = [key for key in first if any(p.settings.get(key) != first[key] for p in points)]
     tasks = {point.request.task.name for point in points if point.request}

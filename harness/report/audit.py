@@ -63,7 +63,7 @@ def audit_csv(runs: Sequence[Run], quality: bool = False) -> str:
 
 
 def _names(runs: Sequence[LoggedSizing]) -> list[str]:
-    """With their folders, where tasks share a name."""
+    """Returns each task's name, with its folder where tasks share a name."""
     uses = Counter(run.task for run in runs)
     return [
         f"{Path(run.path).parent.name}/{run.task}" if uses[run.task] > 1 else run.task

@@ -43,7 +43,7 @@ def comparison_markdown(comparison: Comparison) -> str:
 def comparison_parts(
     comparison: Comparison,
 ) -> tuple[str, Sequence[str], list[list[str]], list[tuple[str, str]]]:
-    """Its title, headers, rows and facts."""
+    """Returns a comparison's title, headers, rows and facts."""
     return _title(comparison), _HEADERS, _rows(comparison), _facts(comparison)
 
 
@@ -155,7 +155,7 @@ def kernels_text(row: Row) -> str:
 
 
 def _shared(pairs: list[Pair]) -> list[tuple[str, str]]:
-    """What a reader of a bug report needs to know, and both sides have in common."""
+    """Returns what a reader of a bug report needs to know, and both sides have in common."""
     runs = [run for pair in pairs for run in (pair.old, pair.new) if run.timed]
     keys = ("device", "driver", "cuda", "torch", "triton", "timer")
     values = {key: {run.params.get(key) for run in runs} for key in keys}

@@ -41,7 +41,7 @@ def print_json(runs: Iterable[Run]) -> None:
 def print_table(
     headers: Sequence[str], rows: Sequence[Sequence[Cell]], figures: Sequence[str] = ()
 ) -> None:
-    """`figures` names the columns of numbers. Empty columns are left out."""
+    """Prints a table. `figures` names the columns of numbers. Empty columns are left out."""
     headers, rows = filled_columns(headers, rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:

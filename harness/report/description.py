@@ -11,7 +11,10 @@ _MOST_CHARACTERS = 7000  # MLflow cuts a tag at 8,000
 
 
 def description_of(stored: Run, can_replay: bool) -> str:
-    """In Markdown. MLflow shows only the first lines until it is asked for more."""
+    """Returns the run's description in Markdown.
+
+    MLflow shows only the first lines until it is asked for more.
+    """
     run, parts = LoggedRun.of(stored), []
     if run.tier:
         figures = f"{digits(run.time_us)} µs by {run.best}, floor {digits(run.floor_us)} µs"

@@ -47,6 +47,6 @@ def markdown_table(
 
 
 def fenced(text: str, language: str) -> str:
-    """As a block of code that nothing in the text can end."""
+    """Returns the text as a block of code that nothing in the text can end."""
     fence = "`" * max([3, *(len(each) + 1 for each in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"

@@ -61,7 +61,7 @@ class Finding:
         return f"{said}. It still stands" if self.stands else said
 
     def as_run(self) -> Run:
-        """The new run, with the names that `compare --json` has."""
+        """Returns the new run, with the names that `compare --json` has."""
         name, figures = self.implementation, {"baseline_us": self.old_us, "ratio": self.ratio}
         tags = {"baseline": self.old.run_id, f"{name}.change": self.change}
         tags[f"{name}.stands"] = str(self.stands).lower()
@@ -73,7 +73,7 @@ class Finding:
 
 
 def findings_in(series: Sequence[Series], across: Callable[[Step], Pair | None]) -> list[Finding]:
-    """Those that stand come first."""
+    """Returns every step and lost time in these series. Those that stand come first."""
     found = []
     for each in series:
         finding = functools.partial(Finding, each.name, each.implementation)

@@ -10,7 +10,7 @@ from harness.report.formats import csv_text
 
 
 def with_shares(result: Result) -> list[tuple[Kernel, float]]:
-    """Each with its percentage of the call's time, the longest first."""
+    """Returns each kernel with its percentage of the call's time, the longest first."""
     kernels = sorted(result.kernels, key=lambda kernel: -kernel.time_us)
     # Kernels that overlap add up to more than the call.
     whole_us = max(result.time_us or 0, sum(kernel.time_us for kernel in kernels))
@@ -18,7 +18,7 @@ def with_shares(result: Result) -> list[tuple[Kernel, float]]:
 
 
 def kernel_table(results: list[Result]) -> str:
-    """As CSV. Empty where the timer does not see kernels."""
+    """Returns the kernels as CSV, or nothing where the timer does not see kernels."""
     rows = [
         (result.name, kernel.name, kernel.launches, round(kernel.time_us, 3), round(share, 1))
         for result in results
@@ -29,7 +29,7 @@ def kernel_table(results: list[Result]) -> str:
 
 
 def kernel_trace(results: list[Result]) -> str:
-    """A typical call of each, all from time zero, in the Trace Event format."""
+    """Returns a typical call of each result, all from time zero, in the Trace Event format."""
     events: list[dict[str, Any]] = []
     for process, result in enumerate((each for each in results if each.time_us), start=1):
         timing = result.timings[0]

@@ -96,7 +96,7 @@ def short_name(run: Run) -> str:
 
 
 def varying_params(runs: Sequence[Run]) -> list[str]:
-    """The settings that tell these runs apart, where their names do not."""
+    """Returns the settings that tell these runs apart, where their names do not."""
     keys = dict.fromkeys(key for run in runs for key in run.params)
 
     def varies(key: str) -> bool:

@@ -41,7 +41,7 @@ def report_html(
 
 
 def sweep_files(title: str, runs: Sequence[Run], read: Read) -> dict[str, str]:
-    """The page, and each of its plots as a file of its own."""
+    """Returns a sweep's page, and each of its plots as a file of its own, by file name."""
     plots = sweep_plots(runs)
     return plots | {"report.html": _page(title, ranked(runs), read, plots, ())}
 

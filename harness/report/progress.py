@@ -31,7 +31,10 @@ class _Log(Observer):
         sys.stderr.write(harmless(text.replace("\r", "\n")))
 
     def _position(self, done: int, total: int) -> str:
-        """The first point pays for start-up, so it sets the pace only until there is a second."""
+        """Says which point is under way, and about how much time is left.
+
+        The first point pays for start-up, so it sets the pace only until there is a second.
+        """
         now, where = time.monotonic(), f"point {min(done + 1, total)} of {total}"
         earlier = [each for each in self._first_two if each[0] < done]
         self._first_two = [*earlier, (done, now)][:2]

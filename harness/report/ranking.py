@@ -21,7 +21,10 @@ def ranked(runs: Sequence[Run]) -> list[LoggedRun]:
 
 
 def ranking_markdown(runs: Sequence[Run]) -> str:
-    """It opens with the devices and versions, and leaves out columns that would be empty."""
+    """Returns the ranked runs as a Markdown table.
+
+    It opens with the devices and versions, and leaves out columns that would be empty.
+    """
     headers = ["task", "label", "tier", *_FIGURES, "best", "torch alone", "caveats", "why"]
     rows = [
         [

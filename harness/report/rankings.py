@@ -24,7 +24,10 @@ def _model_times(ranking: LoggedRanking) -> dict[str, float | None]:
 
 
 def side_by_side(old: Ranking, new: Ranking) -> tuple[list[str], list[list[str | float | None]]]:
-    """Regions pair by their kind and their modules, since their numbers follow the shape."""
+    """Returns the headers and rows that compare two rankings.
+
+    Regions pair by their kind and their modules, since their numbers follow the shape.
+    """
     parents = [LoggedRanking.of(parent) for parent, _ in (old, new)]
     is_timed = all(each.regions_us for each in parents)
     word = "best" if is_timed else "floor"

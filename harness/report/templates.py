@@ -27,7 +27,10 @@ def _environment() -> jinja2.Environment:
 
 
 def render_code(template: str, **values: Any) -> str:
-    """For Python, in which a value goes through the filter `literal` and nothing is escaped."""
+    """Renders a template of Python, in which nothing is escaped.
+
+    A value must go through the filter `literal`.
+    """
     environment = _environment().overlay(
         autoescape=False, finalize=None, keep_trailing_newline=True
     )

@@ -186,7 +186,7 @@ def _headline(run: LoggedRun) -> Cell:
 
 
 def _fits_its_tier(run: LoggedRun) -> bool:
-    """Whether what is usual for the tier agrees with what this run showed."""
+    """Says whether what is usual for the tier agrees with what this run showed."""
     if set(run.caveats) & {"launch_bound", "serial_chain", "upper_bound"}:
         return False
     best = run.implementation(run.best)

@@ -30,7 +30,10 @@ def measured_ceilings(
     precisions: Sequence[str] | None = None,
     renew: bool = False,
 ) -> Ceilings:
-    """Measures only what the cache lacks. `precisions=None` asks for every one that works."""
+    """Returns the device's ceilings, and measures only those that the cache lacks.
+
+    `precisions=None` asks for every one that works.
+    """
     device = platform.device
     needed = device.precisions if precisions is None else precisions
     wanted = list(dict.fromkeys(["fp32", *needed] if device.kind == "cpu" else needed))
@@ -75,7 +78,7 @@ def cache_path(cache: Path, platform: Platform) -> Path:
 
 
 def read_cache(path: Path) -> dict[str, dict[str, Any]]:
-    """A missing or damaged file reads as empty, and is measured again."""
+    """Returns the cached rates. A missing or damaged file reads as empty, and is measured again."""
     try:
         stored = json.loads(path.read_bytes())
         rates = {key: dict(stored[key]) for key in _RATES}

@@ -20,7 +20,10 @@ _SIGNS = re.compile(
 def despite_damage(
     attempt: Attempt, caches: dict[str, str], observer: Observer
 ) -> tuple[Trial, dict[str, str]]:
-    """After a suspect failure, tries on empty caches. If that helps, the old ones are removed."""
+    """Makes a trial and, after a suspect failure, tries again on empty caches.
+
+    If that helps, the old ones are removed.
+    """
     used = [folder for folder in caches.values() if any(Path(folder).glob("*"))]
     first = attempt(caches, observer)
     failures = _failures(first[0])

@@ -21,9 +21,10 @@ from harness.system.secrets import holds_token
 def describe(
     pool: DevicePool, request: Request, observer: Observer, stored: Spec | None = None
 ) -> Described:
-    """Refuses what cannot be measured, before anything is allocated.
+    """Has a worker load the task, and returns its Spec.
 
-    The sources in `stored` stand in for the files as they are now.
+    It refuses what cannot be measured, before anything is allocated. The sources in `stored` stand
+    in for the files as they are now.
     """
     hardware, environment = request.hardware, pool.environment_for(request.env, observer)
     platform = environment.platform(device_kind(hardware), observer)
@@ -83,7 +84,7 @@ def has_tf32(hardware: Hardware, device: DeviceInfo) -> bool:
 
 
 def _peaks_of(hardware: Hardware, device: DeviceInfo) -> tuple[str, tuple[str, ...]]:
-    """Whose they are, and their precisions."""
+    """Returns the name of the datasheet or device whose peaks apply, and their precisions."""
     if hardware.is_datasheet:
         return hardware.name, tuple(from_datasheet(hardware).precisions)
     return device.name, device.precisions

@@ -18,10 +18,10 @@ _USUAL_FOLDER = "/tmp"
 
 @contextlib.contextmanager
 def holding_device(device: DeviceInfo, observer: Observer) -> Iterator[list[Environment]]:
-    """The system releases it if this process dies.
+    """Holds the device's lock, which the system releases if this process dies.
 
-    Add to the list each environment that is used. A worker holds its memory for a moment after its
-    job, and the next run would take it for a neighbour.
+    Add each environment that is used to the list that it yields. A worker holds its memory for a
+    moment after its job, and the next run would take it for a neighbour.
     """
     name = hashlib.sha256(device.identity.encode()).hexdigest()[:24]
     # Release 0.1 left read-only files named *.lock, which filelock cannot open.

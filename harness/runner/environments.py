@@ -82,7 +82,10 @@ class Environment:
         return self._parent.run(job, surroundings, observer, timeout_s)
 
     def platform(self, kind: str, observer: Observer) -> Platform:
-        """`kind` is "cpu", or "auto" for the best device present."""
+        """Returns the device and the versions that this environment's workers see.
+
+        `kind` is "cpu", or "auto" for the best device present.
+        """
         if kind not in self._platforms:
             observer.step("starting torch")
             try:
@@ -107,7 +110,7 @@ class Environment:
 
     @contextlib.contextmanager
     def compile_caches(self, request: Request, platform: Platform) -> Iterator[dict[str, str]]:
-        """Variables that keep one compiler's code and tuning away from another's."""
+        """Yields the variables that keep one compiler's code and tuning away from another's."""
         root = self.cache / "compiled"
         if request.cache == "cold":
             root.mkdir(parents=True, exist_ok=True)
@@ -143,7 +146,7 @@ class Environments:
     """Keeps the most recently used environments warm, until this process ends."""
 
     def __init__(self, variables: dict[str, str] | None = None) -> None:
-        """`variables` choose the device."""
+        """Starts with no environment. `variables` choose the device."""
         self._variables = variables or {}
         self._warm: dict[str, Environment] = {}
         atexit.register(self.close)

@@ -45,7 +45,10 @@ def variables_for(python: str) -> dict[str, str]:
 
 
 def interpreter_for(env: Env, cache: Path, observer: Observer) -> str:
-    """A build keeps the base interpreter's torch, unless another one is asked for."""
+    """Returns the path of the interpreter for `env`, which is built first if need be.
+
+    A build keeps the base interpreter's torch, unless another one is asked for.
+    """
     base = env.python or sys.executable
     if not os.access(base, os.X_OK):
         raise BadInput(f"env.python: there is no program at {base}.")
@@ -85,7 +88,10 @@ def interpreter_for(env: Env, cache: Path, observer: Observer) -> str:
 
 
 def _is_at_hand(wanted: str, found: dict[str, Any], env: Env, observer: Observer) -> bool:
-    """Only torch and Triton are worth looking for, since they are large."""
+    """Says whether the base interpreter already meets a requirement.
+
+    Only torch and Triton are worth looking for, since they are large.
+    """
     version = found["versions"].get(name_in(wanted))
     if not (version and is_met(wanted, version)):
         return False
@@ -97,7 +103,7 @@ def _is_at_hand(wanted: str, found: dict[str, Any], env: Env, observer: Observer
 
 @functools.cache
 def _offered(wanted: str, index: str, python: str, observer: Observer) -> str | None:
-    """The version that the index itself has, whose build may not be the one at hand."""
+    """Returns the version that the index itself has, whose build may not be the one at hand."""
     options = "--no-deps", "--no-header", "--default-index", index, "--python", python
     done = _uv(Path.cwd(), "pip", "compile", "-", *options, given=wanted)
     if pinned := re.match(r"[\w.-]+==(\S+)", done.stdout):
@@ -148,7 +154,7 @@ def _build(folder: Path, base: str, wanted: list[str], env: Env, found: dict[str
 
 
 def _is_folder(wanted: str) -> bool:
-    """A bare name is never a path."""
+    """Says whether a requirement is a local folder. A bare name is never a path."""
     return Path(wanted).is_absolute() and Path(wanted).is_dir()
 
 

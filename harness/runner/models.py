@@ -15,7 +15,10 @@ from harness.system.observer import Observer
 
 
 def survey(pool: DevicePool, request: Request, observer: Observer) -> list[Event]:
-    """They hold a ModelCut. What goes wrong after that costs only a figure."""
+    """Has a worker cut and time a model, and returns its events.
+
+    They hold a ModelCut. What goes wrong after that costs only a figure.
+    """
     platform = pool.platform_for(request.env, request.hardware, observer)
     require_as_asked(pool, request, observer)
     kind = None if is_projected(request.hardware, platform) else platform.device.kind
@@ -29,7 +32,10 @@ def survey(pool: DevicePool, request: Request, observer: Observer) -> list[Event
 def applied_times(
     pool: DevicePool, spec: Spec, package: Sources, observer: Observer
 ) -> dict[str, ModelTime]:
-    """`applied` is among them, `eager` if that has a time, and on a GPU `graphed`."""
+    """Has a worker time the model with a package's kernels, and returns the times by name.
+
+    `applied` is among them, `eager` if that has a time, and on a GPU `graphed`.
+    """
     request = spec.request
     kind = pool.platform_for(request.env, request.hardware, observer).device.kind
     report = _run(pool, TimeModel(spec, package, device=kind), request, observer)
@@ -38,7 +44,7 @@ def applied_times(
 
 
 def as_operators(pool: DevicePool, spec: Spec, observer: Observer) -> str:
-    """A task file with the operators that the reference runs on the device at hand."""
+    """Returns a task file with the operators that the reference runs on the device at hand."""
     request = spec.request
     kind = pool.platform_for(request.env, request.hardware, observer).device.kind
     return _run(pool, WriteOperators(spec, device=kind), request, observer).one(CodeGenerated).code
@@ -62,7 +68,7 @@ def _run(pool: DevicePool, job: Job, request: Request, observer: Observer) -> Re
 
 
 def _with_times(names: list[str], report: Report) -> list[Event]:
-    """Or with the reason for their lack."""
+    """Returns the events, with the reason for each of these times that a failure has cost."""
     if not report.failure:
         return list(report.events)
     timed = {each.time.name for each in report.every(ModelTimed)}

@@ -43,7 +43,10 @@ class DevicePool:
     def kernel_environment(
         self, env: Env, kernel: Sources | None, device: DeviceInfo, observer: Observer
     ) -> Environment:
-        """On a CPU, Triton must be told before it is imported that it is to interpret."""
+        """Returns the environment in which a user's kernel runs.
+
+        On a CPU, Triton must be told before it is imported that it is to interpret.
+        """
         texts = kernel.texts.values() if kernel else []
         if device.kind == "cpu" and any("triton" in text for text in texts):
             env = dataclasses.replace(env, vars={"TRITON_INTERPRET": "1"} | env.vars)
@@ -60,7 +63,10 @@ class DevicePool:
         precisions: Sequence[str] | None = None,
         renew: bool = False,
     ) -> Ceilings:
-        """Of the device that `env` finds. `precisions=None` asks for all that it has."""
+        """Returns the ceilings of the device that `env` finds.
+
+        `precisions=None` asks for all that it has.
+        """
         platform = self.platform_for(env, hardware, observer)
 
         def calibrate(job: Calibrate) -> Calibrated:
@@ -82,7 +88,10 @@ DEFAULT_POOL = DevicePool()
 
 
 def pools_for(devices: str, requests: Sequence[Request], observer: Observer) -> list[DevicePool]:
-    """`devices` is "all", or numbers among the visible GPUs. With hardware=cpu they are cores."""
+    """Returns a pool for each device that was asked for.
+
+    `devices` is "all", or numbers among the visible GPUs. With hardware=cpu they are cores.
+    """
     for name in VISIBLE:
         if any(name in request.env.vars for request in requests):
             raise BadInput(f"choose one of devices= and env.vars.{name}.")
@@ -103,7 +112,7 @@ def pools_for(devices: str, requests: Sequence[Request], observer: Observer) -> 
 
 
 def only_gpu(index: int) -> dict[str, str]:
-    """The variables with which a worker sees that one of this process's GPUs."""
+    """Returns the variables with which a worker sees that one of this process's GPUs."""
     return dict.fromkeys(_in_use(), visible_gpus(index + 1)[index])
 
 
@@ -112,7 +121,7 @@ def _in_use() -> tuple[str, ...]:
 
 
 def visible_gpus(count: int) -> list[str]:
-    """Each as CUDA_VISIBLE_DEVICES would name it alone."""
+    """Returns the first `count` visible GPUs, each as CUDA_VISIBLE_DEVICES would name it alone."""
     named = os.environ.get(_in_use()[0])
     every = map(str, range(count)) if named is None else map(str.strip, named.split(","))
     return list(every)[:count]

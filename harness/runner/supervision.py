@@ -39,7 +39,7 @@ def incumbents_trial(
     variables: dict[str, str],
     observer: Observer,
 ) -> tuple[Trial, dict[str, str]]:
-    """The trial, and by file name what its workers printed and compiled.
+    """Returns the trial, and by file name what its workers printed and compiled.
 
     An implementation that hangs or kills its worker is marked, and a new worker goes on without it.
     """
@@ -79,7 +79,10 @@ def _mark(outcomes: dict[str, Outcome], name: str, failure: Ending) -> None:
 
 
 def kernel_caches(caches: dict[str, str]) -> dict[str, str]:
-    """A user's kernel can write to its compile caches, so they are not those of the incumbents."""
+    """Returns the variables for the compile caches of a user's kernel.
+
+    A user's kernel can write to its compile caches, so they are not those of the incumbents.
+    """
     own = {name: f"{folder}-candidates" for name, folder in caches.items()}
     return own | {"TORCH_EXTENSIONS_DIR": f"{caches['TRITON_CACHE_DIR']}-extensions"}
 
@@ -92,7 +95,7 @@ def kernel_trial(
     caches: dict[str, str],
     observer: Observer,
 ) -> tuple[Trial, dict[str, str]]:
-    """That of a library, an extra incumbent or the candidate, and its files by name."""
+    """Returns the trial of a library, an extra incumbent or the candidate, and its files."""
     sources = spec.candidate if name == CANDIDATE else spec.extra.get(name)
     builds = Path(caches["TORCH_EXTENSIONS_DIR"], sources.sha256[:32] if sources else "installed")
     variables = caches | {"TORCH_EXTENSIONS_DIR": str(builds)}
@@ -116,7 +119,10 @@ def kernel_trial(
 
 
 def kernel_variables(environment: Environment, request: Request) -> dict[str, str]:
-    """Torch looks for ninja on the path, and an environment need not have been activated."""
+    """Returns a PATH that includes the interpreters' own programs.
+
+    Torch looks for ninja on the path, and an environment need not have been activated.
+    """
     programs = [str(Path(python).parent) for python in (environment.python, sys.executable)]
     path = request.env.vars.get("PATH", os.environ.get("PATH", os.defpath))
     return {"PATH": os.pathsep.join([path, *programs])}

@@ -16,7 +16,10 @@ from harness.system.secrets import without_secrets
 
 
 def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measurement, dict[str, str]]:
-    """The Measurement, and by file name what the workers printed and compiled."""
+    """Measures a Spec.
+
+    Returns the Measurement, and by file name what the workers printed and compiled.
+    """
     request, hardware = spec.request, spec.request.hardware
     environment = pool.environment_for(request.env, observer)
     platform = environment.platform(device_kind(hardware), observer)

@@ -48,7 +48,10 @@ def _unmet(env: Env, environment: Environment, platform: Platform) -> Iterator[s
 def _require_same_gpu(
     pool: DevicePool, request: Request, platform: Platform, observer: Observer
 ) -> None:
-    """A build of torch that does not fit the driver would otherwise time the CPU."""
+    """Raises BadInput if the environment cannot use a GPU that the harness's own can.
+
+    A build of torch that does not fit the driver would otherwise time the CPU.
+    """
     hardware, env = request.hardware, request.env
     if platform.device.kind != "cpu" or hardware.name == "cpu":
         return
@@ -66,7 +69,7 @@ def _require_same_gpu(
 
 
 def age_of(env: Env, platform: Platform) -> tuple[str, ...]:
-    """A warning, if newer releases may fit the request by now."""
+    """Returns a warning, if newer releases may fit the request by now."""
     wanted = [*(requirement(*pin) for pin in env.pins.items()), *env.packages]
     if not (platform.built_on and any(map(floats, wanted))) or env.constraints:
         return ()

@@ -9,7 +9,7 @@ from harness.system.errors import BadInput
 
 
 def public(version: str) -> str:
-    """Without the build tag, such as +cu128."""
+    """Returns the version without its build tag, such as +cu128."""
     from packaging.version import InvalidVersion, Version
 
     try:
@@ -34,7 +34,10 @@ def satisfies(version: str | None, wanted: str) -> bool:
 
 
 def name_in(wanted: str) -> str:
-    """In its usual spelling. Empty for a file, a URL or a requirement that does not apply."""
+    """Returns the name of a requirement's package, in its usual spelling.
+
+    It is empty for a file, a URL or a requirement that does not apply.
+    """
     from packaging.requirements import InvalidRequirement, Requirement
     from packaging.utils import canonicalize_name
 
@@ -53,5 +56,5 @@ def is_met(wanted: str, version: str) -> bool:
 
 
 def floats(wanted: str) -> bool:
-    """Whether a later release could fit it too."""
+    """Says whether a later release could fit the requirement too."""
     return bool(name_in(wanted)) and not re.search(r"==\s*[\w.+!]+\s*(;|$)", wanted)

@@ -54,7 +54,7 @@ class Report:
         return [event for event in self.events if isinstance(event, kind)]
 
     def one(self, kind: type[E]) -> E:
-        """The answer to a job on which the run depends."""
+        """Returns the answer to a job on which the run depends, or raises WorkerError."""
         if self.failure:
             raise WorkerError(f"{self.failure.doing}: {self.failure.reason}")
         [event] = self.every(kind)
@@ -62,7 +62,10 @@ class Report:
 
 
 class WarmParent:
-    """Starts importing torch at once. Ends when closed, or when this process does."""
+    """A process that starts importing torch at once, and forks a worker for each job.
+
+    It ends when it is closed, or when this process does.
+    """
 
     def __init__(self, python: str, variables: dict[str, str], bytecode: Path) -> None:
         self._python = python
@@ -88,7 +91,7 @@ class WarmParent:
         return self._control.fileno() != -1 and self._process.poll() is None
 
     def interrupt(self) -> None:
-        """From another thread. The job under way ends with a WorkerError."""
+        """Ends the job under way with a WorkerError. It is called from another thread."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
 
@@ -104,9 +107,10 @@ class WarmParent:
     def run(
         self, job: Job, surroundings: Surroundings, observer: Observer, timeout_s: float
     ) -> Report:
-        """Each implementation gets `timeout_s` in all, and so does each other step.
+        """Runs a job in a new worker, and returns all that the worker sent.
 
-        Raises BadInput if the worker refuses the job.
+        Each implementation gets `timeout_s` in all, and so does each other step. Raises BadInput if
+        the worker refuses the job.
         """
         channel, theirs = socket.socketpair()
         output, their_output = os.pipe()
@@ -152,7 +156,10 @@ class WarmParent:
             self.expect_compiles()
 
     def _send(self, message: bytes) -> None:
-        """b"k" kills the worker's remains, b"w" waits for them, and b"c" warms the compiler."""
+        """Sends an order to the warm parent.
+
+        b"k" kills the worker's remains, b"w" waits for them, and b"c" warms the compiler.
+        """
         with contextlib.suppress(ConnectionError):
             self._control.sendall(message)
 

@@ -23,7 +23,7 @@ class Failure(RuntimeError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
-    """An error for a name that is not among `known`, with the nearest one if any is near."""
+    """Returns an error for a name that is not among `known`, with the nearest if any is near."""
     names = sorted(set(known))
     nearest = [each for each in names if each.endswith(f".{name}")]
     nearest = nearest or difflib.get_close_matches(name.lower(), names, n=1)
@@ -33,14 +33,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
 
 
 def explain(error: BaseException, limit: int = 2000) -> str:
-    """An exception as `Type: message`, short enough for a tag."""
+    """Returns an exception as `Type: message`, short enough for a tag."""
     message = without_secrets(str(error).strip())
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
     return shortened(text, limit)
 
 
 def death(who: str, exit_status: int) -> str:
-    """How a process ended. A negative status is a signal."""
+    """Says how a process ended. A negative status is a signal."""
     if exit_status >= 0:
         return f"{who} exited with status {exit_status}"
     hint = ", probably for lack of memory" if exit_status == -signal.SIGKILL else ""

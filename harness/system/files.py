@@ -12,10 +12,10 @@ from harness.system.limits import require_small
 
 
 def read_text(path: Path, otherwise: str | None = None) -> str:
-    """The text, without the byte-order mark or line endings that it was saved with.
+    """Returns a file's text, without the byte-order mark or line endings that it was saved with.
 
-    It is UTF-8 unless a byte-order mark or a `# coding:` line names another encoding.
-    `otherwise` is the encoding to assume for a file that is not valid.
+    It is UTF-8 unless a byte-order mark or a `# coding:` line names another encoding. `otherwise`
+    is the encoding to assume for a file that is not valid.
     """
     require_small(path)
     try:
@@ -32,7 +32,7 @@ def read_text(path: Path, otherwise: str | None = None) -> str:
 
 
 def files_in(folder: Path) -> dict[str, bytes]:
-    """By path relative to the folder."""
+    """Returns the contents of a folder's files, by their paths relative to it."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
@@ -58,12 +58,18 @@ def write_atomically(path: Path, text: str | bytes, durable: bool = True) -> Non
 
 
 def task_name(path: Path) -> str:
-    """A file's name without its extension or, where all such files share a name, its folder's."""
+    """Returns a task's name: its file's, without the extension.
+
+    Where all files of its format share a name, it is its folder's.
+    """
     if path.name in ("verify_env.py", "definition.json", "task.yml"):
         return (path.parents[1] if path.parent.name == "tests" else path.parent).name
     return path.name if path.is_dir() else path.stem
 
 
 def absolute(path: str | Path) -> Path:
-    """Without `~` or `..`. Links stay as they are, since they are how people name things."""
+    """Returns the absolute path, without `~` or `..`.
+
+    Links stay as they are, since they are how people name things.
+    """
     return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100

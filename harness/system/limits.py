@@ -19,7 +19,10 @@ def require_few_points(count: int) -> None:
 
 
 def require_small(path: Path) -> None:
-    """One that does not exist passes. Reading it says more."""
+    """Raises BadInput for a file that is too large, a pipe or a device.
+
+    One that does not exist passes, since reading it says more.
+    """
     most = MOST_LIBRARY_BYTES if path.suffix == ".so" else MOST_FILE_BYTES
     try:
         is_special, size = not (path.is_file() or path.is_dir()), path.stat().st_size

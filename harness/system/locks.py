@@ -9,7 +9,10 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 
 def file_lock(path: Path) -> BaseFileLock:
-    """Not yet acquired. Any user who can reach the file can take it, whatever our umask."""
+    """Returns a lock that is not yet acquired.
+
+    Any user who can reach the file can take it, whatever our umask.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(path, mode=0o666, thread_local=False)
 

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 
 
 def readable(fds: Iterable[int], wait_s: float) -> list[int]:
-    """Those that have data or have ended. Unlike select(), it takes numbers above 1,023."""
+    """Waits for descriptors that have data or have ended, and returns them.
+
+    Unlike select(), it takes numbers above 1,023.
+    """
     watched = select.poll()
     for fd in fds:
         watched.register(fd, select.POLLIN)

@@ -28,7 +28,7 @@ def _commit() -> str | None:
 
 
 def git_state(folder: Path) -> tuple[str | None, str | None]:
-    """The commit and the branch, where there are any."""
+    """Returns the commit and the branch, where there are any."""
     try:
         commit, branch = _git(folder, "rev-parse", "HEAD", "--abbrev-ref", "HEAD").split()
     except (OSError, ValueError, subprocess.SubprocessError):
@@ -50,7 +50,7 @@ def _of_checkout() -> str:
 
 
 def _of_installation() -> str | None:
-    """pip records it for a package that came from git."""
+    """Returns the commit that pip records for a package that came from git."""
     for package in importlib.metadata.distributions(name="headroom-harness", path=[str(_ROOT)]):
         origin = json.loads(package.read_text("direct_url.json") or "{}")
         return str(origin["vcs_info"]["commit_id"])

@@ -61,7 +61,7 @@ def without_secrets(text: str) -> str:
 
 
 def without_secret_value(argument: str) -> str:
-    """Of one KEY=VALUE as it was typed, whose value may hold spaces."""
+    """Hides any secret in one KEY=VALUE as it was typed, whose value may hold spaces."""
     key, _, _ = argument.partition("=")
     is_secret = key.lstrip("+").startswith("env.vars.") and _is_secret_name(key.rpartition(".")[2])
     return f"{key}=***" if is_secret else without_secrets(argument)

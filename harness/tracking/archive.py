@@ -58,7 +58,7 @@ def _is_export(path: Path) -> bool:
 
 
 def _portable(run: Run) -> Run:
-    """Under its journal id, remembering the ids that stores have given it."""
+    """Returns the run under its journal id, with the ids that stores have given it in a tag."""
     tags = {key: value for key, value in run.tags.items() if key != "journal_id"}
     if former := [each for each in run.ids if each != run.journal_id]:
         tags["former_ids"] = ",".join(former)
@@ -66,7 +66,7 @@ def _portable(run: Run) -> Run:
 
 
 def read_archive(path: Path) -> list[Entry]:
-    """Every run in an export, or in another home or its journal, oldest first.
+    """Returns every run in an export, or in another home or its journal, oldest first.
 
     Nothing is returned unless all of it is sound.
     """

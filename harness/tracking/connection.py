@@ -43,7 +43,7 @@ def tracking_uri(home: Path) -> str:
 
 
 def shown_uri(home: Path) -> str:
-    """For messages, so without credentials."""
+    """Returns the store's address for messages, and so without credentials."""
     if uri := named_uri():
         scheme, slashes, rest = uri.partition("://")
         host = rest if rest.startswith("/") else rest.rpartition("@")[2]
@@ -57,7 +57,10 @@ def exists(home: Path) -> bool:
 
 
 def artifact_root(home: Path) -> Path | None:
-    """None where a server decides. MLflow's own choice would be ./mlruns."""
+    """Returns the folder for artifacts, or None where a server decides.
+
+    MLflow's own choice would be ./mlruns.
+    """
     uri = named_uri()
     scheme = re.match(r"([a-z]+)[\w+.-]*:|databricks", uri or "")
     if scheme and scheme[1] not in _WITHOUT_A_SERVER:
@@ -66,7 +69,10 @@ def artifact_root(home: Path) -> Path | None:
 
 
 def import_mlflow() -> None:
-    """Takes seconds, so it is worth doing while torch is imported elsewhere."""
+    """Imports MLflow.
+
+    That takes seconds, so it is worth doing while torch is imported elsewhere.
+    """
     for name, value in MLFLOW_DEFAULTS.items():
         os.environ.setdefault(name, value)
     import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
@@ -103,7 +109,7 @@ def sqlite_file(home: Path) -> Path | None:
 
 
 def is_busy(error: Exception) -> bool:
-    """Whether the store answered, and may well take the same request in a moment."""
+    """Says whether the store answered, and may well take the same request in a moment."""
     return bool(_BUSY.search(_cause(error))) and not is_unreachable(error)
 
 
@@ -112,12 +118,15 @@ def is_unreachable(error: Exception) -> bool:
 
 
 def _cause(error: Exception) -> str:
-    """Without the statement that a database echoes, which holds the run's own words."""
+    """Returns an error's text without the statement that a database echoes.
+
+    That statement holds the run's own words.
+    """
     return f"{getattr(error, 'error_code', '')} {error}".partition("[SQL:")[0]
 
 
 def is_merely_slow(error: Exception) -> bool:
-    """Whether a request timed out on a server that is still answering."""
+    """Says whether a request timed out on a server that is still answering."""
     uri = named_uri() or ""
     if not (uri.startswith("http") and re.search("timed out|timeout", str(error), re.IGNORECASE)):
         return False
@@ -130,7 +139,10 @@ def is_merely_slow(error: Exception) -> bool:
 
 
 def _create(database: Path) -> None:
-    """Under another name, since a store whose creation was killed can never be opened."""
+    """Creates the embedded store under another name, and then moves it into place.
+
+    A store whose creation was killed can never be opened.
+    """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     with replacing(database) as draft:
@@ -140,7 +152,10 @@ def _create(database: Path) -> None:
 
 
 def _require_database(uri: str) -> None:
-    """MLflow would try for a minute and a half, and log the URI each time."""
+    """Connects once, so that a database that is down raises at once.
+
+    MLflow would try for a minute and a half, and log the URI each time.
+    """
     import sqlalchemy
 
     options = {"connect_args": {"connect_timeout": _PROBE_S}, "poolclass": sqlalchemy.NullPool}
@@ -152,7 +167,10 @@ def _sqlite_path(uri: str) -> Path:
 
 
 def follow_move(home: Path) -> None:
-    """MLflow stores absolute artifact paths, and a moved or copied home would lose them."""
+    """Corrects the embedded store's artifact paths if its home has moved.
+
+    MLflow stores absolute artifact paths, and a moved or copied home would lose them.
+    """
     note, now = home / "location", (home / "artifacts").as_uri()
     before = note.read_text(errors="replace") if note.exists() else None
     if before == now or named_uri():

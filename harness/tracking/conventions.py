@@ -28,7 +28,10 @@ class Context:
 
 
 def source_tags() -> dict[str, str]:
-    """The git tags are those of the current folder."""
+    """Returns MLflow's tags for the user, the program and the commit.
+
+    The git tags are those of the current folder.
+    """
     user = None
     with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
         user = getpass.getuser()

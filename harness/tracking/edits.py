@@ -12,7 +12,10 @@ _STORES_OWN = ("journal_id", "sweep", "replay_of", "mlflow.note.content")
 
 
 def without_edits(runs: list[Run], journal: Journal, warn: Callable[[str], None]) -> list[Run]:
-    """Such a run gets the journal's tags, or else is left out."""
+    """Returns the runs with any edited tags restored from the journal.
+
+    An edited run that the journal lacks is left out.
+    """
     sound = []
     for run in runs:
         if not (tag := _edited_tag(run)):
@@ -29,7 +32,7 @@ def without_edits(runs: list[Run], journal: Journal, warn: Callable[[str], None]
 
 
 def _edited_tag(run: Run) -> str | None:
-    """The first that cannot be as it is."""
+    """Returns the name of the first tag that contradicts the run's figures, if any does."""
     tags, metrics = run.tags, run.metrics
     if run.is_summary or run.ended_ms is None or not run.params.keys() | metrics.keys():
         return None

@@ -12,7 +12,7 @@ from harness.tracking.records import Records
 
 
 def find_run(text: str, warn: Callable[[str], None]) -> tuple[Records, Run]:
-    """The run with this id or unique prefix, here or in a home that this user has logged to."""
+    """Finds the run with this id or unique prefix, here or in any home that this user logged to."""
     prefix = text.strip().lower()
     if counted_back := re.fullmatch(r"latest(?:~([0-9]{1,9}))?", prefix):
         return _latest(int(counted_back[1] or 0), warn)
@@ -34,7 +34,10 @@ def find_run(text: str, warn: Callable[[str], None]) -> tuple[Records, Run]:
 
 
 def _latest(back: int, warn: Callable[[str], None]) -> tuple[Records, Run]:
-    """A sweep counts as one, and only once it has ended."""
+    """Finds the latest run, or the one that is `back` before it.
+
+    A sweep counts as one, and only once it has ended.
+    """
     here, experiment = Records(warn), os.environ.get("MLFLOW_EXPERIMENT_NAME") or None
     ended = (run for run in here.every(experiment) if run.ended_ms and "sweep" not in run.tags)
     whole = [run for run in ended if run.is_sweep or not run.is_summary]
@@ -45,6 +48,6 @@ def _latest(back: int, warn: Callable[[str], None]) -> tuple[Records, Run]:
 
 
 def runs_named(text: str, warn: Callable[[str], None]) -> list[Run]:
-    """The run with this id or, for a sweep, its points."""
+    """Returns the run with this id or, for a sweep, its points."""
     records, run = find_run(text, warn)
     return records.points(run) if run.is_sweep else [run]

@@ -14,7 +14,7 @@ def remember_home(run_id: str, home: Path) -> None:
 
 
 def homes_with(prefix: str) -> list[Path]:
-    """The homes in which this user has logged a run whose id starts so."""
+    """Returns the homes in which this user has logged a run whose id starts so."""
     entries = sorted((cache_folder() / "homes").glob(f"{prefix}*"))
     homes = dict.fromkeys(
         Path(os.fsdecode(entry.read_bytes()).replace("\0", "")) for entry in entries

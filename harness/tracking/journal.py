@@ -46,7 +46,7 @@ def dump_run(run: Run) -> str:
 
 
 def storable(data: bytes) -> bytes:
-    """An error's message can bring a credential into any artifact."""
+    """Returns the data without tokens, since an error's message can bring one into any artifact."""
     return without_tokens(data.decode("latin-1")).encode("latin-1")
 
 
@@ -77,7 +77,10 @@ class Journal:
         self._root = home / "journal"
 
     def prepare(self) -> None:
-        """Finds out before a measurement, not after it, that it could not be kept."""
+        """Creates the journal's folder, and raises BadInput if it cannot be written to.
+
+        So that is known before a measurement, and not after it.
+        """
         try:
             self._root.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._root).close()
@@ -87,7 +90,10 @@ class Journal:
             ) from error
 
     def add(self, entry: Entry, imported: bool = False) -> None:
-        """The run appears whole or not at all. Raises FileExistsError if its id is taken."""
+        """Writes a run, which appears whole or not at all.
+
+        Raises FileExistsError if its id is taken.
+        """
         draft = self._root / f".{new_id()}"
         try:
             (draft / "artifacts").mkdir(parents=True)
@@ -140,7 +146,7 @@ class Journal:
         return sorted(path.parent.name for path in paths)
 
     def is_taken(self, journal_id: str) -> bool:
-        """Even by a run that is damaged."""
+        """Says whether a run has that id, even one that is damaged."""
         return (self._root / journal_id).exists()
 
     def has(self, journal_id: str) -> bool:

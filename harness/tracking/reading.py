@@ -21,21 +21,24 @@ _OURS = _HAS_TAG.format("journal_id", "value != ''")
 
 class Reader(Protocol):
     def created_ms(self) -> int | None:
-        """When the store was made, if it says."""
+        """Returns when the store was made, if it says."""
 
     def experiments(self) -> dict[str, str]:
-        """Names by id."""
+        """Returns the experiments' names by their ids."""
 
     def runs(
         self, experiment: str | None = None, limit: int | None = None, sweep: str | None = None
     ) -> list[Run]:
-        """The harness's runs, newest first."""
+        """Returns the harness's runs, newest first."""
 
     def find(self, prefix: str) -> list[Run]:
-        """The runs that have, or once had, an id that starts with this hexadecimal prefix."""
+        """Returns the runs that have, or once had, an id with this hexadecimal prefix."""
 
     def uploaded(self) -> dict[str, float]:
-        """By journal id, when each run ended: -1 if it is not whole, infinity if it was deleted."""
+        """Returns when each run ended, by its journal id.
+
+        That is -1 if it is not whole, and infinity if it was deleted.
+        """
 
 
 def visible(tags: dict[str, str]) -> dict[str, str]:

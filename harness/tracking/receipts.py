@@ -8,7 +8,7 @@ from pathlib import Path
 
 class Receipts:
     def __init__(self, home: Path, store: str) -> None:
-        """`store` differs for a new store at an old address."""
+        """Opens the receipts for one store. `store` differs for a new store at an old address."""
         name = hashlib.sha256(store.encode(errors="replace")).hexdigest()[:16]
         self._path = home / "uploaded" / name
 

@@ -42,7 +42,7 @@ class StoreError(Failure):
 
 
 def is_outage(error: Exception) -> bool:
-    """Whether the next upload would fail too."""
+    """Says whether the next upload would fail too."""
     return isinstance(error, StoreError) and not error.refused
 
 
@@ -76,7 +76,10 @@ class Records:
             raise StoreError(f"MLflow at {where}: {cause}") from error
 
     def _patiently(self, action: Callable[[], T]) -> T:
-        """A server that is busy gets more attempts, and one that is down does not."""
+        """Does something with the store, and turns its errors into StoreError.
+
+        A server that is busy gets more attempts, and one that is down does not.
+        """
         with self._explaining():
             for pause_s in _PAUSES_S:
                 try:
@@ -89,7 +92,10 @@ class Records:
             return action()
 
     def log(self, entry: Entry, into: str | None = None) -> Run:
-        """A store that fails costs one wait and one warning. The journal has the run."""
+        """Journals a run, uploads it if it can, and returns it as stored.
+
+        A store that fails costs one wait and one warning. The journal has the run.
+        """
         self.journal.add(entry)
         remember_home(entry.run.run_id, self.home)
         if self.uploads and not self.is_down:
@@ -127,7 +133,10 @@ class Records:
         return uploaded
 
     def _answers_despite(self, error: StoreError) -> bool:
-        """If so it has refused one run, and the next is worth trying."""
+        """Says whether the store still answers after that error.
+
+        If so it has refused one run, and the next is worth trying.
+        """
         if not isinstance(error.__cause__, Exception) or connection.is_unreachable(error.__cause__):
             return False
         try:
@@ -142,20 +151,20 @@ class Records:
         return Receipts(self.home, f"{self._address} {created_ms}")
 
     def _held(self, reader: Reader) -> dict[str, float]:
-        """As `Reader.uploaded`, with the runs that it once had and has erased."""
+        """Returns what `Reader.uploaded` does, with the runs that the store has since erased."""
         held, given = reader.uploaded(), self._receipts.ids()
         self._receipts.add(each for each in held.keys() - given if held[each] >= 0)
         return dict.fromkeys(given, math.inf) | held
 
     def erased(self) -> set[str]:
-        """The journal's runs that were uploaded, and that the store no longer has at all."""
+        """Returns the journal's runs that were uploaded, and that the store has since erased."""
         if not (self.uploads and connection.exists(self.home)):
             return set()
         held = self._read(lambda reader: reader.uploaded())
         return self._receipts.ids() & set(self.journal.ids()) - held.keys()
 
     def lock_run(self, journal_id: str, wait: bool = False) -> RunLock | None:
-        """Marks the run as unfinished. None if a living process has it."""
+        """Marks the run as unfinished, and returns its lock, or None if a living process has it."""
         lock = RunLock(self.home, journal_id)
         if not lock.acquire(wait):
             return None
@@ -164,7 +173,7 @@ class Records:
 
     @property
     def _address(self) -> str:
-        """Empty for the embedded store, which moves with its home."""
+        """The store's address. It is empty for the embedded store, which moves with its home."""
         return connection.shown_uri(self.home) if connection.named_uri() else ""
 
     def recover(self) -> list[Run]:
@@ -205,7 +214,7 @@ class Records:
             left.release(done)
 
     def uploaded_points(self, sweep_log: SweepLog) -> dict[str, Run]:
-        """Those that the store has whole or has erased, by journal id."""
+        """Returns a sweep's points that the store has whole or has erased, by journal id."""
         parents = (
             self._read(lambda reader: reader.find(sweep_log.parent.run_id))
             if sweep_log.total
@@ -220,7 +229,10 @@ class Records:
         return whole
 
     def pending(self) -> list[Run]:
-        """The journal's runs that the store lacks, oldest first, so that links can be followed."""
+        """Returns the journal's runs that the store lacks.
+
+        The oldest are first, so that links can be followed.
+        """
         ended = self._read(self._held) if connection.exists(self.home) else {}
         runs = self.journalled(without=set())
         return [run for run in runs if (run.ended_ms or 0) > ended.get(run.run_id, -1)]
@@ -235,7 +247,10 @@ class Records:
         return sorted(runs, key=lambda run: (run.started_ms, not run.is_sweep))
 
     def runs(self, experiment: str | None = None, limit: int | None = None) -> list[Run]:
-        """Newest first. It warns of the journal's runs that the store has not been given."""
+        """Returns the stored runs, newest first.
+
+        It warns of the journal's runs that the store has not been given.
+        """
         runs = self._stored(experiment, limit)
         if limit != 1 and (unsent := self._unsent(runs, experiment)):
             which = (
@@ -257,7 +272,10 @@ class Records:
         return without_edits(runs, self.journal, self.warn)
 
     def _stored(self, experiment: str | None, limit: int | None = None) -> list[Run]:
-        """The journal stands in for a store that is missing or down."""
+        """Returns the store's runs, newest first.
+
+        The journal stands in for a store that is missing or down.
+        """
         stored = self._ask(lambda store: (store.runs(experiment, limit), store.experiments()))
         if stored is None:
             every = [as_journalled(run) for run in reversed(self.journalled(set()))]
@@ -270,14 +288,17 @@ class Records:
         return runs
 
     def every(self, experiment: str | None = None) -> list[Run]:
-        """The store's runs, and those that have not reached it."""
+        """Returns the store's runs, and those that have not reached it."""
         stored = self._stored(experiment)
         uploaded = self._ask(self._held) or {}
         unsent = self.journalled(without=set(uploaded) | {run.journal_id for run in stored})
         return [*stored, *(as_journalled(r) for r in unsent if experiment in (None, r.experiment))]
 
     def points(self, sweep: Run) -> list[Run]:
-        """The last attempt at each, in the sweep's order, whether or not it has been uploaded."""
+        """Returns the last attempt at each of a sweep's points, in the sweep's order.
+
+        Those that have not been uploaded are among them.
+        """
         stored = self._sound(self._ask(lambda reader: reader.runs(sweep=sweep.run_id)) or [])
         runs = {run.journal_id: run for run in reversed(stored)}
         if self.journal.has(sweep.journal_id):
@@ -336,7 +357,10 @@ class Records:
         return self._patiently(lambda: question(SqliteReader(database)))
 
     def _ask(self, question: Callable[[Reader], T]) -> T | None:
-        """None if there is no store yet, or it is down and the journal can stand in."""
+        """Asks the store.
+
+        Returns None if there is none yet, or it is down and the journal can stand in.
+        """
         self.recover()
         if self.is_down or not (self.uploads and connection.exists(self.home)):
             return None

@@ -21,7 +21,10 @@ _START_S = 120.0
 
 @contextlib.contextmanager
 def serving(home: Path, port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """The server's address and process. Without a port, it takes 5000 or else any free one."""
+    """Runs the server, and yields its address and process.
+
+    Without a port, it takes 5000 or else any free one.
+    """
     port = _free_port(port)
     root = artifact_root(home)
     assert root
@@ -73,7 +76,7 @@ def _comes_up(process: subprocess.Popen[bytes], port: int) -> bool:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """With the web workers that it started."""
+    """Stops the server, with the web workers that it started."""
     for how in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, how)

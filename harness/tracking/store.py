@@ -43,10 +43,11 @@ class Store:
         self._ids: dict[str, str] = {}  # this store's, by the ids that links name
 
     def upload(self, run: Run, artifacts: Path, into: str | None, reopens: bool) -> Run:
-        """Can be repeated: a run that the store has is completed, or left as it is.
+        """Writes a run to the store, and returns it as stored.
 
-        `into` is a run that already exists and is to become this one. With `reopens`, a sweep
-        that is under way again replaces one that has ended.
+        It can be repeated: a run that the store has is completed, or left as it is. `into` is a run
+        that already exists and is to become this one. With `reopens`, a sweep that is under way
+        again replaces one that has ended.
         """
         run = _in_utf8(run)
         with file_lock(self._home / "upload.lock"):
@@ -63,7 +64,10 @@ class Store:
         )
 
     def _only(self, journal_id: str) -> Any:
-        """A request that was given up on can still create a run, which stays empty."""
+        """Returns the stored run with that journal id, if any, and deletes its empty twins.
+
+        A request that was given up on can still create a run, which stays empty.
+        """
         found = self._search(f"tags.journal_id = '{journal_id}'", _ALL)
         found.sort(
             key=lambda each: (not (each.data.params or each.data.metrics), _is_deleted(each))
@@ -137,7 +141,7 @@ class Store:
         return self._experiment_name(self.client.get_run(run_id).info.experiment_id)
 
     def created_ms(self) -> int | None:
-        """That of its default experiment, which cannot be deleted."""
+        """Returns when the store's default experiment was made, which cannot be deleted."""
         default = self.client.get_experiment_by_name("Default")
         return default.creation_time if default else None
 
@@ -180,7 +184,7 @@ class Store:
         return {each.data.tags["journal_id"]: _ended_ms(each) for each in found}
 
     def files(self, run_id: str) -> dict[str, bytes]:
-        """Those artifacts that can still be reached."""
+        """Returns those of a run's artifacts that can still be reached."""
         files = {}
         with tempfile.TemporaryDirectory() as folder, contextlib.suppress(Exception):
             self.client.download_artifacts(run_id, "", folder)
@@ -226,7 +230,10 @@ class Store:
 
 
 def _in_utf8(run: Run) -> Run:
-    """A file's name may be in another encoding, which no store takes."""
+    """Returns the run with all its texts in UTF-8.
+
+    A file's name may be in another encoding, which no store takes.
+    """
 
     def plain(text: str) -> str:
         return text.encode(errors="backslashreplace").decode()
@@ -250,7 +257,10 @@ def _is_deleted(stored: Any) -> bool:
 
 
 def _ended_ms(stored: Any) -> float:
-    """Negative for one that is not whole. A run that was deleted stays deleted."""
+    """Returns when a stored run ended, or a negative number if it is not whole.
+
+    A run that was deleted ends at infinity, so it stays deleted.
+    """
     if _is_deleted(stored):
         return math.inf
     return -1 if stored.info.status == "RUNNING" else stored.info.end_time or 0

@@ -37,7 +37,7 @@ class Plan:
 
 
 def last_attempts(runs: Sequence[Run]) -> list[Run]:
-    """These runs, which are oldest first, without those whose point was tried again."""
+    """Returns these runs, which are oldest first, without those whose point was tried again."""
     # A finished attempt is always the last, whatever the clocks of a cluster say.
     ordered = sorted(runs, key=lambda run: run.status != "failed")
     last = {(r.tags.get("sweep"), r.tags.get("point", r.run_id)): r.run_id for r in ordered}
@@ -66,7 +66,7 @@ class SweepLog:
         return list(itertools.takewhile(self._journal.is_taken, ids))
 
     def latest(self, index: int) -> Run | None:
-        """None if it has not been tried, or its record is damaged."""
+        """Returns a point's last attempt, or None if it has none or its record is damaged."""
         try:
             return next(map(self._journal.run, reversed(self.attempts(index))), None)
         except BadInput:
@@ -79,7 +79,7 @@ class SweepLog:
         return list(filter(None, map(self.latest, range(self.total))))
 
     def add(self, index: int, entry: Entry) -> None:
-        """Unless another process has finished the point meanwhile."""
+        """Journals an attempt at a point, unless another process has finished it meanwhile."""
         tags = entry.run.tags | {"sweep": self.parent.run_id, "point": str(index)}
         while True:
             run_id = self._id(index, len(self.attempts(index)))
@@ -95,7 +95,7 @@ class SweepLog:
             return
 
     def closed(self, runs: list[Run]) -> Run:
-        """The parent, as it ends with these points."""
+        """Returns the parent, as it ends with these points."""
         failed = sum(run.status == "failed" for run in runs)
         error = f"{failed} of {self.total} points failed" if failed else None
         if len(runs) < self.total:

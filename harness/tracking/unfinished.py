@@ -16,7 +16,7 @@ class RunLock:
         self._lock = file_lock(self._mark.with_suffix(".lock"))
 
     def acquire(self, wait: bool = False) -> bool:
-        """False if a living process has it, unless that is waited for."""
+        """Takes the lock. Returns False if a living process has it, unless that is waited for."""
         if wait:
             self._lock.acquire()
             return True
@@ -30,7 +30,10 @@ class RunLock:
         self._mark.write_text(store, encoding="utf-8")
 
     def release(self, done: bool) -> None:
-        """The mark of a run that is not done is left for the next command."""
+        """Releases the lock, and removes the mark of a run that is done.
+
+        The mark of a run that is not done is left for the next command.
+        """
         with contextlib.suppress(OSError):
             if done or not self._mark.exists():
                 self._mark.unlink(missing_ok=True)

@@ -11,7 +11,10 @@ _RETRY_S = 5.0
 
 
 class Uploader:
-    """A store that is down costs one warning. It is tried again, and then gets what it missed."""
+    """Uploads runs from a thread.
+
+    A store that is down costs one warning. It is tried again, and then gets what it missed.
+    """
 
     def __init__(self, records: Records) -> None:
         self._records = records
@@ -31,12 +34,12 @@ class Uploader:
             self._changed.notify_all()
 
     def wait(self) -> None:
-        """Until it has nothing to do, or nothing that it can do."""
+        """Waits until it has nothing to do, or nothing that it can do."""
         with self._changed:
             self._changed.wait_for(lambda: self._down or not self._queue)
 
     def finish(self, limit_s: float | None = None) -> bool:
-        """Whether everything has been uploaded."""
+        """Waits for the remaining uploads, and says whether everything has been uploaded."""
         with self._changed:
             self._finishing = True
             self._changed.notify_all()
@@ -65,7 +68,7 @@ class Uploader:
                     return
 
     def _upload(self, run: Run) -> bool:
-        """Whether the store was reached."""
+        """Uploads one run, and says whether the store was reached."""
         try:
             self.uploaded[run.run_id] = self._records.upload(run)
         except (StoreError, BadInput) as error:

@@ -25,7 +25,10 @@ _PIXELS_A_CHARACTER = 7
 
 
 def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict[str, str]:
-    """By title, each view's address below the server's. They are fitted to the runs there now."""
+    """Stores the views, and returns each one's address below the server's, by title.
+
+    They are fitted to the runs there now.
+    """
     runs = [run for run in runs if run.floor_us]
     has_slowdowns = _log_slowdowns(store, runs)
     views = {
@@ -49,7 +52,10 @@ def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict
 
 
 def _log_slowdowns(store: Store, runs: Sequence[Run]) -> bool:
-    """The UI cannot divide one run's time by another's."""
+    """Logs each run's worst slowdown under a later compiler, and says whether any has one.
+
+    The UI cannot divide one run's time by another's.
+    """
     from mlflow.entities import Metric, RunTag
 
     found = list(slowdowns_in(runs))
@@ -64,7 +70,10 @@ def _log_slowdowns(store: Store, runs: Sequence[Run]) -> bool:
 
 
 def _describe(store: Store, experiment_id: str, links: dict[str, str]) -> None:
-    """The UI forgets a view on going back or reloading, and these links bring it back."""
+    """Puts links to the views into the experiment's description.
+
+    The UI forgets a view on going back or reloading, and these links bring it back.
+    """
     before = store.client.get_experiment(experiment_id).tags.get(DESCRIPTION, "")
     theirs = re.sub(r"Views: \[.*viewStateShareKey=harness-.*\n*", "", before)
     line = " · ".join(f"[{title}]({path})" for title, path in links.items())
@@ -124,7 +133,10 @@ def _shapes(runs: Sequence[Run]) -> State:
 
 
 def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> State:
-    """A table, with the worst slowdown first. Bar charts cut their labels short."""
+    """Returns the view of compilers as a table, with the worst slowdown first.
+
+    Bar charts cut their labels short.
+    """
     timed = [run for run in runs if run.time_us]
     keys = sorted({key for run in timed for key in [*run.params, *run.metrics]})
     settings = [key for key in keys if key.startswith(("env.vars.", "env.inductor."))]

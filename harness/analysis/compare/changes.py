@@ -47,7 +47,7 @@ class Pair:
     other_winner: bool = False
 
     def as_run(self) -> Run:
-        """The new run, with the comparison among its metrics and tags."""
+        """Returns the new run, with the comparison among its metrics and tags."""
         metrics, tags = dict(self.new.metrics), self.new.tags | {"baseline": self.old.run_id}
         if self.old.tier:
             tags["baseline.tier"] = self.old.tier
@@ -72,7 +72,10 @@ class Comparison:
 
     @property
     def geometric_means(self) -> dict[str, float]:
-        """For each implementation, and under "all" for every ratio."""
+        """The geometric mean of each implementation's ratios.
+
+        Under "all" is that of every ratio.
+        """
         ratios = defaultdict(list)
         for row in self.rows:
             if row.ratio:
@@ -134,7 +137,7 @@ def _pair(
 
 
 def _tried_alone(one: dict[str, Result], other: dict[str, Result]) -> list[str]:
-    """The incumbents that have a time in one run, and that the other left out."""
+    """Returns the incumbents that have a time in one run, and that the other left out."""
     tried = {name for name, each in other.items() if each.status != "skipped"}
     timed = [name for name, each in one.items() if each.time_us and name != CANDIDATE]
     return [name for name in timed if other and name not in tried]

@@ -12,7 +12,10 @@ _NOISE = (
 
 
 def code_difference(old: dict[str, bytes], new: dict[str, bytes]) -> str:
-    """A unified diff, from each run's artifacts. Code that only one of them has is left out."""
+    """Returns a unified diff, from each run's artifacts.
+
+    Code that only one of them has is left out.
+    """
     lines: list[str] = []
     for name in sorted(each for each in old.keys() & new.keys() if each.startswith("code/")):
         sides = _plain(old[name]), _plain(new[name])

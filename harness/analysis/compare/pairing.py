@@ -28,7 +28,10 @@ def differing_params(old: Run, new: Run) -> dict[str, tuple[str, str]]:
 
 
 def other_instruments(old: Run, new: Run) -> dict[str, tuple[str, str]]:
-    """A run that failed used no instrument, so it differs from none."""
+    """Returns the params that differ and make the times mean something else, such as the timer.
+
+    A run that failed used no instrument, so it differs from none.
+    """
     if not (old.timed and new.timed):
         return {}
     return {
@@ -45,7 +48,7 @@ def other_problem(old: Run, new: Run) -> bool:
 def pair_runs(
     old: Sequence[Run], new: Sequence[Run], names: tuple[str, str], mixed: bool, by: str = ""
 ) -> Pairing:
-    """Each run at most once, with the run most like it. Among equals the newest wins."""
+    """Pairs each run at most once, with the run most like it. Among equals the newest wins."""
     alike: dict[object, list[Run]] = defaultdict(list)
     for run in old:
         alike[_problem(run, by)].append(run)
@@ -66,7 +69,7 @@ def pair_runs(
 
 
 def pair_by(runs: Sequence[Run], by: str, baseline: str | None, mixed: bool) -> list[Pairing]:
-    """The runs at each value of a param, against those at the baseline: by default the oldest."""
+    """Pairs the runs at each value of a param with those at the baseline, by default the oldest."""
     known = {key for run in runs for key in run.params}
     if by not in known:
         raise unknown("param", by, known)
@@ -94,7 +97,10 @@ def _value_named(text: str, by: str, values: list[str]) -> str:
 
 
 def _problem(run: Run, by: str) -> object:
-    """What two runs must share. `--by` picks its own pairs, so it lets nothing else vary."""
+    """Returns what two runs must share to be paired.
+
+    `--by` picks its own pairs, so it lets nothing else vary.
+    """
 
     varied = _role(by)
 

@@ -15,7 +15,7 @@ _MOST_LISTED = 6
 
 
 def time_of_run(run: Run) -> GateTime | None:
-    """Its candidate's time if it had a candidate, and else its best incumbent's."""
+    """Returns the time of the run's candidate if it had one, and else its best incumbent's."""
     us = run.metrics.get("candidate.time_us") if "candidate" in run.params else run.time_us
     if not us:
         return None
@@ -36,7 +36,10 @@ def at_step(times: Sequence[GateTime], step: str | None, source: str) -> list[Ga
 
 
 def fits(time: GateTime, shape: Mapping[str, Any]) -> bool:
-    """A dimension that either side leaves out does not count against it."""
+    """Says whether a reference time is for this shape.
+
+    A dimension that either side leaves out does not count against it.
+    """
     return all(time.shape.get(dim, size) == size for dim, size in _spelled(shape).items())
 
 
@@ -66,7 +69,10 @@ def chosen(times: Sequence[GateTime], spec: Spec, device: str, timer: str, sourc
 
 
 def _require_sizes(times: Sequence[GateTime], shape: Mapping[str, str]) -> None:
-    """A row that does not give a dimension is for the task's default, unless it seems to try."""
+    """Raises BadInput for a row whose sizes are incomplete or misnamed.
+
+    A row that does not give a dimension is for the task's default, unless it seems to try.
+    """
     named = [dim for dim in shape if any(dim in each.shape for each in times)]
     for each in times:
         if blank := [dim for dim in named if dim not in each.shape]:
@@ -83,7 +89,7 @@ def _require_sizes(times: Sequence[GateTime], shape: Mapping[str, str]) -> None:
 
 
 def _is_size(text: str) -> bool:
-    """Such as 4096, 4k or 64x64."""
+    """Says whether the text looks like a size, such as 4096, 4k or 64x64."""
     return bool(re.fullmatch(r"[\[(]?\d+[kKmM]?(\s*[x\u00d7*,]\s*\d+[kKmM]?)*[\])]?", text))
 
 

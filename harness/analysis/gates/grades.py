@@ -14,10 +14,11 @@ _WORST_FIRST = ("wrong", "failed", "timeout", "unchecked", "slow", "missing", "f
 
 
 def grades_of(runs: Sequence[Run], is_refused: Callable[[str], bool]) -> dict[str, dict[str, str]]:
-    """By file, then by step. `runs` are oldest first. At each step, a file's newest text counts.
+    """Returns the grades by file, and then by step.
 
-    A step takes every shape at which any candidate was gated in it. `is_refused` tells whether a
-    file as it is now would be refused, which leaves no run where it is the only one.
+    `runs` are oldest first. At each step, a file's newest text counts. A step takes every shape at
+    which any candidate was gated in it. `is_refused` tells whether a file as it is now would be
+    refused, which leaves no run where it is the only one.
     """
     shapes: dict[str, set[object]] = defaultdict(set)
     results: dict[str, dict[str, dict[object, str]]] = defaultdict(dict)

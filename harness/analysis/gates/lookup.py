@@ -16,7 +16,10 @@ FindRuns = Callable[[str], list[Run]]
 
 
 def with_gate_time(spec: Spec, point: Point, device: str, timer: str, find: FindRuns) -> Spec:
-    """A replay keeps the time that it had, even if the table has changed or gone."""
+    """Returns the Spec with its gate's reference time.
+
+    A replay keeps the time that it had, even if the table has changed or gone.
+    """
     gate, stored = spec.request.gate, point.stored
     if gate.reference_us:
         return dataclasses.replace(spec, gate_time=GateTime(gate.reference_us, "gate.reference_us"))

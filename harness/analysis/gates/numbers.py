@@ -10,7 +10,7 @@ _ONE_GROUP = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def decimal_mark(texts: Iterable[str], delimiter: str) -> str | None:
-    """As far as a column shows it. None if a mark could be of either kind."""
+    """Returns the decimal mark that a column shows, or None if a mark could be of either kind."""
     texts = [_SPACES.sub("", text) for text in texts]
     for text in texts:
         marks = re.findall("[.,]", text)
@@ -25,7 +25,7 @@ def decimal_mark(texts: Iterable[str], delimiter: str) -> str | None:
 
 
 def positive_number(text: str, mark: str | None) -> float:
-    """Raises ValueError, with what was expected."""
+    """Reads a number above zero. Raises ValueError, with what was expected."""
     plain = _SPACES.sub("", text)
     if mark is None and _ONE_GROUP.fullmatch(plain):
         raise ValueError(f"a time whose {plain[-4]!r} could not mark both decimals and thousands")
@@ -43,7 +43,7 @@ def positive_number(text: str, mark: str | None) -> float:
 
 
 def canonical(text: str) -> str:
-    """A size or a step in one spelling: 4,096 and 4096.0 are 4096, and TRUE is true."""
+    """Returns a size or a step in one spelling: 4,096 and 4096.0 are 4096, and TRUE is true."""
     plain = _SPACES.sub("", text.strip())
     if re.fullmatch(r"[1-9][0-9]{0,2}([.,][0-9]{3})+", plain):
         return re.sub("[.,]", "", plain)

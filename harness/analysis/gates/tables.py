@@ -25,7 +25,10 @@ def shipped_tables() -> dict[str, Path]:
 
 
 def read_table(table: str) -> list[GateTime]:
-    """`table` is a path, or the name of a table that is shipped."""
+    """Reads a table of reference times.
+
+    `table` is a path, or the name of a table that is shipped.
+    """
     path = shipped_tables().get(table, Path(table))
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise BadInput(f"{path} is a workbook. Save the sheet as CSV.")
@@ -60,7 +63,10 @@ def parse_table(text: str, name: str) -> list[GateTime]:
 
 
 def _split(text: str, name: str) -> tuple[str, Line, list[Line]]:
-    """The delimiter, the header and the lines below it. Whatever stands above is a title."""
+    """Returns the delimiter, the header and the lines below it.
+
+    Whatever stands above is a title.
+    """
     for delimiter in _DELIMITERS:
         lines: list[Line] = []
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)

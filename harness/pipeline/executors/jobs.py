@@ -21,7 +21,7 @@ def measure_apart(home: Path, sweep_log: SweepLog, index: int, point: Point) -> 
 
 
 def self_contained(point: Point, pipeline: Pipeline) -> Point:
-    """A job must not open the store, so a gate's run is looked up here."""
+    """Returns the point with its gate's times looked up, since a job must not open the store."""
     if not (point.request and point.request.gate.run) or point.stored:
         return point
     return dataclasses.replace(
@@ -30,7 +30,10 @@ def self_contained(point: Point, pipeline: Pipeline) -> Point:
 
 
 def through_launcher(pipeline: Pipeline, words: Sequence[str]) -> Executor:
-    """One of Hydra's, such as joblib's. The device's lock keeps its jobs' timings apart."""
+    """Returns an executor that uses one of Hydra's launchers, such as joblib's.
+
+    The device's lock keeps its jobs' timings apart.
+    """
     plugin_settings(words)  # refuses what it cannot compose
     home = pipeline.records.home
 

@@ -21,7 +21,7 @@ Executor = Callable[[SweepLog, dict[int, Point]], Done]
 
 
 def attempt(measure: Measure, point: Point, sweep_log: SweepLog) -> Entry:
-    """Bad input in one point is that point's failure."""
+    """Measures one point of a sweep. Bad input in it becomes that point's failure."""
     try:
         entry = measure(point)
     except BadInput as error:

@@ -111,7 +111,10 @@ def _parameters(settings: dict[str, Any], points: dict[int, Point]) -> dict[str,
 
 @contextlib.contextmanager
 def _submitting(parameters: dict[str, Any]) -> Iterator[None]:
-    """Slurm keeps a job's environment on its own disks, and the job needs no store."""
+    """Hides the store's and sbatch's variables during a submission, and explains a refusal.
+
+    Slurm keeps a job's environment on its own disks, and the job needs no store.
+    """
     options = [*_OWN_OPTIONS, *parameters["additional_parameters"], *parameters]
     names = {f"SBATCH_{_AS_VARIABLE.get(key, key)}".upper().replace("-", "_") for key in options}
     names |= {key for key in os.environ if key.startswith("MLFLOW_TRACKING_")}
@@ -173,7 +176,7 @@ class _Queue:
         self._which = [f"--name={name}", *([f"--clusters={clusters}"] if clusters else [])]
 
     def reasons(self) -> dict[str, str] | None:
-        """By job id, why it is pending. None if Slurm does not answer."""
+        """Returns why each job is pending, by its id, or None if Slurm does not answer."""
         try:
             listed = self._run("squeue", "--noheader", "--array", "--all", "--format=%i|%r")
         except subprocess.SubprocessError:

@@ -9,7 +9,7 @@ from harness.report.plots.chart import COLOURS, Axis, Series, chart_svg
 
 
 def roofline_svg(stored: Run) -> str:
-    """Empty for a floor that is given, or that comes from a link."""
+    """Returns the plot, or nothing for a floor that is given or that comes from a link."""
     run = LoggedRun.of(stored)
     floor_us, in_flops = run.floor_us, bool(run.flops)
     amount, scale = run.flops or run.bytes or 0, TERA if in_flops else GIGA

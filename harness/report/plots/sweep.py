@@ -19,7 +19,10 @@ Groups = dict[str, list[Run]]
 
 
 def sweep_plots(runs: Sequence[Run]) -> dict[str, str]:
-    """By file name. Points that share no axis of their own are set against their floors."""
+    """Returns a sweep's plots by file name.
+
+    Points that share no axis of their own are set against their floors.
+    """
     runs = [run for run in runs if run.floor_us]
     if len(runs) < 2:
         return {}
@@ -78,7 +81,7 @@ def sweep_plots(runs: Sequence[Run]) -> dict[str, str]:
 
 
 def _arranged(runs: Sequence[Run]) -> tuple[str, Groups]:
-    """The metric for the horizontal axis, and by label the runs of each line."""
+    """Returns the metric for the horizontal axis, and by label the runs of each line."""
     sizes = [k for k in runs[0].metrics if k.startswith("shape.")]
     sizes = [k for k in sizes if all(run.metrics.get(k, 0) > 0 for run in runs)]
     counts = {key: len({run.metrics[key] for run in runs}) for key in sizes}
