@@ -28,12 +28,12 @@ def slowdowns_in(runs: Sequence[Run]) -> Iterator[Slowdown]:
             for name in timed_in(run)
         }
         for run in (each for each in alike if _compiler(each) != first):
-            found = [
+            slowdowns = [
                 Slowdown(run, old, name, _percent(old, run, f"{name}.time_us"))
                 for name in timed_in(run)
                 if (old := baselines.get((_rest(run), name)))
             ]
-            yield from sorted(found, key=lambda each: each.percent)[-1:]
+            yield from sorted(slowdowns, key=lambda each: each.percent)[-1:]
 
 
 def _percent(old: Run, new: Run, key: str) -> float:

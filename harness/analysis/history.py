@@ -17,7 +17,9 @@ _RETURNS = 3
 
 
 @dataclass(frozen=True)
-class Step:
+class LevelChange:
+    """A step in a series: the place where its time moves to another level."""
+
     old: Run  # the last before it
     new: Run
     old_us: float  # the level on each side
@@ -38,7 +40,7 @@ class Series:
     name: str
     implementation: str
     runs: list[Run]  # oldest first, each with a time
-    steps: list[Step]
+    steps: list[LevelChange]
     broken_in: Run | None  # the newest run, if the implementation has lost its time there
 
     @property
@@ -98,8 +100,8 @@ def _side_by_side(runs: list[Run]) -> dict[str, list[Run]]:
 
 
 def _may_split(key: str) -> bool:
-    found = field_of_param(key)
-    moves_a_time = bool(found and found.meaning.role is not Role.INCIDENTAL)
+    field = field_of_param(key)
+    moves_a_time = bool(field and field.meaning.role is not Role.INCIDENTAL)
     return moves_a_time or key in ("device", "env", "label", "task.path")
 
 
@@ -129,6 +131,6 @@ def _series(name: str, implementation: str, runs: list[Run], threshold: float) -
         # A slower card is no regression, and nothing before it can be made up for.
         is_same_card = old.params["device"] == last.params["device"]
         stands = new_us > old_us and is_same_card and not is_made_up_for
-        steps.append(Step(old, timed[cut], old_us, new_us, stands))
+        steps.append(LevelChange(old, timed[cut], old_us, new_us, stands))
     is_broken = runs[-1].tags.get(f"{implementation}.status") in BAD_STATUSES
     return Series(name, implementation, timed, steps, runs[-1] if is_broken else None)

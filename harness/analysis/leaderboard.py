@@ -103,12 +103,12 @@ class Leaderboard:
 
 
 def leaderboard_of(entrants: Sequence[str], runs: Sequence[Run], read: Read) -> Leaderboard:
-    found = {(run.tags[TASK], run.tags.get(ENTRANT)): run for run in runs}
+    by_entry = {(run.tags[TASK], run.tags.get(ENTRANT)): run for run in runs}
     tasks, left_out = {}, {}
     submissions: dict[str, dict[str, Submission]] = {entrant: {} for entrant in entrants}
-    for task in dict.fromkeys(task for task, _ in found):
-        incumbents = found.get((task, None))
-        own = {entrant: found.get((task, entrant)) for entrant in entrants}
+    for task in dict.fromkeys(task for task, _ in by_entry):
+        incumbents = by_entry.get((task, None))
+        own = {entrant: by_entry.get((task, entrant)) for entrant in entrants}
         measured = read(incumbents) if incumbents and incumbents.time_us else None
         if not (incumbents and measured):
             error = incumbents.tags.get("error") if incumbents else None

@@ -51,8 +51,8 @@ def scores_of(runs: Sequence[Run]) -> list[Score]:
 def _sets_apart(param: str) -> bool:
     """Says whether runs that differ in this param have separate scores."""
     # A point that was refused has only what was asked for: no versions, and no timer that ran.
-    found = field_of_param(param)
-    if found is None or found.meaning.role is Role.INSTRUMENT:
+    field = field_of_param(param)
+    if field is None or field.meaning.role is Role.INSTRUMENT:
         return False
-    section, _, name = found.key.partition(".")
-    return section not in ("task", "gate") if name else found.meaning.role is not Role.INCIDENTAL
+    section, _, name = field.key.partition(".")
+    return section not in ("task", "gate") if name else field.meaning.role is not Role.INCIDENTAL

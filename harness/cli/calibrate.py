@@ -23,9 +23,9 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     with showing_progress() as observer:
-        found = ceilings_run(Hardware(name=arguments.hardware), observer, renew=True)
+        ceilings = ceilings_run(Hardware(name=arguments.hardware), observer, renew=True)
     if arguments.json:
-        print_json([found])
+        print_json([ceilings])
     else:
-        print_roofline(found)
+        print_roofline(ceilings)
     return 0

@@ -28,9 +28,9 @@ def run(arguments: Namespace) -> int:
     if arguments.run_ids and arguments.experiment:
         raise BadInput("name runs or an experiment, not both.")
     chosen: dict[str, tuple[Records, Run]] = {}
-    for records, found in (find_run(text, warn) for text in arguments.run_ids):
-        points = records.points(found) if found.is_sweep else []
-        chosen |= {each.journal_id: (records, each) for each in (found, *points)}
+    for records, named in (find_run(text, warn) for text in arguments.run_ids):
+        points = records.points(named) if named.is_sweep else []
+        chosen |= {each.journal_id: (records, each) for each in (named, *points)}
     if not arguments.run_ids:
         records = Records(warn)
         chosen = {each.journal_id: (records, each) for each in records.every(arguments.experiment)}

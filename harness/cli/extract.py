@@ -27,9 +27,9 @@ def run(arguments: Namespace) -> int:
         raise BadInput(f"--out {out} must end in .py.")
     if arguments.json and not out:
         raise BadInput("--json prints the run, so the file needs --out.")
-    records, found = find_run(arguments.run_id, warn)
+    records, stored = find_run(arguments.run_id, warn)
     with showing_progress() as observer:
-        text, omissions = extracted(records, found, arguments.trust, observer)
+        text, omissions = extracted(records, stored, arguments.trust, observer)
     if (
         out
         and out.exists()
@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
         raise BadInput(f"{out} exists, and is no extracted file. Choose another name.")
     for each in omissions:
         warn(each)
-    if not records.journal.is_own(found.journal_id):
+    if not records.journal.is_own(stored.journal_id):
         warn("this run was not made here. Read the file before you run it.")
     if out is None:
         print(harmless(text) if sys.stdout.isatty() else text, end="")
@@ -48,7 +48,7 @@ def run(arguments: Namespace) -> int:
     except OSError as error:
         raise BadInput(f"cannot write {out}: {error.strerror}.") from error
     if arguments.json:
-        print_json([found])
+        print_json([stored])
     else:
         say(f"Wrote {out}. Run it with: python {out}")
     return 0

@@ -25,7 +25,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     with showing_progress() as observer:
-        found = roofline_run(
+        roofline = roofline_run(
             arguments.flops,
             arguments.bytes,
             arguments.dtype,
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> int:
             observer,
         )
     if arguments.json:
-        print_json([found])
+        print_json([roofline])
     else:
-        print_roofline(found)
+        print_roofline(roofline)
     return 0

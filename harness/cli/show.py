@@ -17,23 +17,23 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    records, found = find_run(arguments.run_id, warn)
-    if found.is_ranking:
-        publish(found, records.points(found), arguments.json)
+    records, stored = find_run(arguments.run_id, warn)
+    if stored.is_ranking:
+        publish(stored, records.points(stored), arguments.json)
     elif arguments.json:
-        print_json(records.points(found) if found.is_sweep else [found])
-    elif found.is_sweep:
-        print_sweep(found, records.points(found))
-    elif found.is_summary:
-        say(found.name, "bold")
-        figures = [(name, f"{value:.3g}") for name, value in sorted(found.metrics.items())]
-        print_facts([*figures, ("sweep", found.tags.get("leaderboard", ""))])
+        print_json(records.points(stored) if stored.is_sweep else [stored])
+    elif stored.is_sweep:
+        print_sweep(stored, records.points(stored))
+    elif stored.is_summary:
+        say(stored.name, "bold")
+        figures = [(name, f"{value:.3g}") for name, value in sorted(stored.metrics.items())]
+        print_facts([*figures, ("sweep", stored.tags.get("leaderboard", ""))])
     else:
-        print_run(found)
-        facts = sorted(found.params.items())
-        facts += [(tag, found.tags[tag]) for tag in ("sweep", "replay_of") if tag in found.tags]
-        if records.journal.has(found.journal_id):
-            facts.append(("artifacts", str(records.journal.artifacts(found.journal_id))))
+        print_run(stored)
+        facts = sorted(stored.params.items())
+        facts += [(tag, stored.tags[tag]) for tag in ("sweep", "replay_of") if tag in stored.tags]
+        if records.journal.has(stored.journal_id):
+            facts.append(("artifacts", str(records.journal.artifacts(stored.journal_id))))
         say()
         print_facts(facts)
     return 0

@@ -24,7 +24,7 @@ from harness.config.schema import EXPERIMENT, GROUPS, register
 from harness.config.text import quoted
 from harness.core.codec import decode, flatten
 from harness.core.dtypes import parse_dtype
-from harness.core.meaning import Form
+from harness.core.meaning import Syntax
 from harness.core.request import (
     MODEL_TASKS,
     Request,
@@ -146,7 +146,7 @@ def request_of(config: Config) -> Request:
 
 
 def _settled(field: Field, value: Any) -> Any:
-    if field.meaning.form is Form.FILE and value:
+    if field.meaning.syntax is Syntax.FILE and value:
         require_small(absolute(value))
         return str(absolute(value))
     if field.kind != dict[str, str]:

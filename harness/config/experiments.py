@@ -31,15 +31,15 @@ def with_experiment(
         if not composer.choices["experiment"]:
             said = "no --config-dir has a folder experiment/, so it only names MLflow's experiment."
             return list(arguments), False, f"{typed[-1]}: {said}"
-        found = []
+        asked = []
         for setting in settings_of(typed[-1], composer.choices, multirun=True):
             section = composer.unresolved([setting])[1]
             chosen = [f"hydra/{e}={section.runtime.choices[f'hydra/{e}']}" for e in _PLUGINS]
             usual = composer.section_for(chosen)
-            found.append((_words(section, usual, chosen), section.mode == RunMode.MULTIRUN))
-    if any(each != found[0] for each in found):
+            asked.append((_words(section, usual, chosen), section.mode == RunMode.MULTIRUN))
+    if any(each != asked[0] for each in asked):
         raise BadInput(f"the files of {typed[-1]} differ under hydra. Run them one at a time.")
-    return [*found[0][0], *arguments], found[0][1], None
+    return [*asked[0][0], *arguments], asked[0][1], None
 
 
 def _words(section: Any, usual: Any, chosen: list[str]) -> list[str]:

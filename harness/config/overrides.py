@@ -16,7 +16,7 @@ from hydra.errors import HydraException
 from harness.config.schema import EXPERIMENT, GROUPS, type_of
 from harness.config.text import inside, quoted, split_commas, unquoted
 from harness.core.datasheets import match_hardware
-from harness.core.meaning import Form
+from harness.core.meaning import Syntax
 from harness.core.request import MODEL_TASKS, require_extra_name, split_function
 from harness.core.settings import fields, meaning_of
 from harness.system.errors import BadInput, unknown
@@ -140,8 +140,8 @@ def _selecting(group: str, name: str) -> tuple[str, ...]:
 
 
 def _globbed(patterns: list[str], names: list[str]) -> list[str]:
-    found = parsed("x", f"glob({','.join(patterns)})").value()
-    return list(found.filter(names))
+    glob = parsed("x", f"glob({','.join(patterns)})").value()
+    return list(glob.filter(names))
 
 
 def _choice(group: str, text: str, names: list[str]) -> str:
@@ -166,13 +166,13 @@ def _incumbents(names: list[str]) -> Setting:
 
 
 def _texts(key: str, text: str, multirun: bool, optional: bool) -> list[Setting]:
-    form = meaning_of(key).form
-    is_path = form in (Form.PATH, Form.FILE)
-    splits = multirun or form is Form.WORD
+    syntax = meaning_of(key).syntax
+    is_path = syntax in (Syntax.PATH, Syntax.FILE)
+    splits = multirun or syntax is Syntax.WORD
     if is_path and Path(split_function(text)[0]).exists():
         splits = False
     # A comma in a lambda's parameters, or between an expression's outputs, is no sweep.
-    if form is Form.CODE and text[:1] not in "'\"":
+    if syntax is Syntax.CODE and text[:1] not in "'\"":
         splits = False
     settings = []
     for each in _alternatives(key, text) if splits else [text]:

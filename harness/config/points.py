@@ -103,7 +103,7 @@ def _with_named_sweep(
     # A pattern in a built-in sweep means the built-in choices.
     built_in = choices_in(BUILT_IN)
     choices = built_in if sweep.value in built_in["sweep"] else composer.choices
-    found = False
+    has_points = False
     for line in lines:
         try:
             combinations = combinations_of(choices, shlex.split(line), multirun=True)
@@ -111,11 +111,11 @@ def _with_named_sweep(
             raise BadInput(f"sweep={sweep.value}, point {line!r}: {error}") from error
         for own in combinations:
             if task is None or all(each == task for each in own if each.key == "task"):
-                found = True
+                has_points = True
                 # Hydra refuses a group that is chosen twice.
                 kept = (each for each in own if each.key not in set(GROUPS) & set(by_key))
                 yield (Setting("sweep", sweep.value, ()), *kept, *rest)
-    if not found:
+    if not has_points:
         wanted = f"point with task={task.value}" if task else "points"
         raise BadInput(f"sweep={sweep.value} has no {wanted}.")
 

@@ -24,10 +24,10 @@ class _Sweep:
 
 def type_of(key: str) -> Any:
     """Returns the type of a config key, or None for an unknown key."""
-    found = field_of(key)
-    if found is None:
+    field = field_of(key)
+    if field is None:
         return None
-    return found.kind if key == found.key else typing.get_args(found.kind)[1]
+    return field.kind if key == field.key else typing.get_args(field.kind)[1]
 
 
 @functools.cache

@@ -36,7 +36,7 @@ def unquoted(text: str) -> str:
         return text
     # As in Hydra, backslashes escape only where they lead up to the quotation's own quote.
     escapes = re.compile(rf"(\\+)({text[0]}|\Z)")
-    return escapes.sub(lambda found: "\\" * (len(found[1]) // 2) + found[2], text[1:-1])
+    return escapes.sub(lambda match: "\\" * (len(match[1]) // 2) + match[2], text[1:-1])
 
 
 def quoted(text: str) -> str:

@@ -29,9 +29,9 @@ def _mangled_words(name: str) -> list[str]:
     The profiler leaves the longest names as the C++ compiler wrote them: 7cutlass6Kernel.
     """
     words, rest, own = [], name if name.startswith("_Z") else "", None
-    while found := re.search(r"[1-9][0-9]*", rest):
-        end = found.end() + int(found[0])
-        words.append(rest[found.end() : end])
+    while length := re.search(r"[1-9][0-9]*", rest):
+        end = length.end() + int(length[0])
+        words.append(rest[length.end() : end])
         rest = rest[end:]
         if own is None and not rest[:1].isdigit():
             own = len(words) - 1  # those before it are namespaces

@@ -18,7 +18,7 @@ class Role(enum.Enum):
     CANDIDATE = "changes together with the candidate's other names"
 
 
-class Form(enum.Enum):
+class Syntax(enum.Enum):
     """How typed text is read."""
 
     TEXT = "a comma separates values only under -m"
@@ -54,7 +54,7 @@ class Meaning:
     logged_as: str | None = None  # None: its key
     listed: bool = True  # it gets a column in a sweep's table, if it varies
     fixed_in_replay: bool = False
-    form: Form = Form.TEXT
+    syntax: Syntax = Syntax.TEXT
     # It has no effect in a request without this.
     needs: Need | None = None
     # It says only where a run goes or is made, so it is no part of what the run is.

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.core import needs
 from harness.core.dtypes import PRECISIONS
-from harness.core.meaning import Form, Logged, Role, setting
+from harness.core.meaning import Logged, Role, Syntax, setting
 from harness.core.numbers import require_not_negative, require_positive
 from harness.core.user_tags import require_user_tags
 from harness.system.errors import BadInput, unknown
@@ -19,7 +19,7 @@ _incidental = functools.partial(_harmless, role=Role.INCIDENTAL)
 _problem = functools.partial(_harmless, role=Role.PROBLEM, listed=False)
 _of_a_kernel = functools.partial(_harmless, needs=needs.CANDIDATE)
 _choice = functools.partial(_incidental, logged=Logged.ALWAYS)
-_version = functools.partial(_harmless, role=Role.COMPILER, listed=False, form=Form.WORD)
+_version = functools.partial(_harmless, role=Role.COMPILER, listed=False, syntax=Syntax.WORD)
 
 MODEL_TASKS = ("hf", "timm")
 _PHASES = ("prefill", "decode", "train")
@@ -28,15 +28,17 @@ _PHASES = ("prefill", "decode", "train")
 @dataclass(frozen=True)
 class TaskRequest:
     name: str = _problem("", logged=Logged.ALWAYS, logged_as="task", fixed_in_replay=True)
-    path: str | None = setting(None, role=Role.INCIDENTAL, form=Form.FILE, fixed_in_replay=True)
-    dtype: str | None = _problem(None, logged_as="dtype", form=Form.WORD)  # None: the task's own
+    path: str | None = setting(None, role=Role.INCIDENTAL, syntax=Syntax.FILE, fixed_in_replay=True)
+    dtype: str | None = _problem(
+        None, logged_as="dtype", syntax=Syntax.WORD
+    )  # None: the task's own
     shape: dict[str, Any] = _problem(dict, logged_as="shape")
     allow_tf32: bool | None = _harmless(None)  # None: as torch and the task leave it
     backward: bool = _problem(False)  # measure the gradient
     # Of those that the file lists: or "all", or one by its index.
-    shapes: str = _incidental("largest", listed=False, form=Form.WORD)
+    shapes: str = _incidental("largest", listed=False, syntax=Syntax.WORD)
     # A function's name, or a lambda.
-    library: str | None = setting(None, form=Form.CODE, needs=needs.LIBRARY)
+    library: str | None = setting(None, syntax=Syntax.CODE, needs=needs.LIBRARY)
     floor_us: float | None = _harmless(None)  # for a task whose floor comes from a model of its own
     # For graders.
     reference: str | None = _harmless(None)
@@ -44,14 +46,14 @@ class TaskRequest:
     unit: str | None = _harmless(None)
     # For definitions.
     workloads: str | None = setting(
-        None, role=Role.INCIDENTAL, form=Form.FILE, fixed_in_replay=True
+        None, role=Role.INCIDENTAL, syntax=Syntax.FILE, fixed_in_replay=True
     )
     # For task=expr.
-    expr: str | None = setting(None, form=Form.CODE, fixed_in_replay=True)
+    expr: str | None = setting(None, syntax=Syntax.CODE, fixed_in_replay=True)
     inputs: dict[str, Any] = _harmless(dict, fixed_in_replay=True, needs=needs.EXPRESSION)
     # For task=hf and task=timm.
     model: str | None = _problem(None, listed=True, fixed_in_replay=True)
-    phase: str = _problem("prefill", listed=True, form=Form.WORD, fixed_in_replay=True)
+    phase: str = _problem("prefill", listed=True, syntax=Syntax.WORD, fixed_in_replay=True)
     remote_code: bool = setting(False, role=Role.INCIDENTAL, fixed_in_replay=True)
 
     def __post_init__(self) -> None:
@@ -125,7 +127,7 @@ class Incumbents:
     # Stop once the tier is T4, which no other incumbent can change.
     until_t4: bool = _incidental(False, listed=False)
     # The user's own, by name: /absolute/FILE, /absolute/FILE:FUNCTION or package.module:function.
-    extra: dict[str, str] = setting(dict, role=Role.INCIDENTAL, form=Form.PATH)
+    extra: dict[str, str] = setting(dict, role=Role.INCIDENTAL, syntax=Syntax.PATH)
 
     def __post_init__(self) -> None:
         for name in self.extra:
@@ -144,9 +146,9 @@ def require_extra_name(name: str) -> None:
 
 def split_module(reference: str) -> tuple[str, str] | None:
     """Splits package.module:function into its two parts. Returns None for a file."""
-    found = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+(?:\.\w+)*)", reference)
-    is_file = not found or re.search(r"\.(py|cu|cpp|cc|so|json)$", found[1], re.IGNORECASE)
-    return (found[1], found[2]) if found and not is_file else None
+    match = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+(?:\.\w+)*)", reference)
+    is_file = not match or re.search(r"\.(py|cu|cpp|cc|so|json)$", match[1], re.IGNORECASE)
+    return (match[1], match[2]) if match and not is_file else None
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,7 @@ class Candidate:
 
     name: str = setting("", role=Role.CANDIDATE, logged_as="candidate")
     # FILE or FILE:NAME. None: the harness's own challenger.
-    path: str | None = setting(None, role=Role.CANDIDATE, form=Form.PATH)
+    path: str | None = setting(None, role=Role.CANDIDATE, syntax=Syntax.PATH)
     factory: bool = _of_a_kernel(False)  # NAME takes the shape, and returns the kernel
     out_param: bool = _of_a_kernel(False)  # it writes into trailing arguments
     zeroed: bool = _of_a_kernel(False)  # and those start as zeros
@@ -175,8 +177,8 @@ class Candidate:
 
 def split_function(path: str) -> tuple[str, str | None]:
     """Splits FILE:NAME into its two parts. A colon elsewhere in a path is part of it."""
-    found = re.fullmatch(r"(.*\.\w+):([\w${}.]+)", path, re.DOTALL)
-    return (found[1], found[2]) if found and not found[2].endswith(".py") else (path, None)
+    match = re.fullmatch(r"(.*\.\w+):([\w${}.]+)", path, re.DOTALL)
+    return (match[1], match[2]) if match and not match[2].endswith(".py") else (path, None)
 
 
 @dataclass(frozen=True)
@@ -187,8 +189,8 @@ class Gate:
     reference_us: float | None = _incidental(None)
     run: str | None = _incidental(None)
     incumbent: bool = _incidental(False)
-    table: str | None = setting(None, role=Role.INCIDENTAL, form=Form.PATH)
-    step: str | None = _incidental(None, form=Form.WORD, needs=needs.GATE)
+    table: str | None = setting(None, role=Role.INCIDENTAL, syntax=Syntax.PATH)
+    step: str | None = _incidental(None, syntax=Syntax.WORD, needs=needs.GATE)
     tolerance: float = _incidental(1.3, needs=needs.GATE)
 
     def __post_init__(self) -> None:
@@ -240,7 +242,7 @@ class Env:
 
     name: str = _incidental("default", logged_as="env")
     # None: the one that runs the harness.
-    python: str | None = setting(None, role=Role.COMPILER, form=Form.PATH)
+    python: str | None = setting(None, role=Role.COMPILER, syntax=Syntax.PATH)
     torch: str | None = _version(None)
     triton: str | None = _version(None)
     packages: tuple[str, ...] = setting((), role=Role.COMPILER)
@@ -297,7 +299,7 @@ class Request:
     seed: int = _incidental(0, logged=Logged.ALWAYS)
     repeats: int = _incidental(1)  # trials, each in a process of its own
     # Of compiled code. "cold" compiles and tunes afresh.
-    cache: str = _incidental("warm", form=Form.WORD, needs=needs.COMPILER)
+    cache: str = _incidental("warm", syntax=Syntax.WORD, needs=needs.COMPILER)
     timeout_s: float = _incidental(300.0)
     label: str | None = _incidental(None)
     experiment: str = _incidental("headroom", logged=Logged.NEVER, only_where=True)

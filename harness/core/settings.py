@@ -16,7 +16,7 @@ FOREIGN = ("overrides", "id")
 NO_EFFECT = "has no effect"
 # The params of the packages that were installed, and of the variables that were inherited.
 PACKAGE, VARIABLE = "package.", "variable."
-_FOUND = {
+_OBSERVED_PARAMS = {
     PACKAGE: Meaning(Role.COMPILER, listed=False),
     VARIABLE: Meaning(Role.INCIDENTAL),
     "device": Meaning(Role.INSTRUMENT, listed=False),
@@ -49,14 +49,14 @@ def fields() -> tuple[Field, ...]:
     """Returns every field of a Request and of its sections."""
 
     def within(section: Any, prefix: str) -> list[Field]:
-        found, hints = [], typing.get_type_hints(section)
+        leaves, hints = [], typing.get_type_hints(section)
         for each in dataclasses.fields(section):
             key, kind = prefix + each.name, hints[each.name]
             if dataclasses.is_dataclass(kind):
-                found += within(kind, f"{key}.")
+                leaves += within(kind, f"{key}.")
             else:
-                found.append(Field(key, kind, each.metadata.get("meaning", Meaning())))
-        return found
+                leaves.append(Field(key, kind, each.metadata.get("meaning", Meaning())))
+        return leaves
 
     return tuple(within(Request, ""))
 
@@ -67,7 +67,7 @@ def field_of(key: str) -> Field | None:
 
 
 def meaning_of(key: str) -> Meaning:
-    return found.meaning if (found := field_of(key)) else Meaning()
+    return field.meaning if (field := field_of(key)) else Meaning()
 
 
 @functools.cache
@@ -77,9 +77,11 @@ def field_of_param(name: str) -> Field | None:
 
 def meaning_of_param(name: str) -> Meaning:
     """Returns a param's Meaning. One that a newer harness logged gets the safe defaults."""
-    if found := field_of_param(name):
-        return found.meaning
-    return _FOUND.get(name) or _FOUND.get(f"{name.partition('.')[0]}.", Meaning())
+    if field := field_of_param(name):
+        return field.meaning
+    return _OBSERVED_PARAMS.get(name) or _OBSERVED_PARAMS.get(
+        f"{name.partition('.')[0]}.", Meaning()
+    )
 
 
 def _is_under(name: str, own: str, is_open: bool) -> bool:

@@ -143,13 +143,13 @@ def _logged(
     # In a graph, the host's share of eager's time is gone.
     base_us = eager.busy_us if is_graph and eager.busy_us else eager.time_us
     assert base_us
-    found = {
+    times_us = {
         "predicted_us": predicted_us(base_us, choices),
         "applied_us": applied.time_us,
         "applied_busy_us": applied.busy_us,
         "applied_eager_us": eager.time_us,
     }
-    figures = {key: us for key, us in found.items() if us}
+    figures = {key: us for key, us in times_us.items() if us}
     tags = _new_warnings(ranking, applied.is_shared)
     if records.journal.has(ranking.journal_id):
         kept = records.journal.run(ranking.journal_id)

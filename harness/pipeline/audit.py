@@ -102,9 +102,9 @@ def paths_named(words: Sequence[str], request: Request, observer: Observer) -> l
             paths += tasks_in(absolute(root / name), request, observer)
             continue
         known = known or tasks_in(root, request, observer)
-        if not (found := [path for path in known if task_name(path) == name]):
+        if not (matches := [path for path in known if task_name(path) == name]):
             raise unknown("task", name, map(task_name, known))
-        paths += found
+        paths += matches
     return list(dict.fromkeys(paths))
 
 
@@ -177,11 +177,11 @@ def log_audit(audited: Sequence[Audited], pipeline: Pipeline) -> list[Run]:
 
     def entry_of(point: Point) -> Entry:
         assert point.request
-        found = by_path[point.request.task.path]
-        if found.sizing.spec is None:
-            return failed_entry(point, found.sizing.error, now_ms())
-        entry = measured_entry(point, found.sizing.spec, found.measurement, {}, now_ms())
-        metrics = entry.run.metrics | found.metrics
+        task = by_path[point.request.task.path]
+        if task.sizing.spec is None:
+            return failed_entry(point, task.sizing.error, now_ms())
+        entry = measured_entry(point, task.sizing.spec, task.measurement, {}, now_ms())
+        metrics = entry.run.metrics | task.metrics
         return Entry(dataclasses.replace(entry.run, metrics=metrics), entry.files)
 
     points = [Point({"sweep": "audit"}, each.request, tags=each.tags) for each in audited]

@@ -25,11 +25,11 @@ from harness.tracking.finding import runs_named
 
 
 def expanded(points: Iterable[Point], observer: Observer) -> list[Point]:
-    found = list(points)
+    current = list(points)
     for expand in (_of_folder, _of_shapes, _of_step):
-        found = [each for point in found for each in expand(point, observer)]
-        require_few_points(len(found))
-    return found
+        current = [each for point in current for each in expand(point, observer)]
+        require_few_points(len(current))
+    return current
 
 
 def renewed(points: list[Point], observer: Observer) -> list[Point]:
@@ -52,10 +52,10 @@ def renewed(points: list[Point], observer: Observer) -> list[Point]:
 def tasks_in(folder: Path, request: Request, observer: Observer) -> list[Path]:
     """Returns the tasks in a folder, or the folder itself if it is one task's own."""
     report = _ask(FindTasks(str(folder)), request, observer)
-    found = [Path(each) for each in report.one(TasksFound).paths]
-    if not found:
+    paths = [Path(each) for each in report.one(TasksFound).paths]
+    if not paths:
         raise BadInput(f"{folder} holds no task file, grader, KernelBench problem or definition.")
-    return found
+    return paths
 
 
 def at_path(request: Request, path: Path) -> Request:

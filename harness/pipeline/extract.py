@@ -43,15 +43,15 @@ def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tu
             raise BadInput("this run is someone else's, and its task would be run. Add --trust.")
         spec = _as_recorded(spec, observer)
         said.append("the file has the operators that the reference ran, and none of its Python.")
-    found = [each for each in implementations_in(run) if each.time_us]
-    rewritten = {} if is_recorded else _rewritten(records.files(run), found)
+    timed = [each for each in implementations_in(run) if each.time_us]
+    rewritten = {} if is_recorded else _rewritten(records.files(run), timed)
     kept = {
         each.name: round(each.time_us or 0, 2)
-        for each in found
+        for each in timed
         if each.name in rewritten or _can_run(each.name, run, is_recorded)
     }
     if not kept:
-        names = ", ".join(each.name for each in found)
+        names = ", ".join(each.name for each in timed)
         raise BadInput(f"none of {names} can be written out. Replay it with eager too.")
     request, sources = spec.request, spec.sources
     is_model = bool(
@@ -77,7 +77,7 @@ def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tu
         neighbours_code=copied_code("standalone.neighbours"),
         measuring_code=_measuring_code(request.task, is_model),
     )
-    said += [f"{each.name} is left out." for each in found if each.name not in kept]
+    said += [f"{each.name} is left out." for each in timed if each.name not in kept]
     if run.params["timer"] not in ("trace", "wall"):
         said.append(f"The file times as timer=trace does, and the run had {run.params['timer']}.")
     return code, said
@@ -122,13 +122,13 @@ def _can_run(name: str, run: Run, is_recorded: bool) -> bool:
 
 
 def _rewritten(
-    files: dict[str, bytes], found: list[LoggedImplementation]
+    files: dict[str, bytes], timed: list[LoggedImplementation]
 ) -> dict[str, tuple[str, bool]]:
     """Returns each rewritten implementation's source, and whether it was compiled.
 
     Those whose set-up takes tensors are left out.
     """
-    own = (each for each in found if each.name.startswith("rewritten.") and each.name != _GRAPHED)
+    own = (each for each in timed if each.name.startswith("rewritten.") and each.name != _GRAPHED)
     texts = {each: files.get(f"code/{each.name}.py", b"").decode() for each in own}
     return {
         each.name: (text, each.compile_s is not None)

@@ -30,13 +30,13 @@ def entrants_in(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         raise BadInput(f"{folder} is not a folder. Submissions lie in SUBMISSIONS/ENTRANT/TASK.py.")
     folders = (each for each in sorted(folder.iterdir()) if each.is_dir())
-    found = {each.name: each for each in folders if not each.name.startswith((".", "__"))}
-    if not found:
+    entrants = {each.name: each for each in folders if not each.name.startswith((".", "__"))}
+    if not entrants:
         raise BadInput(f"{folder} has no entrants. Submissions lie in SUBMISSIONS/ENTRANT/TASK.py.")
-    for name in found:
+    for name in entrants:
         if name != name.encode(errors="replace").decode():
             raise BadInput(f"the folder {name!a} is not named in UTF-8.")
-    return found
+    return entrants
 
 
 def leaderboard_points(
@@ -56,8 +56,8 @@ def leaderboard_points(
         alone = dataclasses.replace(request, candidate=Candidate())
         points.append(Point({"sweep": "leaderboard", "task": key}, alone, tags={TASK: key}))
         for entrant in entrants:
-            if found := _files_for(name, files[entrant]):
-                points.append(_submitted(key, request, entrant, found))
+            if submitted := _files_for(name, files[entrant]):
+                points.append(_submitted(key, request, entrant, submitted))
     for entrant, own in files.items():
         used = [_files_for(name, own) for name in set(names)]
         unused = [path.name for path in own.values() if not any(path in each for each in used)]
@@ -83,8 +83,8 @@ def _names(requests: list[Request]) -> list[str]:
 
 def _files_in(folder: Path) -> dict[str, Path]:
     """Returns an entrant's kernel files, by their paths within the folder in lower case."""
-    found = {f"/{path.relative_to(folder)}".lower(): path for path in sorted(folder.rglob("*"))}
-    return {key: path for key, path in found.items() if key.endswith(_SUFFIXES) and "/." not in key}
+    paths = {f"/{path.relative_to(folder)}".lower(): path for path in sorted(folder.rglob("*"))}
+    return {key: path for key, path in paths.items() if key.endswith(_SUFFIXES) and "/." not in key}
 
 
 def _files_for(task: str, files: dict[str, Path]) -> list[Path]:
@@ -94,8 +94,8 @@ def _files_for(task: str, files: dict[str, Path]) -> list[Path]:
     """
     forms = f"/{task}", f"/{task}/submission", f"/{task}/solution"
     ends = tuple(form.lower() for form in forms)
-    found = [path for key, path in files.items() if key.rpartition(".")[0].endswith(ends)]
-    return [path for path in found if path.suffix.lower() == ".py"] or found
+    named = [path for key, path in files.items() if key.rpartition(".")[0].endswith(ends)]
+    return [path for path in named if path.suffix.lower() == ".py"] or named
 
 
 def _submitted(task: str, request: Request, entrant: str, files: list[Path]) -> Point:

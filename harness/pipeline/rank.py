@@ -90,8 +90,8 @@ def run_ranking(
     require_no_secret(cut.spec)
     require_few_points(len(cut.regions))
     calls = {each.region.name: each.region.calls for each in cut.regions}
-    glances = (each for each in events if isinstance(each, RegionGlanced))
-    minor = minor_among({each.name: calls[each.name] * each.eager_us for each in glances})
+    readings = (each for each in events if isinstance(each, RegionGlanced))
+    minor = minor_among({each.name: calls[each.name] * each.eager_us for each in readings})
     points = tuple(_point(cut, each, each.region.name in minor) for each in cut.regions)
     whole = _whole(cut, events, platform)
     return run_sweep(pipeline, RANKING, Plan(points, launch), tags, executor, whole)

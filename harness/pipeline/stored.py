@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.analysis.compare.changes import Comparison, Pair, compare
 from harness.analysis.compare.pairing import Pairing, differing_params, pair_by, pair_runs
-from harness.analysis.history import Series, Step, is_disturbed, series_in
+from harness.analysis.history import LevelChange, Series, is_disturbed, series_in
 from harness.core.figures import counted
 from harness.core.run import Run
 from harness.report.listing import short_name
@@ -93,7 +93,7 @@ def _why_unpaired(pairing: Pairing, by: str | None) -> str:
 
 def followed(
     selection: Selection, since_ms: int, threshold: float, warn: Warn
-) -> tuple[list[Series], Callable[[Step], Pair | None]]:
+) -> tuple[list[Series], Callable[[LevelChange], Pair | None]]:
     """Returns the series of times, and a function that compares the runs on each side of a step.
 
     That function returns None where their samples are gone.
@@ -104,7 +104,7 @@ def followed(
     if not (series := series_in(runs, threshold)):
         raise BadInput("there are no timed runs to follow. Try: harness task=rmsnorm")
 
-    def across(step: Step) -> Pair | None:
+    def across(step: LevelChange) -> Pair | None:
         pairing = Pairing("", "", [(step.old, step.new)], [], [])
         try:
             return compare(pairing, selection.home_of(step.new).measurement, threshold).pairs[0]

@@ -71,7 +71,7 @@ def run_sweep(
     parent = described(parent, kind.can_replay)
     is_new_home = not records.home.exists()
     records.journal.prepare()
-    lock = records.lock_run(parent.run_id, wait=True)  # another command may be glancing at it
+    lock = records.lock_run(parent.run_id, wait=True)  # another command may be checking it
     assert lock
     kept = dataclasses.replace(plan, points=points)
     records.journal.add(Entry(parent, files | kept.as_files()))

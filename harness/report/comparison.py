@@ -130,14 +130,14 @@ def _move(name: str, pair: Pair) -> str:
 
 
 def _differences(pairs: list[Pair]) -> list[str]:
-    found: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+    changes: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for pair in pairs:
         for key, both in pair.differences.items():
-            found[key][both] += 1
+            changes[key][both] += 1
     return [
         (difference_text(key, *next(iter(values))) if len(values) == 1 else key)
         + (f" (in {values.total()} of {len(pairs)} pairs)" if values.total() < len(pairs) else "")
-        for key, values in found.items()
+        for key, values in changes.items()
     ]
 
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from harness.analysis.compare.changes import Pair
 from harness.analysis.compare.pairing import differing_params
-from harness.analysis.history import Series, Step
+from harness.analysis.history import LevelChange, Series
 from harness.core.figures import counted, digits
 from harness.core.implementations import implementation_named
 from harness.core.logged_run import LoggedRun
@@ -72,22 +72,26 @@ class Finding:
         )
 
 
-def findings_in(series: Sequence[Series], across: Callable[[Step], Pair | None]) -> list[Finding]:
+def findings_in(
+    series: Sequence[Series], across: Callable[[LevelChange], Pair | None]
+) -> list[Finding]:
     """Returns every step and lost time in these series. Those that stand come first."""
-    found = []
+    findings = []
     for each in series:
         finding = functools.partial(Finding, each.name, each.implementation)
         for step in each.steps:
             changed = _changed(step, across(step), each.implementation)
             facts = step.change, step.stands, changed, step.old_us, step.new_us
-            found.append(finding(step.old, step.new, *facts))
+            findings.append(finding(step.old, step.new, *facts))
         if lost := each.broken_in:
             reason = implementation_named(lost, each.implementation).reason.partition("\n")[0][:300]
-            found.append(finding(each.runs[-1], lost, "broken", True, [reason], each.times_us[-1]))
-    return sorted(found, key=lambda each: (not each.stands, each.name, each.new.started_ms))
+            findings.append(
+                finding(each.runs[-1], lost, "broken", True, [reason], each.times_us[-1])
+            )
+    return sorted(findings, key=lambda each: (not each.stands, each.name, each.new.started_ms))
 
 
-def _changed(step: Step, pair: Pair | None, implementation: str) -> list[str]:
+def _changed(step: LevelChange, pair: Pair | None, implementation: str) -> list[str]:
     differences = pair.differences if pair else differing_params(step.old, step.new)
     said = [difference_text(key, *both) for key, both in differences.items()]
     rows = [row for row in (pair.rows if pair else ()) if row.name == implementation]

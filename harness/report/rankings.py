@@ -39,11 +39,11 @@ def side_by_side(old: Ranking, new: Ranking) -> tuple[list[str], list[list[str |
                 both[side] = (both[side] or 0) + run.over_all_calls(call_us)
     ordered = sorted(sums.items(), key=lambda each: -max(filter(None, each[1])))
     before, after = map(_model_times, parents)
-    found = [(label, "", before[label], after[label]) for label in before]
-    found += [(f"{kind}, {word}", modules, a, b) for (kind, modules), (a, b) in ordered]
+    pairs = [(label, "", before[label], after[label]) for label in before]
+    pairs += [(f"{kind}, {word}", modules, a, b) for (kind, modules), (a, b) in ordered]
     rows: list[list[str | float | None]] = [
         [label, modules, a, b, b / a if a and b else None]
-        for label, modules, a, b in found
+        for label, modules, a, b in pairs
         if a or b
     ]
     return ["over all calls", "modules", "old µs", "new µs", "new/old"], rows

@@ -84,11 +84,11 @@ def ranking_text(parent: Run, points: Sequence[Run]) -> str:
 
 
 def print_applied(
-    parent: Run, choices: Sequence[Choice], found: dict[str, ModelTime], folder: str
+    parent: Run, choices: Sequence[Choice], model_times: dict[str, ModelTime], folder: str
 ) -> None:
     ranking = LoggedRanking.of(parent)
     say(_title(ranking), "bold")
-    is_graph = graph_wins(found)
+    is_graph = graph_wins(model_times)
     if (first := _host_bound(ranking)) and not is_graph:
         say(f"{first} The prediction does not allow for that.", "bold red")
     say()
@@ -103,10 +103,10 @@ def print_applied(
     else:
         say("No kernel beat eager in any region.")
     say()
-    if found:
-        error = found["graphed" if is_graph else "applied"].error
+    if model_times:
+        error = model_times["graphed" if is_graph else "applied"].error
         right = f"Right, at a relative L2 error of {error:.2g} from eager's."
-        facts = [*_applied(ranking), *_graph(found), *_compiled(ranking), ("Outputs", right)]
+        facts = [*_applied(ranking), *_graph(model_times), *_compiled(ranking), ("Outputs", right)]
     else:
         facts = [("Outputs", "Neither checked nor timed, since the model was ranked from Python.")]
     print_facts([*facts, *_warnings(ranking), ("Wrote", folder)])
@@ -223,11 +223,11 @@ def _applied(ranking: LoggedRanking) -> Facts:
     return [("Applied", said), ("Predicted", missed)]
 
 
-def _graph(found: dict[str, ModelTime]) -> Facts:
-    if not (graphed := found.get("graphed")):
+def _graph(model_times: dict[str, ModelTime]) -> Facts:
+    if not (graphed := model_times.get("graphed")):
         return []
-    if graph_wins(found):
-        plain_us = digits(found["applied"].time_us)
+    if graph_wins(model_times):
+        plain_us = digits(model_times["applied"].time_us)
         return [("Graph", f"It runs as a CUDA graph. Without one it takes {plain_us} µs.")]
     why = graphed.reason or f"it took {digits(graphed.time_us)} µs"
     return [("Graph", f"A CUDA graph did not help: {why}")]

@@ -53,10 +53,10 @@ def print_run(stored: Run) -> None:
 
 
 def implementation_table(run: LoggedRun) -> tuple[list[str], list[list[Cell]]]:
-    found = implementations_in(run)
-    first = "implementation" if any(each.is_candidate for each in found) else "incumbent"
+    implementations = implementations_in(run)
+    first = "implementation" if any(each.is_candidate for each in implementations) else "incumbent"
     figures = ["time µs", "over floor", "noise", "kernels", "gaps µs", "traffic", "compile s"]
-    shown = [each for each in found if each.status != "skipped" or not run.time_us]
+    shown = [each for each in implementations if each.status != "skipped" or not run.time_us]
     return [first, *figures, ""], [_row(run, each) for each in shown]
 
 
@@ -115,22 +115,22 @@ def _floor_line(run: LoggedRun, floor_us: float, work: str, ceiling: str) -> str
     return f"{digits(floor_us)} µs for {work} at {ceiling} ({run.ceilings})"
 
 
-def _row(run: LoggedRun, found: LoggedImplementation) -> list[Cell]:
-    if found.status != "ok":
-        mark, style = found.status, "red"
-    elif found.time_us == run.time_us and not found.is_candidate:
+def _row(run: LoggedRun, logged: LoggedImplementation) -> list[Cell]:
+    if logged.status != "ok":
+        mark, style = logged.status, "red"
+    elif logged.time_us == run.time_us and not logged.is_candidate:
         mark, style = "best", "bold"
     else:
         mark, style = "", ""
     cells = [
-        found.name,
-        digits(found.time_us),
-        times(found.time_us / run.floor_us) if found.time_us and run.floor_us else "",
-        "" if found.noise_pct is None else f"±{found.noise_pct:.1f}%",
-        f"{found.kernels:g}" if found.kernels else "",
-        digits(found.gap_us, 2),
-        f"{found.moved_bytes / run.bytes:.1f}×" if found.moved_bytes and run.bytes else "",
-        digits(found.compile_s, 2),
+        logged.name,
+        digits(logged.time_us),
+        times(logged.time_us / run.floor_us) if logged.time_us and run.floor_us else "",
+        "" if logged.noise_pct is None else f"±{logged.noise_pct:.1f}%",
+        f"{logged.kernels:g}" if logged.kernels else "",
+        digits(logged.gap_us, 2),
+        f"{logged.moved_bytes / run.bytes:.1f}×" if logged.moved_bytes and run.bytes else "",
+        digits(logged.compile_s, 2),
         mark,
     ]
     return [styled(cell, style) for cell in cells]

@@ -43,17 +43,17 @@ def measured_ceilings(
         missing = [precision for precision in wanted if precision not in rates["flops_per_s"]]
         if missing or not rates["bytes_per_s"]:
             job = Calibrate(not rates["bytes_per_s"], tuple(missing), device=device.kind)
-            found = calibrate(job)
-            rates["bytes_per_s"] |= found.bytes_per_s
-            rates["flops_per_s"] |= found.flops_per_s
-            if shared := found.shared:
+            measured = calibrate(job)
+            rates["bytes_per_s"] |= measured.bytes_per_s
+            rates["flops_per_s"] |= measured.flops_per_s
+            if shared := measured.shared:
                 observer.warn("another program is using the GPU, so these ceilings are not kept.")
             else:
                 try:
                     write_atomically(path, to_json(rates))
                 except OSError as error:
                     observer.warn(f"the ceilings could not be kept in {path}: {error.strerror}.")
-            for precision, reason in found.unmeasured.items():
+            for precision, reason in measured.unmeasured.items():
                 if precisions is not None:
                     raise WorkerError(f"measuring the {precision} peak: {reason}")
                 observer.warn(f"the {precision} peak could not be measured: {reason}")

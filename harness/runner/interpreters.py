@@ -54,13 +54,13 @@ def interpreter_for(env: Env, cache: Path, observer: Observer) -> str:
         raise BadInput(f"env.python: there is no program at {base}.")
     if not (env.pins or env.packages):
         return base
-    found = _inspect(base)
+    inspected = _inspect(base)
     asked = [*(requirement(*pin) for pin in env.pins.items()), *env.packages]
-    wanted = [each for each in asked if not _is_at_hand(each, found, env, observer)]
+    wanted = [each for each in asked if not _is_at_hand(each, inspected, env, observer)]
     lacks_pin = env.torch and requirement("torch", env.torch) in wanted
-    if lacks_pin and env.python and "torch" in found["versions"]:
+    if lacks_pin and env.python and "torch" in inspected["versions"]:
         raise BadInput(
-            f"env.torch is {env.torch}, but {base} has torch {found['versions']['torch']}. "
+            f"env.torch is {env.torch}, but {base} has torch {inspected['versions']['torch']}. "
             "Leave out env.python to have that version installed."
         )
     if not wanted:
@@ -70,7 +70,7 @@ def interpreter_for(env: Env, cache: Path, observer: Observer) -> str:
         wanted = asked
     # A wheel that was built again under its old name is another package.
     stamps = [Path(each).stat().st_mtime_ns for each in env.packages if Path(each).is_file()]
-    key = json.dumps([base, found, wanted, env.triton, stamps, env.index_url, env.constraints])
+    key = json.dumps([base, inspected, wanted, env.triton, stamps, env.index_url, env.constraints])
     newest = cache / "environments" / hashlib.sha256(key.encode()).hexdigest()[:16]
     with file_lock(newest.with_suffix(".lock")):
         if env.renew or not (newest / "bin" / "python").exists():
@@ -78,7 +78,7 @@ def interpreter_for(env: Env, cache: Path, observer: Observer) -> str:
             folder = newest.with_name(f"{newest.name}-{uuid.uuid4().hex[:8]}")
             observer.step(f"installing {' '.join(wanted)}")
             try:
-                _build(folder, base, wanted, env, found)
+                _build(folder, base, wanted, env, inspected)
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
@@ -87,12 +87,12 @@ def interpreter_for(env: Env, cache: Path, observer: Observer) -> str:
     return str(newest.resolve() / "bin" / "python")
 
 
-def _is_at_hand(wanted: str, found: dict[str, Any], env: Env, observer: Observer) -> bool:
+def _is_at_hand(wanted: str, inspected: dict[str, Any], env: Env, observer: Observer) -> bool:
     """Says whether the base interpreter already meets a requirement.
 
     Only torch and Triton are worth looking for, since they are large.
     """
-    version = found["versions"].get(name_in(wanted))
+    version = inspected["versions"].get(name_in(wanted))
     if not (version and is_met(wanted, version)):
         return False
     if not env.index_url:
@@ -122,7 +122,7 @@ def _inspect(python: str) -> dict[str, Any]:
         raise BadInput(f"env.python: {python} is not a working Python interpreter.") from error
 
 
-def _build(folder: Path, base: str, wanted: list[str], env: Env, found: dict[str, Any]) -> None:
+def _build(folder: Path, base: str, wanted: list[str], env: Env, inspected: dict[str, Any]) -> None:
     def run(*arguments: str) -> None:
         # uv splits the paths of its files at spaces, so they are named relative to the cache.
         if (done := _uv(folder.parent, *arguments)).returncode:
@@ -147,8 +147,8 @@ def _build(folder: Path, base: str, wanted: list[str], env: Env, found: dict[str
         pinned = listing("overrides", [requirement("triton", env.triton)]) if env.triton else []
         run(*install, *pinned, *_BESIDE_TORCH)
     else:
-        run(*install, *listing("excludes", found["versions"] or ["torch"]))
-        lines = [f"import site; site.addsitedir({entry!a})\n" for entry in found["path"]]
+        run(*install, *listing("excludes", inspected["versions"] or ["torch"]))
+        lines = [f"import site; site.addsitedir({entry!a})\n" for entry in inspected["path"]]
         (site_packages / "zz_base.pth").write_text("".join(lines))
     (folder / BUILT_MARK).write_text(time.strftime("%Y-%m-%d"))
 

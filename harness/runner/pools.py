@@ -71,9 +71,9 @@ class DevicePool:
 
         def calibrate(job: Calibrate) -> Calibrated:
             # Runs share these ceilings, so an environment under test must not be what sets them.
-            found = self.platform_for(Env(), hardware, observer).device.identity
+            identity = self.platform_for(Env(), hardware, observer).device.identity
             own = self.environment_for(
-                Env() if found == platform.device.identity else env, observer
+                Env() if identity == platform.device.identity else env, observer
             )
             calibrated = own.run(job, observer, _CALIBRATION_STEP_S).one(Calibrated)
             own.settle()  # or the next run would take its worker for a neighbour

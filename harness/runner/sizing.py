@@ -24,14 +24,14 @@ def size_all(
     while left:
         timeout_s = next(iter(left.values())).timeout_s
         report = environment.run(SizeTasks(left, ceilings, quality), observer, timeout_s)
-        found = {event.key: event.sizing for event in report.every(TaskSized)}
+        sizings = {event.key: event.sizing for event in report.every(TaskSized)}
         if failure := report.failure:
             if failure.name not in left:
                 raise WorkerError(f"{failure.doing}: {failure.reason}")
             kind = "TimeoutError" if failure.status == "timeout" else "WorkerError"
-            if sized := found.get(failure.name):
-                found[failure.name] = dataclasses.replace(sized, unsearched=failure.reason)
+            if sized := sizings.get(failure.name):
+                sizings[failure.name] = dataclasses.replace(sized, unsearched=failure.reason)
             else:
-                found[failure.name] = Sizing(error=failure.reason, kind=kind)
-        yield from found.items()
-        left = {key: request for key, request in left.items() if key not in found}
+                sizings[failure.name] = Sizing(error=failure.reason, kind=kind)
+        yield from sizings.items()
+        left = {key: request for key, request in left.items() if key not in sizings}

@@ -68,9 +68,9 @@ def without_secret_value(argument: str) -> str:
 
 
 def _known() -> set[str]:
-    found = {os.environ[name] for name in os.environ if _is_secret_name(name)}
+    secrets = {os.environ[name] for name in os.environ if _is_secret_name(name)}
     # A password may hold characters that end a URI's host, if its owner did not escape them.
     user = os.environ.get("MLFLOW_TRACKING_URI", "").partition("://")[2].rpartition("@")[0]
     password = user.partition(":")[2]
-    found |= {password, urllib.parse.unquote(password)}
-    return {each for each in found if len(each) >= _LEAST_CHARACTERS}
+    secrets |= {password, urllib.parse.unquote(password)}
+    return {each for each in secrets if len(each) >= _LEAST_CHARACTERS}

@@ -120,16 +120,16 @@ def _verified_members(archive: zipfile.ZipFile) -> dict[str, bytes]:
 def _entries(members: dict[str, bytes]) -> list[Entry]:
     files: dict[str, dict[str, bytes]] = {}
     for name, data in members.items():
-        found = _MEMBER.fullmatch(name)
+        match = _MEMBER.fullmatch(name)
         parts = name.split("/")
         inside_a_file = any("/".join(parts[:end]) in members for end in range(len(parts)))
         if (
-            not found
+            not match
             or inside_a_file
             or not all(0 < len(p.encode()) < 256 and p != "." for p in parts)
         ):
             raise BadInput(f"{name!r} is not part of a run.")
-        files.setdefault(found[1], {}).update({found[2]: data} if found[2] else {})
+        files.setdefault(match[1], {}).update({match[2]: data} if match[2] else {})
     entries = [Entry(parse_run(members[f"{id_}/run.json"]), each) for id_, each in files.items()]
     for journal_id, entry in zip(files, entries, strict=True):
         if entry.run.run_id != journal_id:

@@ -46,8 +46,8 @@ def shown_uri(home: Path) -> str:
     """Returns the store's address for messages, and so without credentials."""
     if uri := named_uri():
         scheme, slashes, rest = uri.partition("://")
-        host = rest if rest.startswith("/") else rest.rpartition("@")[2]
-        return scheme + slashes + host.partition("?")[0]
+        address = rest if rest.startswith("/") else rest.rpartition("@")[2]
+        return scheme + slashes + address.partition("?")[0]
     return str(home / "mlflow.db")
 
 

@@ -53,10 +53,10 @@ def context_of(home: Path, warn: Callable[[str], None]) -> Context:
         client = connect(home)
         if active:
             client.get_run(active.info.run_id)
-        found = client.get_experiment(number).name
+        stored_name = client.get_experiment(number).name
     except Exception:  # MLflow passes on the errors of every driver beneath it
         warn(f"{what} was not found in the harness's store. MLFLOW_TRACKING_URI names the store.")
         return Context(name)
-    if name not in (None, found) and not active:
-        warn(f"{what} is {found}, and overrules MLFLOW_EXPERIMENT_NAME.")
-    return Context(found, active.info.run_id if active else None)
+    if name not in (None, stored_name) and not active:
+        warn(f"{what} is {stored_name}, and overrules MLFLOW_EXPERIMENT_NAME.")
+    return Context(stored_name, active.info.run_id if active else None)

@@ -19,18 +19,18 @@ def find_run(text: str, warn: Callable[[str], None]) -> tuple[Records, Run]:
     if not re.fullmatch(r"[0-9a-f]{1,32}", prefix):
         raise BadInput(f"{text!r} is not a run id. `harness runs` lists them.")
     here = Records(warn)
-    found = {run.journal_id: (here, run) for run in here.matches(prefix)}
-    if not here.journal.has(next(iter(found), "")) and not os.environ.get("HARNESS_HOME"):
+    matches = {run.journal_id: (here, run) for run in here.matches(prefix)}
+    if not here.journal.has(next(iter(matches), "")) and not os.environ.get("HARNESS_HOME"):
         for home in set(homes_with(prefix)) - {here.home}:
             there = Records(warn, home)
-            found |= {run.journal_id: (there, run) for run in there.matches(prefix)}
-    if not found:
+            matches |= {run.journal_id: (there, run) for run in there.matches(prefix)}
+    if not matches:
         where = connection.shown_uri(here.home)
         raise BadInput(f"no run's id starts with {prefix} in {where}. `harness runs` lists them.")
-    if len(found) > 1:
-        ids = ", ".join(sorted(run.run_id for _, run in found.values())[:4])
-        raise BadInput(f"{prefix} is ambiguous: it fits {len(found)} runs, such as {ids}.")
-    return next(iter(found.values()))
+    if len(matches) > 1:
+        ids = ", ".join(sorted(run.run_id for _, run in matches.values())[:4])
+        raise BadInput(f"{prefix} is ambiguous: it fits {len(matches)} runs, such as {ids}.")
+    return next(iter(matches.values()))
 
 
 def _latest(back: int, warn: Callable[[str], None]) -> tuple[Records, Run]:

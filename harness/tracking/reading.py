@@ -99,9 +99,9 @@ class SqliteReader:
             for table in ("params", "latest_metrics", "tags"):
                 query = f"SELECT run_uuid, key, value FROM {table} WHERE run_uuid IN "
                 query += f"(SELECT run_uuid FROM ({chosen}))"
-                found = parts[table] = defaultdict(dict)
+                by_run = parts[table] = defaultdict(dict)
                 for run_id, key, value in database.execute(query, values):
-                    found[run_id][key] = value
+                    by_run[run_id][key] = value
         params, metrics, tags = parts.values()
         return [
             Run(

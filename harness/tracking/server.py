@@ -14,7 +14,7 @@ from pathlib import Path
 from harness.system.errors import BadInput, Failure
 from harness.tracking.connection import MLFLOW_DEFAULTS, artifact_root, tracking_uri
 
-_HOST = "127.0.0.1"
+_LOOPBACK = "127.0.0.1"
 _USUAL_PORT = 5000
 _START_S = 120.0
 
@@ -28,7 +28,7 @@ def serving(home: Path, port: int | None) -> Iterator[tuple[str, subprocess.Pope
     port = _free_port(port)
     root = artifact_root(home)
     assert root
-    command = [sys.executable, "-m", "mlflow", "server", f"--host={_HOST}", f"--port={port}"]
+    command = [sys.executable, "-m", "mlflow", "server", f"--host={_LOOPBACK}", f"--port={port}"]
     command += ["--workers=1", "--no-serve-artifacts", f"--default-artifact-root={root.as_uri()}"]
     variables = MLFLOW_DEFAULTS | {
         **os.environ,
@@ -52,7 +52,7 @@ def serving(home: Path, port: int | None) -> Iterator[tuple[str, subprocess.Pope
                 log.seek(0)
                 said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise Failure(f"MLflow's server did not start. {said}")
-            yield f"http://{_HOST}:{port}", process
+            yield f"http://{_LOOPBACK}:{port}", process
         finally:
             _stop(process)
 
@@ -61,7 +61,7 @@ def _free_port(wanted: int | None) -> int:
     for port in [_USUAL_PORT, 0] if wanted is None else [wanted]:
         with socket.socket() as probe, contextlib.suppress(OSError, OverflowError):
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind((_HOST, port))
+            probe.bind((_LOOPBACK, port))
             return int(probe.getsockname()[1])
     raise BadInput(f"port {wanted} is taken or not allowed. Name another, or leave out --port.")
 
@@ -69,7 +69,7 @@ def _free_port(wanted: int | None) -> int:
 def _comes_up(process: subprocess.Popen[bytes], port: int) -> bool:
     deadline = time.monotonic() + _START_S
     while process.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(OSError), socket.create_connection((_HOST, port), timeout=1):
+        with contextlib.suppress(OSError), socket.create_connection((_LOOPBACK, port), timeout=1):
             return True
         time.sleep(0.2)
     return False

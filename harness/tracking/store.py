@@ -51,11 +51,11 @@ class Store:
         """
         run = _in_utf8(run)
         with file_lock(self._home / "upload.lock"):
-            found = self._only(run.run_id)
+            existing = self._only(run.run_id)
             ends_ms = run.ended_ms or (sys.maxsize if reopens else 0)
-            if found and _ended_ms(found) >= ends_ms:
-                return self._run(found)
-            stored = found or (self.client.get_run(into) if into else self._create(run))
+            if existing and _ended_ms(existing) >= ends_ms:
+                return self._run(existing)
+            stored = existing or (self.client.get_run(into) if into else self._create(run))
             tags = self._write(run, artifacts, stored)
         info = stored.info
         experiment = self._experiment_name(info.experiment_id)
@@ -68,15 +68,15 @@ class Store:
 
         A request that was given up on can still create a run, which stays empty.
         """
-        found = self._search(f"tags.journal_id = '{journal_id}'", _ALL)
-        found.sort(
+        twins = self._search(f"tags.journal_id = '{journal_id}'", _ALL)
+        twins.sort(
             key=lambda each: (not (each.data.params or each.data.metrics), _is_deleted(each))
         )
-        for twin in found[1:]:
+        for twin in twins[1:]:
             if twin.info.status == "RUNNING" and not _is_deleted(twin):
                 self.client.delete_tag(twin.info.run_id, "journal_id")
                 self.client.delete_run(twin.info.run_id)
-        return found[0] if found else None
+        return twins[0] if twins else None
 
     def _write(self, run: Run, artifacts: Path, stored: Any) -> dict[str, str]:
         from mlflow.entities import Metric, Param, RunTag
@@ -146,8 +146,8 @@ class Store:
         return default.creation_time if default else None
 
     def experiments(self, view: int = _ACTIVE) -> dict[str, str]:
-        found = _pages(lambda token: self.client.search_experiments(view, page_token=token))
-        names = {each.experiment_id: each.name for each in found}
+        stored = _pages(lambda token: self.client.search_experiments(view, page_token=token))
+        names = {each.experiment_id: each.name for each in stored}
         self._names |= names
         return names
 
@@ -155,8 +155,12 @@ class Store:
         links = {}
         for tag in _LINKS:
             target = run.tags.get(tag, "")
-            if target.isalnum() and target not in self._ids and (found := self.find(target, True)):
-                self._ids[target] = found[0].run_id
+            if (
+                target.isalnum()
+                and target not in self._ids
+                and (matches := self.find(target, True))
+            ):
+                self._ids[target] = matches[0].run_id
             if target in self._ids:
                 links[tag] = self._ids[target]
         if "sweep" in links:
@@ -164,14 +168,14 @@ class Store:
         return links
 
     def find(self, prefix: str, first: bool = False) -> list[Run]:
-        found: dict[str, Run] = {}
+        matches: dict[str, Run] = {}
         for key in ("attributes.run_id", "tags.journal_id", "tags.former_ids"):
             anywhere = "%" if key == "tags.former_ids" else ""
             runs = map(self._run, self._search(f"{key} LIKE '{anywhere}{prefix}%'"))
-            found |= {r.run_id: r for r in runs if any(i.startswith(prefix) for i in r.ids)}
-            if found and first:
+            matches |= {r.run_id: r for r in runs if any(i.startswith(prefix) for i in r.ids)}
+            if matches and first:
                 break
-        return list(found.values())
+        return list(matches.values())
 
     def runs(
         self, experiment: str | None = None, limit: int | None = None, sweep: str | None = None
@@ -180,8 +184,8 @@ class Store:
         return [self._run(each) for each in self._search(query, _ACTIVE, limit, experiment)]
 
     def uploaded(self) -> dict[str, float]:
-        found = sorted(self._search("tags.journal_id != ''", _ALL), key=_ended_ms)
-        return {each.data.tags["journal_id"]: _ended_ms(each) for each in found}
+        stored = sorted(self._search("tags.journal_id != ''", _ALL), key=_ended_ms)
+        return {each.data.tags["journal_id"]: _ended_ms(each) for each in stored}
 
     def files(self, run_id: str) -> dict[str, bytes]:
         """Returns those of a run's artifacts that can still be reached."""
@@ -205,12 +209,12 @@ class Store:
         experiment: str | None = None,
     ) -> list[Any]:
         ids = [id_ for id_, name in self.experiments(view).items() if experiment in (None, name)]
-        size, found = min(limit or _PAGE, _PAGE), list[Any]()
+        size, matches = min(limit or _PAGE, _PAGE), list[Any]()
         for start in range(0, len(ids), _MOST_EXPERIMENTS):
             some = ids[start : start + _MOST_EXPERIMENTS]
             search = functools.partial(self.client.search_runs, some, query, view, size, None)
-            found += itertools.islice(_pages(search), limit)
-        return sorted(found, key=lambda each: -(each.info.start_time or 0))[:limit]
+            matches += itertools.islice(_pages(search), limit)
+        return sorted(matches, key=lambda each: -(each.info.start_time or 0))[:limit]
 
     def _experiment_name(self, experiment_id: str) -> str:
         return self._names.get(experiment_id) or self.experiments()[experiment_id]

@@ -13,7 +13,7 @@ from harness.analysis.compilers import slowdowns_in
 from harness.core.run import DESCRIPTION, Run
 from harness.tracking.store import Store
 
-State = dict[str, Any]
+ViewState = dict[str, Any]
 
 _BY_NAME = {"orderByKey": "tags.`mlflow.runName`", "orderByAsc": True}
 _TIMED = {"searchFilter": "metrics.time_us > 0"}
@@ -58,15 +58,15 @@ def _log_slowdowns(store: Store, runs: Sequence[Run]) -> bool:
     """
     from mlflow.entities import Metric, RunTag
 
-    found = list(slowdowns_in(runs))
-    for each in found:
+    slowdowns = list(slowdowns_in(runs))
+    for each in slowdowns:
         tags = {"compiler.slowest": each.implementation, "compiler.baseline": each.baseline.run_id}
         if each.run.metrics.get(_SLOWDOWN) != each.percent or tags.items() - each.run.tags.items():
             metric = Metric(_SLOWDOWN, each.percent, int(time.time() * 1e3), 0)
             store.client.log_batch(
                 each.run.run_id, [metric], [], [RunTag(*t) for t in tags.items()]
             )
-    return bool(found)
+    return bool(slowdowns)
 
 
 def _describe(store: Store, experiment_id: str, links: dict[str, str]) -> None:
@@ -82,7 +82,7 @@ def _describe(store: Store, experiment_id: str, links: dict[str, str]) -> None:
         store.client.set_experiment_tag(experiment_id, DESCRIPTION, text)
 
 
-def _tiers(runs: Sequence[Run]) -> State:
+def _tiers(runs: Sequence[Run]) -> ViewState:
     columns = ["tags.tier", "metrics.headroom", "metrics.time_us", "metrics.floor_us"]
     columns += ["tags.best", "tags.bound", "tags.caveats"]
     columns += [f"params.{key}" for key in _varying(runs, ("device", "hardware", "label", "torch"))]
@@ -98,13 +98,13 @@ def _tiers(runs: Sequence[Run]) -> State:
     return _table(runs, columns) | order | {"searchFilter": "metrics.floor_us > 0"}
 
 
-def _regions(runs: Sequence[Run]) -> State:
+def _regions(runs: Sequence[Run]) -> ViewState:
     columns = ["metrics.kernel_us", "metrics.switch_us", "metrics.calls", "tags.best", "tags.tier"]
     order = {"orderByKey": "metrics.`kernel_us`", "orderByAsc": False}
     return _table(runs, [*columns, "tags.modules"]) | order | {"searchFilter": "metrics.calls > 0"}
 
 
-def _shapes(runs: Sequence[Run]) -> State:
+def _shapes(runs: Sequence[Run]) -> ViewState:
     timed = [run for run in runs if run.time_us]
     dims = sorted({key for run in timed for key in run.metrics if key.startswith("shape.")})
     tasks = [[r for r in timed if r.params["task"] == t] for t in {r.params["task"] for r in timed}]
@@ -132,7 +132,7 @@ def _shapes(runs: Sequence[Run]) -> State:
     }
 
 
-def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> State:
+def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> ViewState:
     """Returns the view of compilers as a table, with the worst slowdown first.
 
     Bar charts cut their labels short.
@@ -148,7 +148,7 @@ def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> State:
     return _table(timed, [*first, "tags.compiler", *columns, "tags.tier", *times]) | order | _TIMED
 
 
-def _table(runs: Sequence[Run], names: list[str]) -> State:
+def _table(runs: Sequence[Run], names: list[str]) -> ViewState:
     def width(texts: list[str], margin: int) -> int:
         return min(520, margin + _PIXELS_A_CHARACTER * max(map(len, texts), default=0))
 

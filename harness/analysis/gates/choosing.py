@@ -30,9 +30,9 @@ def at_step(times: Sequence[GateTime], step: str | None, source: str) -> list[Ga
         raise BadInput(f"{source} has the steps {', '.join(steps)}. Choose one with gate.step.")
     if step is None or not steps:
         return list(times)
-    if not (found := [e for e in times if (e.step or "").lower() == canonical(step).lower()]):
+    if not (rows := [e for e in times if (e.step or "").lower() == canonical(step).lower()]):
         raise BadInput(f"{source} has no step {step}. It has: {', '.join(steps)}.")
-    return found
+    return rows
 
 
 def fits(time: GateTime, shape: Mapping[str, Any]) -> bool:

@@ -37,9 +37,9 @@ def grades_of(runs: Sequence[Run], is_refused: Callable[[str], bool]) -> dict[st
 
     def grade(file: str, step: str) -> str:
         own = results[file].get(step, {})
-        found = {*own.values(), *(own.get(shape, "missing") for shape in shapes[step])}
-        found |= {"failed"} if file in refused else set()
-        return next((each for each in _WORST_FIRST if each in found), "missing")
+        outcomes = {*own.values(), *(own.get(shape, "missing") for shape in shapes[step])}
+        outcomes |= {"failed"} if file in refused else set()
+        return next((each for each in _WORST_FIRST if each in outcomes), "missing")
 
     steps = sorted(shapes, key=lambda step: (len(step) if step.isdigit() else 99, step))
     return {file: {step: grade(file, step) for step in steps} for file in sorted(results)}

@@ -68,9 +68,9 @@ def side_by_side(pipeline: Pipeline, pools: Sequence[DevicePool]) -> Executor:
             threading.Thread(target=work, args=[pool], daemon=True).start()
         try:
             for _ in points:
-                if isinstance(found := done.get(), BaseException):
-                    raise found
-                yield found
+                if isinstance(result := done.get(), BaseException):
+                    raise result
+                yield result
         finally:
             stopped.set()
             for pool in pools:

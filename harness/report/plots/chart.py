@@ -62,12 +62,12 @@ class Axis:
             return sorted(set(self.wanted))
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         for digits in (range(1, 10), (1, 2, 5), (1, 3), (1,)):
-            found = [
+            values = [
                 d * 10.0**p for p in powers for d in digits if self.low <= d * 10.0**p <= self.high
             ]
-            if len(found) <= _MOST_TICKS and (len(digits) < 9 or self.high < 3 * self.low):
+            if len(values) <= _MOST_TICKS and (len(digits) < 9 or self.high < 3 * self.low):
                 break
-        return found[:: math.ceil(len(found) / _MOST_TICKS) or 1]
+        return values[:: math.ceil(len(values) / _MOST_TICKS) or 1]
 
 
 def chart_svg(

@@ -29,12 +29,12 @@ def roofline_svg(stored: Run) -> str:
         at, peak = amount / GIGA, rate(floor_us)
         x = Axis("GFLOP" if in_flops else "GB", at / 3, at * 3)
         corners = [(x.low, peak), (x.high, peak)]
-    found = {each.name: each.time_us for each in implementations_in(run) if each.time_us}
-    rates = [peak, rate(floor_us), *map(rate, found.values())]
+    times_us = {each.name: each.time_us for each in implementations_in(run) if each.time_us}
+    rates = [peak, rate(floor_us), *map(rate, times_us.values())]
     y = Axis("TFLOP/s" if in_flops else "GB/s", min(rates) / 2, max(rates) * 1.6)
     marks = [
         Series([(at, rate(us))], f"{name} {digits(us)} µs, {times(us / floor_us)}", COLOURS[i % 8])
-        for i, (name, us) in enumerate(found.items())
+        for i, (name, us) in enumerate(times_us.items())
     ]
     series = [
         *marks,

@@ -40,9 +40,9 @@ def sweep_plots(runs: Sequence[Run]) -> dict[str, str]:
 
     def lines(metric: str, mark: str, line: str, label: Callable[[str], str]) -> list[Series]:
         return [
-            Series(found, label(name), COLOURS[index], line if by_shape else "", mark)
+            Series(plotted, label(name), COLOURS[index], line if by_shape else "", mark)
             for index, (name, group) in enumerate(groups.items())
-            if (found := spots(group, metric))
+            if (plotted := spots(group, metric))
         ]
 
     def timed(metric: str) -> list[Series]:
