@@ -21,15 +21,16 @@ from harness.report.listing import SHORT_ID
 from harness.report.templates import render
 
 Facts = list[tuple[str, str]]
-_TIMED = ("switch µs", "to", "kernel µs", "eager µs", "best µs", "floor µs", "headroom", "tier")
+_GAINS = ("switch µs", "to", "new kernel µs")
+_TIMED = (*_GAINS, "eager µs", "best µs", "floor µs", "headroom", "tier")
 _PROJECTED = ("all calls µs", "share", "floor µs", "bound")
 _FIGURES = ("calls", "headroom", "share", *(e for e in _TIMED + _PROJECTED if e.endswith("µs")))
 _FAR = 0.1  # from the model's own time, for the sum of its regions or a prediction
 _ON_THE_SUMS = ("cpu", "shared_gpu", "throttled", "wrong_floor", "incumbent_failed")
 _SHOWN_MODULES, _DESCRIBED_ROWS = 60, 12
 _MEANINGS = (
-    "switch is what an existing kernel saves today, and kernel is what is left for a new one, both "
-    "over all calls. The other times are of one call."
+    "switch is what an existing kernel saves today, and new kernel is what is left for a new one, "
+    "both over all calls. The other times are of one call."
 )
 
 
@@ -98,8 +99,8 @@ def print_applied(
         [e.region, str(e.calls), e.kernel, digits(e.eager_us), digits(e.time_us)] for e in changed
     ]
     if rows:
-        headers = "region", "calls", "kernel", "eager µs", "kernel µs"
-        print_table(headers, rows, _FIGURES)
+        headers = "region", "calls", "kernel", "eager µs", "with kernel µs"
+        print_table(headers, rows, (*_FIGURES, headers[-1]))
     else:
         say("No kernel beat eager in any region.")
     say()
