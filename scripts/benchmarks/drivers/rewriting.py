@@ -1,8 +1,10 @@
 """Sets `rewritten` beside hand-written torch, kernel libraries and cuDNN's search.
 
-python scripts/benchmarks rewriting specs
+python scripts/benchmarks rewriting specs [SPEC ...] [OVERRIDE ...] [--jobs N]
 python scripts/benchmarks rewriting serving FLASHINFER_TRACE/definitions
 python scripts/benchmarks rewriting searched KERNELBENCH_PROBLEM.py ...
+
+`--jobs` fills the compile caches first, as `algebra --help` describes.
 """
 
 import sys
@@ -13,15 +15,17 @@ from benchmarks import FOLDER
 from benchmarks.launching import Line, harness
 from benchmarks.printing import table
 from benchmarks.serving import write_tasks
+from benchmarks.spec_commands import STANDARD, prepared_commands
 from harness.core.figures import times
 
-INCUMBENTS = "incumbent=[eager,rewritten]"
+INCUMBENTS = "[eager,rewritten]"
 SERVING = "incumbent=[eager,rewritten,libraries]"
 SEARCHING = "\ntorch.backends.cudnn.benchmark = True\nModelNew = Model\n"
 
 
-def beside(path: Path, name: str, override: str) -> list[str]:
-    [run] = harness("task=file", f"task.path={path}", INCUMBENTS, override)
+def beside(name: str, *words: str) -> list[str]:
+    """Runs the command, and returns a row with torch's best time over the time of `name`."""
+    [run] = harness(*words)
     metrics = run["metrics"]
     other_us = metrics[f"{name}.time_us"]
     return [*figures(run), f"{other_us:,.0f}", f"{torch_us(run) / other_us:.2f}"]
@@ -42,9 +46,9 @@ def figures(run: Line) -> list[str]:
 HEADERS = "task|floor µs|eager µs|best µs|by|headroom|tier"
 
 
-def specs() -> None:
-    paths = sorted(FOLDER.glob("specs/*.py"))
-    rows = [beside(path, "hand", f"incumbent.extra.hand={path}:standard") for path in paths]
+def specs(*words: str) -> None:
+    commands = prepared_commands(FOLDER / "specs", INCUMBENTS, words)
+    rows = [beside(STANDARD, *command) for command in commands.values()]
     table(f"{HEADERS}|by hand µs|ratio", rows)
 
 
@@ -68,7 +72,8 @@ def searched(*problems: str) -> None:
         for path in map(Path, problems):
             candidate = Path(folder, path.name)
             candidate.write_text(path.read_text() + SEARCHING)
-            rows.append(beside(path, "candidate", f"candidate.path={candidate}"))
+            task = "task=file", f"task.path={path}", f"incumbent={INCUMBENTS}"
+            rows.append(beside("candidate", *task, f"candidate.path={candidate}"))
     table(f"{HEADERS}|searched µs|ratio", rows)
 
 

@@ -1,0 +1,60 @@
+"""Sets torch's best incumbent beside an expert's plain torch, on public projects' references.
+
+    python scripts/benchmarks algebra [SPEC ...] [OVERRIDE ...] [--jobs N]
+
+The specs are in scripts/benchmarks/algebra, and `keypad` needs einops. `--jobs N` first runs N at a
+time, only to fill the compile caches. Kernels are then autotuned on a shared GPU, and N specs must
+fit in its memory together. One that fails there is compiled in the timed pass.
+"""
+
+import sys
+
+from benchmarks import FOLDER
+from benchmarks.launching import Line, harness
+from benchmarks.spec_commands import STANDARD, prepared_commands
+from harness.core.figures import digits
+from harness.report.formats import markdown_table
+
+HEADERS = "spec", "floor µs", "best µs", "by", "tier", "standard µs", "ratio", "caveats", "waste"
+CLOSE_RATIO = 1.15
+
+
+def best_us(run: Line) -> float | None:
+    """Returns the time of the best incumbent that is torch's own, which `standard` is not."""
+    return run["metrics"].get(f"{run['tags'].get('torch_best')}.time_us")
+
+
+def ratio_of(run: Line) -> float | None:
+    ours, theirs = best_us(run), run["metrics"].get(f"{STANDARD}.time_us")
+    return ours / theirs if ours and theirs else None
+
+
+def row(name: str, run: Line) -> list[str]:
+    metrics, tags, ratio = run["metrics"], run["tags"], ratio_of(run)
+    best = tags.get("torch_best", "")
+    return [
+        name,
+        digits(metrics.get("floor_us")),
+        digits(best_us(run)),
+        " ".join(filter(None, [best, tags.get(f"{best}.backend")])),
+        tags.get("torch_tier", ""),
+        digits(metrics.get(f"{STANDARD}.time_us")),
+        f"{ratio:.2f}" if ratio else "failed",
+        tags.get("caveats", "").replace(",", ", "),
+        " ".join(tags.get("waste", "").split()),
+    ]
+
+
+def main(*words: str) -> None:
+    commands, close = prepared_commands(FOLDER / "algebra", "quick", words), 0
+    print(markdown_table(HEADERS, []), flush=True)
+    for name, command in commands.items():
+        runs = harness(*command, may_fail=True)
+        run = runs[0] if runs else {"metrics": {}, "tags": {}}
+        print(markdown_table(HEADERS, [row(name, run)]).splitlines()[-1], flush=True)
+        if ratio := ratio_of(run):
+            close += ratio <= CLOSE_RATIO
+        elif why := run["tags"].get("error") or run["tags"].get(f"{STANDARD}.reason"):
+            print(f"{name}: {why}", file=sys.stderr, flush=True)
+    share = f"{close} of {len(commands)} ({close / len(commands):.0%})"
+    print(f"\n{share} are within {CLOSE_RATIO}× of `standard`. One that failed counts as a miss.")
