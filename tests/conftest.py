@@ -11,6 +11,7 @@ import pytest
 from harness.cli.main import main
 from harness.tracking.connection import MLFLOW_DEFAULTS, connect
 from tests.kit import QUICK, TASK
+from tests.selection import pytest_collection_modifyitems  # noqa: F401
 
 os.environ.update(MLFLOW_DEFAULTS)
 os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -18,16 +19,6 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["OMP_NUM_THREADS"] = "1"
 # Inductor would otherwise try out each of the CPU's vector instructions, for each empty cache.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
-
-
-def pytest_collection_modifyitems(items):
-    on_gpu = [item for item in items if item.get_closest_marker("gpu")]
-    if on_gpu:
-        import torch
-
-        if not torch.cuda.device_count():
-            for item in on_gpu:
-                item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
 @dataclass

@@ -14,7 +14,7 @@ from harness.system.provenance import VERSION
 from harness.tracking.connection import tracking_uri
 from tests.kit import QUICK, ROOT, TINY, mlflow_client
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 PIP = sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"
 ALONE = "--no-deps", "--no-build-isolation", "--no-index"

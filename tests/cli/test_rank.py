@@ -311,6 +311,7 @@ def test_a_models_own_code_runs_only_when_it_is_asked_for(cli, config):
     assert Path("ran").exists()
 
 
+@pytest.mark.integration
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "region", "calls"),

@@ -8,7 +8,7 @@ import pytest
 from harness.core.spec import FORMAT_VERSION
 from tests.kit import mlflow_client
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 HERE = Path(__file__).parent
 ON_THIS_TORCH = "env.torch=null", "env.triton=null", "--trust", "--json"

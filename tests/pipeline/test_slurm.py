@@ -13,7 +13,7 @@ import pytest
 from scripts import services
 from tests.kit import QUICK, ROOT, TINY, eventually, start
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 SLURM = "-m", "hydra/launcher=slurm"
 

@@ -15,6 +15,8 @@ import torch
 import harness
 from tests.released import surface
 
+pytestmark = pytest.mark.integration
+
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
 # Those that have rankings, leaderboards and `apply`.
 LATER = [release for release in RELEASES if (release / "package.zip").exists()]

@@ -17,6 +17,7 @@ def words_in(svg):
     return [each.text for each in ElementTree.parse(svg).iter() if each.tag.endswith("text")]
 
 
+@pytest.mark.integration
 @pytest.mark.slow
 def test_the_page_ranks_runs_and_keeps_users_text_as_text(cli, quick, task_file, browser):
     sizes = "task.shape.n=2,40,10"

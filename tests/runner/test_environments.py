@@ -87,6 +87,7 @@ def test_the_installed_version_needs_no_build(quick):
     )
 
 
+@pytest.mark.integration
 def test_packages_are_added_to_the_installed_torch(quick, task_file, index):
     words = *task_file('import sizes\nSHAPE = {"n": sizes.N}\n'), "env.packages=[sizes==1.0]", index
     first, second = quick(*words), quick(*words)
@@ -98,6 +99,7 @@ def test_packages_are_added_to_the_installed_torch(quick, task_file, index):
     assert "installing" not in second.err
 
 
+@pytest.mark.integration
 def test_another_torch_is_built_compared_and_restored_by_a_replay(cli, quick, index):
     swept = quick("-m", *TINY, f"env.torch={TORCH},2.10", index)
     assert [(run["params"]["torch"], run["params"]["triton"]) for run in swept.lines] == [
@@ -113,6 +115,7 @@ def test_another_torch_is_built_compared_and_restored_by_a_replay(cli, quick, in
     )
 
 
+@pytest.mark.integration
 def test_a_replay_rebuilds_the_torch_of_an_interpreter_that_is_gone(cli, quick, index):
     venv.create("old", symlinks=True)
     [packages] = Path("old").glob("lib/*/site-packages")
@@ -126,11 +129,13 @@ def test_a_replay_rebuilds_the_torch_of_an_interpreter_that_is_gone(cli, quick, 
     assert "is gone" in done.err
 
 
+@pytest.mark.integration
 def test_a_version_other_than_the_one_asked_for_is_an_error(quick, index):
     assert quick(*TINY, "env.torch=2.9.0", index).refused("env.torch is 2.9.0", "torch 2.8.0")
     assert quick(*TINY, "env.torch=2.9.0", f"env.python={sys.executable}").refused(TORCH)
 
 
+@pytest.mark.integration
 def test_an_environment_that_cannot_be_had_is_refused(quick, index):
     assert quick(*TINY, "env.torch=2.99", index).refused("cannot build", "torch==2.99")
     assert quick(*TINY, "env.python=nowhere/python").refused("no program at")
@@ -138,18 +143,21 @@ def test_an_environment_that_cannot_be_had_is_refused(quick, index):
     assert quick(*TINY, "env.python=empty").refused("No module named 'torch'")
 
 
+@pytest.mark.integration
 def test_torch_and_triton_may_be_asked_for_as_packages(quick, index):
     runs = quick("-m", *TINY, index, "env.packages=[triton==3.5.0],[torch==2.10.3]").lines
     seen = [(run["params"]["torch"], run["params"]["triton"]) for run in runs]
     assert seen == [(torch.__version__, "3.5.0"), ("2.10.3", "3.4.0")]
 
 
+@pytest.mark.integration
 def test_a_package_that_needs_another_torch_is_refused(quick, index):
     assert quick(*TINY, index, "env.packages=[picky]").refused(
         "picky requires torch<2.11", "env.torch"
     )
 
 
+@pytest.mark.integration
 def test_the_indexs_own_build_of_a_version_is_installed(quick, tmp_path):
     publish(tmp_path, "torch", f"{TORCH}+cu128", renamed("torch", f"{TORCH}+cu128"))
     for name in ("numpy", "setuptools", "nvidia-ml-py"):
@@ -158,6 +166,7 @@ def test_the_indexs_own_build_of_a_version_is_installed(quick, tmp_path):
     assert run["params"]["torch"] == f"{TORCH}+cu128"
 
 
+@pytest.mark.integration
 def test_a_floating_request_tells_its_age_is_renewed_and_is_replayed_as_it_was(
     cli, quick, tmp_path
 ):

@@ -12,7 +12,7 @@ from harness.tracking.records import Records
 from scripts import services
 from tests.kit import QUICK, TINY, eventually, mlflow_client, start
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 PASSWORD, TOKEN = "p4ss-w0rd", "t0ken-of-mine"
 

@@ -9,6 +9,7 @@ from harness.tracking.server import serving
 from tests.kit import TINY, mlflow_client, start
 
 
+@pytest.mark.integration
 @pytest.mark.slow
 def test_a_real_server_gets_what_it_missed_while_it_was_down(cli, quick, move_to, monkeypatch):
     with socket.socket() as closed:

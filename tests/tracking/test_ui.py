@@ -11,6 +11,7 @@ from tests.kit import TINY, eventually, start
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.integration
 def test_each_view_shows_what_its_title_promises(quick, browser):
     runs = quick("-m", *TINY, "task.shape.rows=4,8", "env.inductor.max_fusion_size=31,63").lines
 
