@@ -23,13 +23,19 @@ def process_noise(device_kind: str, timer: str | None, time_us: float) -> float:
 
 
 def median_noise(samples: Sequence[float]) -> float | None:
-    """Returns half the width of the median's 95% interval, over the median.
-
-    It returns None for one sample. The interval runs between two order statistics, so it assumes no
-    distribution. With fewer than nine samples it is their whole range.
-    """
+    """Returns half the width of the median's interval, over the median. None for one sample."""
     if len(samples) < 2:
         return None
+    low, high = median_interval(samples)
+    return (high - low) / 2 / statistics.median(samples)
+
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """Returns the ends of the median's 95% interval.
+
+    They are two order statistics, so it assumes no distribution. With fewer than nine samples it
+    is their whole range.
+    """
     ordered = sorted(samples)
     outside = max(0, math.floor((len(ordered) - Z_95 * math.sqrt(len(ordered))) / 2))
-    return (ordered[-1 - outside] - ordered[outside]) / 2 / statistics.median(ordered)
+    return ordered[outside], ordered[-1 - outside]

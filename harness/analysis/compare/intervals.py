@@ -4,9 +4,9 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from harness.core.measurement import Measurement
+from harness.core.measurement import Measurement, Timing
 from harness.core.results import Result
-from harness.core.statistics import Z_95, median_noise, process_noise
+from harness.core.statistics import Z_95, median_interval, process_noise
 
 # The usual noise between processes weighs as much as this many trials of the runs themselves.
 _PRIOR_TRIALS = 10
@@ -45,7 +45,7 @@ def ratio_of(old: Result, new: Result, then: Measurement, now: Measurement) -> R
     assert new.time_us
     sides = [[math.log(timing.time_us) for timing in each.timings] for each in (old, new)]
     usual = max(
-        process_noise(measurement.platform.device.kind, measurement.timer, time_us)
+        _in_logs(process_noise(measurement.platform.device.kind, measurement.timer, time_us))
         for measurement, time_us in ((then, old.time_us), (now, new.time_us))
     )
     between, freedom = _between_processes(sides, usual)
@@ -66,6 +66,15 @@ def speedup_of(
     return Ratio(ratio.value, ratio.low, ratio.high * (1 + _JUDGED_US / candidate.time_us))
 
 
+def _in_logs(share: float) -> float:
+    """Returns the standard deviation of a time's log, given the time's own as a share of it.
+
+    The two agree while the share is small. But a call of a microsecond can have a noise of twenty,
+    which taken for a log's would be a factor of e^20. This is the log-normal's relation.
+    """
+    return math.sqrt(math.log1p(share**2))
+
+
 def _between_processes(sides: list[list[float]], usual: float) -> tuple[float, int]:
     """The variance and its degrees of freedom. Trials that scatter unusually are believed."""
     freedom = sum(len(logs) - 1 for logs in sides)
@@ -81,5 +90,17 @@ def _of_median(trials: int) -> float:
 
 
 def _within_processes(result: Result) -> float:
-    errors = [(median_noise(timing.samples_us) or 0) / Z_95 for timing in result.timings]
+    """Returns the variance that the scatter of its samples gives the log of its time."""
+    errors = [_reach(timing) / Z_95 for timing in result.timings]
     return sum(error**2 for error in errors) / len(errors) ** 2
+
+
+def _reach(timing: Timing) -> float:
+    """Returns the log of the factor between the median and the farther end of its interval.
+
+    A busy moment only lengthens samples, so half the width would fall short of that end. The best
+    of several samples is not moved by the slow ones, and is given its distance from their median.
+    """
+    samples = timing.samples_us
+    ends = [statistics.median(samples)] if timing.best_of else median_interval(samples)
+    return max(abs(math.log(end / timing.time_us)) for end in ends if end)
