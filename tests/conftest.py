@@ -1,16 +1,20 @@
 """Every test gets a home and a folder of its own. They share caches and warm parents."""
 
+import functools
+import gc
 import json
 import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from filelock import FileLock
 
 from harness.cli.main import main
-from harness.tracking.connection import MLFLOW_DEFAULTS, connect
-from tests.kit import QUICK, TASK
+from harness.tracking.connection import MLFLOW_DEFAULTS, connect, import_mlflow
+from tests.kit import QUICK, TASK, UNFLUSHED
 from tests.selection import pytest_collection_modifyitems  # noqa: F401
 
 os.environ.update(MLFLOW_DEFAULTS)
@@ -19,6 +23,8 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["OMP_NUM_THREADS"] = "1"
 # Inductor would otherwise try out each of the CPU's vector instructions, for each empty cache.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
+# A full collection over torch's and MLflow's modules takes half a second, and finds nothing there.
+gc.set_threshold(100_000, 20, 100)
 
 
 @dataclass
@@ -44,33 +50,63 @@ class Outcome:
 
 
 @pytest.fixture(scope="session")
-def shared(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shared")
-    connect(folder / "empty-home")  # creating a store takes seconds, and copying one does not
-    # So does a first compile, so all of xdist's processes use one cache for that.
+def once(tmp_path_factory):
+    """Gives the folder of a name, which `fill` has filled once for all of xdist's processes."""
     base = tmp_path_factory.getbasetemp()
-    compiled = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
-    compiled.mkdir(exist_ok=True)
+    common = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def folder_of(name, fill):
+        folder, done = common / name, common / f"{name}.done"
+        with FileLock(common / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, once):
+    """This process's cache and locks. Compiled code is common to all processes."""
+    folder = tmp_path_factory.mktemp("shared")
     (folder / "cache").mkdir()
-    (folder / "cache/compiled").symlink_to(compiled)
+    (folder / "cache/compiled").symlink_to(once("compiled", lambda _: None))
     return folder
+
+
+@pytest.fixture(scope="session")
+def empty_home(once):
+    """Creating a store takes seconds, and copying one does not."""
+    import_mlflow()
+    from mlflow.store.db import utils
+
+    # For each store that it opens, MLflow would load all its migrations to find the newest.
+    utils._get_latest_schema_revision = functools.cache(utils._get_latest_schema_revision)
+    return once("empty-home", connect)
 
 
 @pytest.fixture(autouse=True)
 def _apart(shared, tmp_path, monkeypatch):
-    monkeypatch.setenv("HARNESS_CACHE", str(shared / "cache"))
-    monkeypatch.setenv("HARNESS_LOCKS", str(shared / "locks"))
-    monkeypatch.delenv("HARNESS_HOME", raising=False)
-    monkeypatch.chdir(tmp_path)
+    # Inductor and the builders of extensions set variables, and each new set of those would start
+    # another warm parent.
+    with mock.patch.dict(os.environ):
+        os.environ.update(HARNESS_CACHE=str(shared / "cache"), HARNESS_LOCKS=str(shared / "locks"))
+        os.environ.pop("HARNESS_HOME", None)
+        monkeypatch.chdir(tmp_path)
+        yield
+        monkeypatch.undo()
 
 
 @pytest.fixture
-def move_to(shared, tmp_path, monkeypatch):
+def move_to(empty_home, tmp_path, monkeypatch):
     """Goes to a folder whose home has an empty store."""
 
     def move(name):
         if not (tmp_path / name / ".harness").exists():
-            shutil.copytree(shared / "empty-home", tmp_path / name / ".harness")
+            shutil.copytree(empty_home, tmp_path / name / ".harness")
         monkeypatch.chdir(tmp_path / name)
         return tmp_path / name
 
@@ -100,8 +136,7 @@ def quick(cli):
     """A short eager measurement as JSON, on the CPU unless it names hardware=auto."""
 
     def run(*words):
-        # The usual timer spends most of a small task's run on flushing the CPU's cache.
-        timer = () if "hardware=auto" in words else ("timer=best_of", "timer.warmup=1")
+        timer = () if "hardware=auto" in words else UNFLUSHED
         return cli(*QUICK, *timer, *words, "--json")
 
     return run

@@ -18,6 +18,9 @@ from harness.core.work import Work
 
 ROOT = Path(__file__).parents[1]
 QUICK = "hardware=cpu", "incumbent=eager", "timer.max_s=0.01"
+# The usual timer spends most of a small task's run on flushing the CPU's cache.
+UNFLUSHED = "timer=best_of", "timer.warmup=1"
+BRIEF = "hardware=cpu", "incumbent=eager", *UNFLUSHED
 TINY = "task=softmax", "task.shape.rows=8", "task.shape.cols=64"
 
 TASK = """\

@@ -1,13 +1,16 @@
 """`rank` and `apply`, as a person uses them."""
 
+import functools
 import importlib
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import harness
 from harness.analysis.regions import Choice, minor_among, predicted_us, winner
@@ -61,6 +64,23 @@ def model():
     Path("model.py").write_text(MODEL)
     Path("norm.py").write_text(NORM)
     return "task=file", "task.path=model.py"
+
+
+@pytest.fixture
+def ranked(cli, model, once, move_to):
+    """The regions of the model's ranking, in a copy of its home, beside the package `applied`."""
+
+    def fill(folder):
+        for name in ("model.py", "norm.py"):
+            shutil.copy(name, folder)
+        home = move_to("first") / ".harness"
+        assert cli("rank", "task=file", f"task.path={folder / 'model.py'}", *BRIEF).status == 0
+        assert cli("apply", "latest", "--out", folder / "applied").status == 0
+        shutil.copytree(home, folder / ".harness")
+        move_to(".")
+
+    shutil.copytree(once("ranked", fill), ".", dirs_exist_ok=True)
+    return by_region(cli("show", "latest", "--json"))
 
 
 @pytest.fixture
@@ -157,13 +177,12 @@ def test_from_a_row_to_a_kernel_to_a_model_that_can_be_imported(cli, model, monk
 
 
 @pytest.mark.slow
-def test_a_kernel_that_is_right_alone_and_wrong_in_the_model_is_not_applied(cli, model):
+def test_a_kernel_that_is_right_alone_and_wrong_in_the_model_is_not_applied(cli, ranked):
     Path("once.py").write_text(
         "import torch.nn.functional as F\n"
         "def run(x, weight, bias):\n"
         "    return F.layer_norm(x, [32], weight, bias) * (1 if bias.any() else 1.01)\n"
     )
-    assert cli("rank", *model, *BRIEF).status == 0
     done = cli("apply", "latest", "norm_1=once.py")
     assert (done.status, Path("fast_model").exists()) == (1, False)
     assert "the outputs are off by 0.01" in done.err
@@ -188,14 +207,12 @@ def test_the_whole_model_is_compiled_beside_its_regions_and_each_winner_loads(cl
 
 
 @pytest.mark.slow
-def test_a_graph_is_used_only_if_it_is_faster_and_says_why_not(cli, model, monkeypatch):
-    regions = by_region(cli("rank", *model, *BRIEF, "--json"))
-
+def test_a_graph_is_used_only_if_it_is_faster_and_says_why_not(cli, ranked, monkeypatch):
     def applied(**graphed):
         times = ModelTime("eager", 120, 100), ModelTime("applied", 160, 90, 0.25)
         times = {each.name: each for each in (*times, ModelTime("graphed", **graphed))}
         monkeypatch.setattr(apply, "applied_times", lambda *_: times)
-        said, figures = cli("apply", "latest").out, parent_of(regions).data.metrics
+        said, figures = cli("apply", "latest").out, parent_of(ranked).data.metrics
         is_graph = "GRAPH = True" in Path("fast_model/__init__.py").read_text()
         return said, (is_graph, figures["applied_us"], round(figures["predicted_us"]))
 
@@ -235,18 +252,42 @@ def test_a_shared_gpu_is_said_for_as_long_as_its_times_stand(cli, model, monkeyp
 
 
 @pytest.mark.slow
-def test_a_capture_that_fails_costs_only_the_graph(cli, model, monkeypatch):
-    assert cli("rank", *model, *BRIEF).status == cli("apply", "latest").status == 0
+def test_a_capture_that_fails_costs_only_the_graph(ranked, monkeypatch):
     device = open_device("cpu")
     device.torch_device = torch.device("cuda")
     monkeypatch.setattr(whole, "_busy_us", lambda *_: None)
-    task, package, events = imported("model", monkeypatch), imported("fast_model", monkeypatch), []
+    task, package, events = imported("model", monkeypatch), imported("applied", monkeypatch), []
     inputs = task.Model(), *task.get_inputs()
     with torch.no_grad():
         whole.time_applied(lambda net, x: net(x), inputs, package, spec_of(), device, events.append)
     times = {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
     assert times["applied"].time_us > 0
     assert "every input on the GPU" in times["graphed"].reason
+
+
+@pytest.mark.slow
+def test_each_kernel_gets_the_strides_that_it_was_timed_on(ranked, monkeypatch):
+    model, x = imported("model", monkeypatch).Model(), torch.randn(64, 32)
+    package, expected = imported("applied", monkeypatch), model(x)
+    plain = {region: package.kernel(region, "eager") for region in package.KERNELS}
+
+    def strides_seen(arrange):
+        """With the input, the weights and each kernel's output arranged so."""
+        seen = []
+
+        def noting(kernel, *inputs):
+            seen.append([each.stride() for each in inputs])
+            return tree_map_only(torch.Tensor, arrange, kernel(*inputs))
+
+        for weight in model.parameters():
+            weight.data = arrange(weight.data)
+        kernels = {region: functools.partial(noting, each) for region, each in plain.items()}
+        torch.testing.assert_close(package.bind(model, kernels)(arrange(x)), expected)
+        return seen
+
+    as_ranked = strides_seen(torch.clone)
+    assert len(as_ranked) == sum(run["metrics"]["calls"] for run in ranked.values()) > 1
+    assert strides_seen(lambda tensor: torch.stack([tensor, tensor], -1)[..., 0]) == as_ranked
 
 
 def test_a_live_model_gives_a_frame_and_is_left_as_it_was(cli):
@@ -355,7 +396,7 @@ def test_on_a_gpu_a_small_model_waits_for_the_host_and_its_winners_are_right(
         ("task=hf task.model=a task.phase=generate", "unknown phase"),
         ("task=gemm candidate=k.py", "harness apply"),
         ("task=gemm incumbent=none", "incumbent=none"),
-        ("sweep=catalogue", "one model at one shape"),
+        ("sweep=llama3_8b_decode", "one model at one shape"),
         ("task=gemm hydra/launcher=slurm", "node with the GPU"),
     ],
 )

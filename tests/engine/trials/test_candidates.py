@@ -4,11 +4,16 @@ import json
 import math
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.kit import ROOT, TINY, artifacts_of, eventually, is_running
+from harness.analysis.compare.intervals import speedup_of
+from harness.core.codec import decode
+from harness.core.measurement import Measurement
+from harness.core.results import results_of
+from tests.kit import QUICK, ROOT, TINY, UNFLUSHED, artifacts_of, eventually, is_running
 
 RIGHT = "def run(x): return x + x\n"
 PROBLEM = """
@@ -60,7 +65,14 @@ def test_the_score_follows_from_the_times(judge):
     own, best, floor = (metrics[key] for key in ("candidate.time_us", "time_us", "floor_us"))
     assert (done.status, params["candidate"], done.run["tags"]["best"]) == (0, "kernel", "eager")
     assert metrics["candidate.speedup"] == pytest.approx(best / own)
-    assert 1 < metrics["candidate.speedup_low"] < best / own < metrics["candidate.speedup_high"]
+    # Three samples on a busy machine may prove no speed-up. test_intervals.py has those that do.
+    stored = json.loads((artifacts_of(done.run) / "measurement.json").read_text())
+    measurement = decode(Measurement, stored)
+    eager, candidate = results_of(measurement)
+    ratio = speedup_of(candidate, eager, measurement, measurement)
+    low, high = metrics["candidate.speedup_low"], metrics["candidate.speedup_high"]
+    assert (low, high) == pytest.approx((ratio.low, ratio.high))
+    assert 0 < low < best / own < high
     assert metrics["candidate.headroom"] == pytest.approx(own / floor)
     assert metrics["candidate.gbps"] == pytest.approx(2 * 1024 * 4 / own / 1e3)
     assert metrics["candidate.recovered_pct"] == pytest.approx(100 * (best - own) / (best - floor))
@@ -143,6 +155,22 @@ def test_a_kept_answer_is_wrong_even_if_the_task_ignores_the_seed(judge):
     assert verdict(judge(keeps, task=task))[0] == "wrong"
 
 
+@pytest.mark.slow
+def test_only_the_first_check_has_values_that_a_candidate_could_foresee(judge):
+    notes = "def run(x):\n    print(x[:2].tolist(), file=open('seen', 'a'))\n    return x + x\n"
+
+    def values_seen():
+        assert verdict(judge(notes, "candidate.seeds=1", "timer=trace"))[0] == "ok"
+        lines = Path("seen").read_text().splitlines()
+        Path("seen").unlink()
+        return Counter(lines)
+
+    first, second = values_seen(), values_seen()
+    assert first & second == {next(iter(first)): 1}
+    # At least three timed calls and a last check follow. One call is repeated to wear it out.
+    assert (len(first) >= 5, sum(count > 1 for count in first.values())) == (True, 1)
+
+
 def test_a_time_far_under_the_floor_is_flagged(judge):
     done = judge(RIGHT, task="def work(n, *, dtype): return {'bytes': 1e10}\n")
     assert "candidate_below_floor" in done.run["tags"]["caveats"]
@@ -165,8 +193,7 @@ def test_arguments_and_files_are_swept_and_each_candidate_is_scored(cli, task_fi
     for name, factor in (("right", "2 + 0 * BLOCK"), ("wrong", "2 + BLOCK * (n == 16)")):
         Path(f"a b/{name}.py").write_text(f"def make(n, BLOCK): return lambda x: x * ({factor})")
     words = "candidate.path=a b/*.py:make", "candidate.factory=true", "candidate.args.BLOCK=0,1"
-    quick = "hardware=cpu", "incumbent=eager", "timer.max_s=0.01"
-    done = cli("-m", *task_file(), *words, "task.shape.n=8,16", *quick)
+    done = cli("-m", *task_file(), *words, "task.shape.n=8,16", *QUICK, *UNFLUSHED)
     assert done.status == 1
     assert done.out.count("over 2 shapes (geometric mean)") == 3
     assert "wrong:make BLOCK=1: no score. It has no speed-up at 1 of 2 shapes." in done.out
