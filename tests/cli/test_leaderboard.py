@@ -8,7 +8,7 @@ import pytest
 from harness.analysis.compare.intervals import Ratio
 from harness.analysis.leaderboard import Leaderboard, Standing, Submission
 from harness.report.leaderboard import leaderboard_files
-from tests.kit import QUICK, eventually, start
+from tests.kit import QUICK, UNFLUSHED, eventually, start
 
 SLOW = (
     "def reference(x):\n    time.sleep(0.03 if x.device.type == 'cpu' else 0)\n    return 2 * x\n"
@@ -68,7 +68,7 @@ def contest(task_file):
     for name, text in files.items():
         Path("in", name).parent.mkdir(parents=True, exist_ok=True)
         Path("in", name).write_text(text)
-    return "leaderboard", "tasks", "in", *QUICK
+    return "leaderboard", "tasks", "in", *QUICK, *UNFLUSHED
 
 
 @pytest.mark.slow

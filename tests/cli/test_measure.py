@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import harness
-from tests.kit import QUICK, TINY, artifacts_of, mlflow_client, start
+from tests.kit import BRIEF, QUICK, TINY, artifacts_of, mlflow_client, start
 
 
 def test_a_run_reaches_mlflow_under_the_documented_names(bare):
@@ -109,7 +109,7 @@ def test_a_sweep_has_one_parent_and_outlives_a_bad_point(cli, quick):
 
 def test_users_text_stays_text(cli, task_file):
     name = "<b>[red]&\"x'"
-    run = cli(*QUICK, *task_file(name=f"{name}.py"), "experiment=it's", "--json").run
+    run = cli(*BRIEF, *task_file(name=f"{name}.py"), "experiment=it's", "--json").run
     assert xml.etree.ElementTree.parse(artifacts_of(run) / "roofline.svg").find(
         "{*}title"
     ).text == (f"{name} n=1024 fp32")

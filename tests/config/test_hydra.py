@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.kit import QUICK, mlflow_client
+from tests.kit import BRIEF, mlflow_client
 
 NIGHT = """
 # @package _global_
@@ -142,7 +142,7 @@ def test_optuna_is_told_each_shapes_headroom(quick, task_file):
 def test_joblibs_jobs_take_turns_on_the_device(cli, task_file, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     task = task_file(f"LOG = {str(tmp_path / 'calls')!r}{NOTING}")
-    done = cli("-m", "hydra/launcher=joblib", *task, *QUICK, "seed=range(6)", "--json")
+    done = cli("-m", "hydra/launcher=joblib", *task, *BRIEF, "seed=range(6)", "--json")
     assert [run["params"]["seed"] for run in done.lines] == list("012345"), done.err
     calls = [line.split() for line in Path("calls").read_text().splitlines()]
     assert len({parent for parent, _, _ in calls}) == 2

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import QUICK, TINY, eventually, is_running, mlflow_client, start
+from tests.kit import BRIEF, TINY, eventually, is_running, mlflow_client, start
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ def statuses():
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_sweep_keeps_its_points_and_goes_on_from_there(cli, steered, seen, how):
     Path("hold-3").touch()
-    launcher = start("-m", *steered, *QUICK, "task.shape.n=1,2,3,4")
+    launcher = start("-m", *steered, *BRIEF, "task.shape.n=1,2,3,4")
     assert eventually(lambda: len(seen()) == 3)
     launcher.send_signal(how)
     said = launcher.communicate()[1]
@@ -65,7 +65,7 @@ def test_what_cannot_be_resumed_is_refused(cli, quick, steered, seen, move_to, t
     assert cli(f"resume={sweep}").refused("--trust")
 
     Path("hold-1").touch()
-    launcher = start("-m", *steered, *QUICK, "task.shape.n=1")
+    launcher = start("-m", *steered, *BRIEF, "task.shape.n=1")
     try:
         command = launcher.stderr.readline().split()[-1]
         assert cli(command).refused("still running")
@@ -76,7 +76,7 @@ def test_what_cannot_be_resumed_is_refused(cli, quick, steered, seen, move_to, t
 
 def test_an_export_from_the_middle_of_a_sweep_does_not_reopen_it(cli, steered, seen, monkeypatch):
     Path("hold-2").touch()
-    launcher = start("-m", *steered, *QUICK, "task.shape.n=1,2")
+    launcher = start("-m", *steered, *BRIEF, "task.shape.n=1,2")
     assert eventually(lambda: len(seen()) == 2)
     assert cli("export", "early.zip").status == 0
     Path("hold-2").unlink()

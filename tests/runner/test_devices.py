@@ -11,7 +11,7 @@ import pytest
 from harness.runner.device_lock import holding_device
 from harness.runner.pools import visible_gpus
 from harness.system.observer import Observer
-from tests.kit import QUICK, TINY, artifacts_of, eventually, measurement_of, start
+from tests.kit import BRIEF, TINY, artifacts_of, eventually, measurement_of, start
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
@@ -19,7 +19,7 @@ from tests.kit import QUICK, TINY, artifacts_of, eventually, measurement_of, sta
 def test_each_device_takes_one_point_at_a_time_and_has_its_own_ceilings(cli, steered, seen):
     for n in (1, 2):
         Path(f"hold-{n}").touch()
-    launcher = start("-m", *steered, *QUICK, "task.shape.n=1,2,3,4", "devices=0,1", "--json")
+    launcher = start("-m", *steered, *BRIEF, "task.shape.n=1,2,3,4", "devices=0,1", "--json")
     try:
         assert eventually(lambda: len(seen()) == 2)
         Path("hold-2").unlink()
@@ -52,9 +52,9 @@ def test_numbers_count_among_the_visible_gpus(monkeypatch):
 @pytest.mark.slow
 def test_a_run_waits_for_the_device_until_its_holder_is_killed(cli, steered, seen):
     Path("hold-1").touch()
-    first = start(*steered, *QUICK, "task.shape.n=1")
+    first = start(*steered, *BRIEF, "task.shape.n=1")
     assert eventually(seen)
-    second = start(*steered, *QUICK, "task.shape.n=2")
+    second = start(*steered, *BRIEF, "task.shape.n=2")
     assert "waiting for another run" in second.stderr.readline()
     assert len(seen()) == 1
     first.kill()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import QUICK, artifacts_of, eventually, is_running, mlflow_client, start
+from tests.kit import BRIEF, artifacts_of, eventually, is_running, mlflow_client, start
 
 HANGS_WITH_A_CHILD = """
 import subprocess
@@ -62,7 +62,7 @@ def test_a_reference_that_crashes_is_a_failed_run(quick, task_file, body):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 @pytest.mark.slow
 def test_ending_the_launcher_ends_its_workers(cli, task_file, how):
-    words = *QUICK, *task_file(HANGS_WITH_A_CHILD), "incumbent=eager,library"
+    words = *BRIEF, *task_file(HANGS_WITH_A_CHILD), "incumbent=eager,library"
     launcher = start("-m", *words)
     try:
         assert eventually(Path("pids").exists)

@@ -13,7 +13,7 @@ import pytest
 
 from harness.tracking.reading import SqliteReader
 from harness.tracking.store import Store
-from tests.kit import QUICK, TINY, artifacts_of, mlflow_client, start
+from tests.kit import BRIEF, TINY, artifacts_of, mlflow_client, start
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_a_full_disk_harms_no_earlier_run_and_the_figures_are_still_shown(cli, q
 
 @pytest.mark.slow
 def test_a_read_only_home_can_be_read_and_refuses_new_runs(cli, quick, small_disk):
-    run = json.loads(start(*QUICK, *TINY, "--json").communicate()[0])  # it leaves no file open
+    run = json.loads(start(*BRIEF, *TINY, "--json").communicate()[0])  # it leaves no file open
     subprocess.run(["mount", "-o", "remount,bind,ro", small_disk], check=True)
     assert cli("show", run["run_id"], "--json").run == run
     assert quick(*TINY).refused("Read-only file system", "HARNESS_HOME")
