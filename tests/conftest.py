@@ -19,6 +19,7 @@ from tests.selection import pytest_collection_modifyitems  # noqa: F401
 
 os.environ.update(MLFLOW_DEFAULTS)
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["HARNESS_DEBUG"] = "1"  # a fault in reading a graph is an error, and no mere warning
 # Tests run side by side, and torch's threads would spin while they wait for each other.
 os.environ["OMP_NUM_THREADS"] = "1"
 # Inductor would otherwise try out each of the CPU's vector instructions, for each empty cache.

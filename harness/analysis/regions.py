@@ -1,5 +1,6 @@
 """Sums over a model's regions, and the kernel that each should get."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -40,19 +41,56 @@ def minor_among(totals_us: Mapping[str, float]) -> set[str]:
     return minor
 
 
+@dataclass(frozen=True)
+class Contest:
+    """Two cuts of the same operators: with a pattern as one region, and with it split up."""
+
+    pattern: str  # its region's name
+    kept: list[LoggedRegion]
+    other: list[LoggedRegion]
+    is_split: bool  # the one that is kept
+
+
+def cut_us(regions: Sequence[LoggedRegion]) -> float:
+    """Returns the best times of a cut's regions together, or infinity if any has none."""
+    times = [each.over_all_calls(each.time_us) or math.inf for each in regions]
+    return sum(times) if times else math.inf
+
+
+def contests_in(runs: Sequence[Run]) -> list[Contest]:
+    """Decides each pair of cuts. The pattern stays whole unless the other cut beats that."""
+    regions, contests = [LoggedRegion.of(run) for run in runs], []
+    for name in dict.fromkeys(each.cut_of for each in regions if each.cut_of):
+        whole, split = (
+            [each for each in regions if (each.cut_of, each.cut_way) == (name, way)]
+            for way in ("whole", "split")
+        )
+        # A ranking that was cut short may lack regions of either cut.
+        is_complete = all(len(cut) == each.cut_regions for cut in (whole, split) for each in cut)
+        is_split = bool(whole) and is_complete and beats(cut_us(split), cut_us(whole))
+        contests.append(Contest(name, *((split, whole) if is_split else (whole, split)), is_split))
+    return contests
+
+
+def kept_regions(runs: Sequence[Run]) -> list[LoggedRegion]:
+    """Returns the regions that add up to the model: of two cuts, only those of the faster."""
+    dropped = {each.region for contest in contests_in(runs) for each in contest.other}
+    return [each for each in map(LoggedRegion.of, runs) if each.region not in dropped]
+
+
 def to_gain_us(run: LoggedRegion) -> float:
     return (run.switch_us or 0) + (run.new_kernel_us or 0)
 
 
 def in_rank_order(runs: Sequence[Run]) -> list[LoggedRegion]:
-    """Sorts regions by the time to gain. Projected ones have only their floors to go by."""
-    regions = map(LoggedRegion.of, runs)
+    """Sorts the kept regions by the time to gain. Projected ones have only their floors."""
+    regions = kept_regions(runs)
     return sorted(regions, key=lambda run: (-to_gain_us(run), -run.over_all_calls(run.floor_us)))
 
 
 def sums_of(runs: Sequence[Run]) -> dict[str, float]:
     """Returns the metrics of a ranking's parent that are sums over its regions."""
-    regions = [LoggedRegion.of(run) for run in runs]
+    regions = kept_regions(runs)
     sums = {
         "regions_us": sum(run.over_all_calls(run.eager_us) for run in regions),
         "regions_floor_us": sum(run.over_all_calls(run.floor_us) for run in regions),
@@ -79,9 +117,10 @@ def beats(time_us: float, other_us: float) -> bool:
 
 
 def winner(region: str, calls: int, measurement: Measurement | None, may_change: bool) -> Choice:
-    """Chooses a region's kernel: eager, unless another beats it."""
+    """Chooses a region's kernel: eager, unless another beats it that is more than a guess."""
     results = results_of(measurement) if measurement else []
-    times = {e.name: e.time_us for e in results if e.time_us and e.name not in _GRAPHS}
+    usable = [e for e in results if e.name not in _GRAPHS and not e.outcomes[0].is_guess]
+    times = {each.name: each.time_us for each in usable if each.time_us}
     if "eager" not in times:
         return Choice(region, calls, "eager")
     best = min(times, key=times.__getitem__)

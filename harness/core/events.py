@@ -66,6 +66,12 @@ class PatternsFound(Event):
 
 
 @dataclass(frozen=True)
+class GraphListed(Event):
+    text: str  # the reference's operators, for people to read
+    patterns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class LibrariesFound(Event):
     libraries: Libraries
 
@@ -123,6 +129,7 @@ class ShapesListed(Event):
 class Described(Event):
     spec: Spec
     timer: str  # the one asked for, or what stands in for it on a CPU
+    listing: str  # of the reference's graph, or why there is none yet
 
 
 @dataclass(frozen=True)
@@ -152,7 +159,7 @@ class ModelTimed(Event):
 
 
 @dataclass(frozen=True)
-class RegionGlanced(Event):
+class RegionTimed(Event):
     name: str
     eager_us: float
 

@@ -6,6 +6,7 @@ from typing import Any
 from harness.core.explaining import moved_bytes, why
 from harness.core.meaning import Logged
 from harness.core.measurement import Measurement
+from harness.core.regions import Region
 from harness.core.request import Request, TaskRequest
 from harness.core.results import Result, by_incumbent
 from harness.core.roofline import roofline_metrics
@@ -53,7 +54,8 @@ def run_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> Run:
         experiment=spec.request.experiment,
         params=params_of(spec, measurement),
         metrics=metrics_of(spec, verdict),
-        tags=request_tags(spec.request) | tags_of(spec, measurement, verdict),
+        # A user's tag stands, should it have a name that the harness has since begun to log.
+        tags=tags_of(spec, measurement, verdict) | request_tags(spec.request),
     )
 
 
@@ -136,6 +138,7 @@ def _score(spec: Spec, verdict: Verdict) -> dict[str, float]:
 
 def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str, str]:
     warnings = dict.fromkeys(spec.warnings + sum((t.warnings for t in measurement.trials), ()))
+    recorded = (trial.every_pattern for trial in measurement.trials if trial.every_pattern)
     tags = {
         "status": verdict.status,
         "tier": verdict.tier,
@@ -143,9 +146,10 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         "torch_best": verdict.torch_best.incumbent if verdict.torch_best else None,
         "likely_tier": tier_of(verdict.likely_us / verdict.floor.us) if verdict.likely_us else None,
         "untried": ",".join(measurement.patterns.untried + measurement.missing_libraries),
+        "patterns": ",".join(spec.patterns or next(recorded, ())),
         "rewritten.patterns": ",".join(measurement.patterns.found),
         "env.built_on": measurement.platform.built_on,
-        "modules": spec.region.modules if spec.region else None,
+        **(region_tags(spec.region) if spec.region else {}),
         "flaws": ",".join(measurement.flaws),
         "bound": verdict.floor.bound,
         "size": size_of(verdict.floor.us),
@@ -178,6 +182,13 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
             tags |= {f"{name}.backend": result.backend, f"{name}.call": result.outcomes[0].call}
     tags |= {f"{name}.sha256": sources.sha256 for name, sources in spec.extra.items()}
     return {key: value for key, value in tags.items() if value}
+
+
+def region_tags(region: Region) -> dict[str, str]:
+    """Returns its modules and, if it is in only one of two cuts, which."""
+    way = "split" if region.is_split else "whole"
+    cut = {"cut.of": region.contest, "cut.way": way, "cut.regions": str(region.cut_regions)}
+    return {"modules": region.modules} | (cut if region.contest else {})
 
 
 def _named_results(verdict: Verdict) -> dict[str, Result]:

@@ -43,6 +43,10 @@ class LoggedRegion(LoggedRun):
 
     region: str = param("region")
     modules: str = tag("modules")
+    # If it is in only one of two cuts: the pattern's region, and "whole" or "split".
+    cut_of: str = tag("cut.of")
+    cut_way: str = tag("cut.way")
+    cut_regions: int = derived(lambda run: int(run.tags.get("cut.regions", 0)))  # in that cut
     calls: float | None = metric("calls")
     eager_us: float | None = metric("eager.time_us")  # of one call
     switch_us: float | None = metric("switch_us")  # what an existing kernel saves, over all calls

@@ -69,11 +69,12 @@ class Outcome:
     flaws: tuple[str, ...] = ()  # of the task, which a candidate's judge looks for
     is_library: bool = False  # it is a kernel library's, and so not torch's
     untimed: str | None = None  # the set-up that a server would do once
+    is_guess: bool = False  # it was matched by its answer alone, and so serves only for timing
 
 
 @dataclass(frozen=True)
 class Patterns:
-    found: tuple[str, ...] = ()  # the kinds that the reference has
+    found: tuple[str, ...] = ()  # the kinds that torch has a call for
     untried: tuple[str, ...] = ()  # those for which no right incumbent had the best call
     likely_us: float | None = None  # of plain calls of the same sizes, where some are untried
 
@@ -93,6 +94,7 @@ class Trial:
     warnings: tuple[str, ...] = ()
     patterns: Patterns = Patterns()
     libraries: Libraries = Libraries()
+    every_pattern: tuple[str, ...] = ()  # the reference's kinds, if its Spec does not have them
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,11 @@ class Region:
     # It cannot change the ranking, so only eager is timed.
     is_minor: bool = False
     is_random: bool = False
+    # Where a pattern can be a region or an epilogue, both cuts are measured. This names the
+    # pattern's region, and says whether this one is of the cut that splits the pattern up.
+    contest: str = ""
+    is_split: bool = False
+    cut_regions: int = 0  # how many regions its own cut has in the place of the other's
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ class Spec:
     # Of the user's own incumbents, by name. An installed package's code is not stored.
     extra: dict[str, Sources] = field(default_factory=dict)
     region: Region | None = None  # if it is one of a model's
+    # The kinds that its reference has. None if that can be recorded only when it is timed.
+    patterns: tuple[str, ...] | None = None
 
     @property
     def spans_devices(self) -> bool:

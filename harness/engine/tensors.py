@@ -10,6 +10,7 @@ from harness.core.dtypes import TORCH_NAMES
 from harness.engine.internals import change_weights, dense_parts, storage_id, tree_leaves, tree_map
 
 Inputs = tuple[Any, ...]
+OutputForm = tuple[tuple[int, ...], torch.dtype, torch.device]
 
 
 def torch_dtype(name: str) -> torch.dtype:

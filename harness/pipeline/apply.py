@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from harness.analysis.regions import Choice, graph_wins, predicted_us, winner
+from harness.analysis.regions import Choice, contests_in, graph_wins, predicted_us, winner
 from harness.core.codec import decode
 from harness.core.logged_sweeps import LoggedRanking
 from harness.core.point import Point
@@ -48,6 +48,8 @@ def apply(pipeline: Pipeline, ranking: Run, own: Mapping[str, str], trust: bool)
         raise unknown("region", name, runs)
     texts = {k: v.decode() for k, v in files.items() if k == PROGRAM or k.startswith("regions/")}
     names = [name.removeprefix("regions/").removesuffix(".py") for name in texts if name != PROGRAM]
+    dropped = _dropped(list(runs.values()), own)
+    names = [name for name in names if name not in dropped]
     choices, random = [], []
     for name in sorted(names, key=lambda name: name not in own):  # these may be refused
         run = runs.get(name)
@@ -83,6 +85,18 @@ def apply(pipeline: Pipeline, ranking: Run, own: Mapping[str, str], trust: bool)
         raise Failure(f"nothing was written, since {times['applied'].reason}")
     package = Sources(ENTRY, texts | {ENTRY: entry(graph=graph_wins(times))})
     return Applied(_logged(pipeline, ranking, choices, times, package), choices, package, times)
+
+
+def _dropped(runs: list[Run], own: Mapping[str, str]) -> set[str]:
+    """Returns the regions of each slower cut, or of the other if the user has a kernel for it."""
+    dropped = set()
+    for contest in contests_in(runs):
+        kept, other = ({each.region for each in cut} for cut in (contest.kept, contest.other))
+        if kept & own.keys() and other & own.keys():
+            names = " and ".join(sorted((kept | other) & own.keys()))
+            raise BadInput(f"{names} are two cuts of the same operators. Give a kernel for one.")
+        dropped |= kept if other & own.keys() else other
+    return dropped
 
 
 def _model_of(pipeline: Pipeline, ranking: Run, files: dict[str, bytes], trust: bool) -> Spec:

@@ -56,5 +56,6 @@ def bench_run(
         ended_ms=now_ms(),
         tags=run.tags | harness_tags() | point.tags,
     )
-    files = {"measurement.json": to_json(measurement).encode()}
+    texts = {"measurement.json": to_json(measurement), "graph.txt": own.count.listing()}
+    files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     return pipeline.records.log(Entry(described(run, can_replay=False), files))

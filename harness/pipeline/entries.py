@@ -6,7 +6,7 @@ import time
 
 from harness.analysis.compare.intervals import speedup_of
 from harness.core.codec import to_json
-from harness.core.logged import request_params, request_tags, run_name, run_of
+from harness.core.logged import region_tags, request_params, request_tags, run_name, run_of
 from harness.core.measurement import Measurement
 from harness.core.point import Point
 from harness.core.request import Request
@@ -85,7 +85,7 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
             params["candidate.path"] = str(absolute(params["candidate.path"]))
     tags = {"status": "failed", "error": without_secrets(error)[:4000], **harness_tags()}
     if region := point.stored and point.stored.region:
-        params["region"], tags["modules"] = region.name, region.modules
+        params["region"], tags = region.name, tags | region_tags(region)
     if spec:
         tags["source.sha256"] = spec.sources.sha256
     run = Run(

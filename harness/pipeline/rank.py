@@ -7,7 +7,7 @@ from harness.analysis.regions import minor_among
 from harness.config.placement import Placement
 from harness.core.codec import to_json
 from harness.core.device import Platform
-from harness.core.events import Event, ModelCut, ModelTimed, RegionGlanced
+from harness.core.events import Event, ModelCut, ModelTimed, RegionTimed
 from harness.core.logged import as_text, request_params, run_name
 from harness.core.point import Point
 from harness.core.regions import RegionFile
@@ -90,7 +90,7 @@ def run_ranking(
     require_no_secret(cut.spec)
     require_few_points(len(cut.regions))
     calls = {each.region.name: each.region.calls for each in cut.regions}
-    readings = (each for each in events if isinstance(each, RegionGlanced))
+    readings = (each for each in events if isinstance(each, RegionTimed))
     minor = minor_among({each.name: calls[each.name] * each.eager_us for each in readings})
     points = tuple(_point(cut, each, each.region.name in minor) for each in cut.regions)
     whole = _whole(cut, events, platform)

@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from harness.analysis.regions import kept_regions
 from harness.core.figures import digits
-from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
+from harness.core.logged_sweeps import LoggedRanking
 from harness.core.run import Run
 
 Ranking = tuple[Run, Sequence[Run]]
@@ -33,7 +34,7 @@ def side_by_side(old: Ranking, new: Ranking) -> tuple[list[str], list[list[str |
     word = "best" if is_timed else "floor"
     sums: dict[tuple[str, str], list[float | None]] = defaultdict(lambda: [None, None])
     for side, (_, runs) in enumerate((old, new)):
-        for run in map(LoggedRegion.of, runs):
+        for run in kept_regions(runs):
             if (call_us := run.time_us if is_timed else run.floor_us) is not None:
                 both = sums[re.sub(r"_\d+$", "", run.region), run.modules]
                 both[side] = (both[side] or 0) + run.over_all_calls(call_us)

@@ -1,13 +1,18 @@
 """A model's ranking: in the terminal, as a page, and at the top of its page in MLflow."""
 
+import math
 from collections.abc import Sequence
 
 from harness.analysis.regions import (
     Choice,
+    Contest,
     beats,
+    contests_in,
+    cut_us,
     graph_wins,
     host_wait_share,
     in_rank_order,
+    kept_regions,
     to_gain_us,
 )
 from harness.core.figures import counted, digits, headroom_of, times
@@ -134,7 +139,7 @@ def _table(
     runs: Sequence[LoggedRegion], width: int | None = None
 ) -> tuple[list[str], list[list[str]]]:
     is_timed = any(run.timed for run in runs)
-    whole_us = sum(run.over_all_calls(run.floor_us) for run in runs)
+    whole_us = sum(run.over_all_calls(run.floor_us) for run in kept_regions(runs))
     rows = []
     for run in in_rank_order(runs):
         modules, floor_us = run.modules, run.over_all_calls(run.floor_us)
@@ -160,8 +165,8 @@ def _timed(run: LoggedRegion) -> list[str]:
     return [*gains, *one_call, headroom_of(run), run.tier or ""]
 
 
-def _facts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
-    facts = Facts()
+def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
+    facts, runs = Facts(), kept_regions(every)
     floors = f"Their floors sum to {digits(ranking.regions_floor_us)} µs."
     if model_us := ranking.model_us:
         facts.append(("Model", f"{digits(model_us)} µs eager{_busy(ranking.model_busy_us)}."))
@@ -192,9 +197,23 @@ def _facts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
         if names := [run.region for run in runs if caveat in run.caveats]:
             where = "" if len(names) == len(runs) else f"In {', '.join(names)}: "
             facts.append(("Caveat", where + CAVEAT_MEANINGS[caveat]))
+    facts += [("Other cut", _other_cut(each)) for each in contests_in(every) if each.other]
     facts += _warnings(ranking)
     failed = (run for run in runs if run.status == "failed")
     return facts + [("Failed", f"{run.region} is in no sum: {run.error[:300]}") for run in failed]
+
+
+def _other_cut(contest: Contest) -> str:
+    """Says what the cut that was dropped would have taken, with each region's best kernel."""
+    regions = ", ".join(
+        f"{each.region} ({each.best or 'no time'}, run {each.run_id[:SHORT_ID]})"
+        for each in contest.other
+    )
+    how = "as one region" if contest.is_split else "split up, with a part as a product's epilogue"
+    other_us, kept_us = cut_us(contest.other), cut_us(contest.kept)
+    said = f"{digits(other_us)} µs against {digits(kept_us)}"
+    said = said if math.isfinite(other_us + kept_us) else "it could not be compared"
+    return f"{contest.pattern} {how}: {said}. Its regions are {regions}."
 
 
 def _warnings(ranking: LoggedRanking) -> Facts:

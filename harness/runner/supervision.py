@@ -11,6 +11,7 @@ from harness.core.ceilings import Ceilings
 from harness.core.events import (
     CandidateFailed,
     CodeGenerated,
+    GraphListed,
     LibrariesFound,
     OutcomeChanged,
     PatternsFound,
@@ -51,6 +52,8 @@ def incumbents_trial(
         report = environment.run(job, observer, spec.request.timeout_s, variables)
         files["worker.log"] += report.output
         files |= {f"code/{event.name}.py": event.code for event in report.every(CodeGenerated)}
+        for listed in report.every(GraphListed):
+            files["graph.txt"] = listed.text
         for outcome in (event.outcome for event in report.every(OutcomeChanged)):
             # A later worker's compile comes from the cache, so the first one's time stands.
             compile_s = outcomes.get(outcome.name, outcome).compile_s or outcome.compile_s
@@ -142,4 +145,5 @@ def _trial_of(outcomes: Iterable[Outcome], report: Report) -> Trial:
     warnings = tuple(event.text for event in report.every(Warned))
     patterns = next((event.patterns for event in report.every(PatternsFound)), Patterns())
     libraries = next((event.libraries for event in report.every(LibrariesFound)), Libraries())
-    return Trial(tuple(outcomes), timer, warnings, patterns, libraries)
+    kinds = next((event.patterns for event in report.every(GraphListed)), ())
+    return Trial(tuple(outcomes), timer, warnings, patterns, libraries, kinds)

@@ -11,8 +11,7 @@ from harness.engine.checking.inputs import SeededInputs
 from harness.engine.internals import tree_leaves
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs, map_tensors
-
-OutputForm = tuple[tuple[int, ...], torch.dtype, torch.device]
+from harness.engine.tensors import OutputForm as OutputForm
 
 
 @dataclass(frozen=True)

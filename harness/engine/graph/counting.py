@@ -1,14 +1,17 @@
 """Counts a task's work by watching its reference run, on meta tensors or on real ones."""
 
-import math
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from harness.core.work import Work
+from harness.engine.graph.costs import Costs
+from harness.engine.graph.listing import listing_of
+from harness.engine.graph.obstacles import contained
 from harness.engine.graph.operators import GATHERS
-from harness.engine.graph.patterns.attention.reading import Attention, find_attention
+from harness.engine.graph.patterns import Pattern, find_patterns, kinds_of
 from harness.engine.graph.recording import record
 from harness.engine.graph.steps import Buffer, Graph, Step, View
 from harness.engine.internals import without_function_modes
@@ -22,12 +25,14 @@ class Count:
     doubts: tuple[str, ...]  # why the work is an estimate
     needs_data: bool  # real inputs would give a better count
     steps: int
+    patterns: tuple[str, ...] = ()  # their kinds
+    listing: Callable[[], str] = str  # writes the graph for people to read
 
 
 def count_work(
     reference: Callable[..., Any], inputs: Inputs, has_tf32: bool, backward: bool = False
 ) -> Count:
-    """Only what the answer, or a change to an input, depends on is counted.
+    """Records the reference, and counts what its answer or a change to an input depends on.
 
     With `backward`, the forward pass that comes first has no FLOPs.
     """
@@ -36,11 +41,12 @@ def count_work(
 
 
 def count_graph(graph: Graph, inputs: Inputs, backward: bool = False) -> Count:
-    for step in graph.steps[: graph.forward_steps if backward else 0]:
-        step.matrix_flops = step.vector_flops = step.serial = 0
-    with without_function_modes():
-        for attention in find_attention(graph, graph.steps):
-            _leave_out_hidden(attention)
+    faults: list[str] = []
+    patterns = find_patterns(graph, faults)
+    costs = costs_of(graph, patterns, faults)
+    forward = set(graph.steps[: graph.forward_steps if backward else 0])
+    for step in forward:
+        costs[step].matrix_flops = costs[step].vector_flops = 0
     outputs = graph.outputs
     demand, written = _Regions(), _Regions()
     for view in outputs:
@@ -48,8 +54,8 @@ def count_graph(graph: Graph, inputs: Inputs, backward: bool = False) -> Count:
         if not view.buffer.is_input:
             demand.add(view, view.bytes)
             written.add(view, view.bytes)
-    live = _live_steps(graph.steps, demand, written)
-    doubts = [step.doubt for step, _ in live if step.doubt]
+    live = _live_steps(graph.steps, costs, demand, written)
+    doubts = [*faults, *(costs[step].doubt for step, _ in live if costs[step].doubt)]
     names = {step.name for step, _ in live}
     if graph.forward_steps and {"_softmax_backward_data", "bmm"} <= names:
         doubts.append("in attention's gradient, every score is counted, masked or not")
@@ -60,45 +66,41 @@ def count_graph(graph: Graph, inputs: Inputs, backward: bool = False) -> Count:
         doubts.append("the reference works outside torch's operators, so no FLOPs are counted")
     matrix: dict[str, float] = defaultdict(float)
     for step, _ in live:
-        if step.matrix_flops:
-            matrix[step.precision] += step.matrix_flops
+        if costs[step].matrix_flops:
+            matrix[step.precision] += costs[step].matrix_flops
     wide = any(view.buffer.precision == "fp64" for view in outputs)
     work = Work(
         matrix_flops={precision: round(flops) for precision, flops in matrix.items()},
-        vector_flops=round(sum(step.vector_flops * share for step, share in live)),
+        vector_flops=round(sum(costs[step].vector_flops * share for step, share in live)),
         vector_precision="fp64" if wide else "fp32",
         bytes=round(read + written.total()),
         estimated=bool(doubts),
-        serial_products=_longest_chain([step for step, _ in reversed(live)]),
+        serial_products=_longest_chain([e for e, _ in reversed(live) if e not in forward]),
     )
-    needs_data = any(step.needs_data for step, _ in live)
+    needs_data = any(costs[step].needs_data for step, _ in live)
     returned = {view.buffer for view in outputs if not view.buffer.is_input}
     held = storage_bytes(inputs) + sum(buffer.bytes for buffer in returned)
-    return Count(work, held, tuple(dict.fromkeys(doubts)), needs_data, len(graph.steps))
+    return Count(
+        work,
+        held,
+        tuple(dict.fromkeys(doubts)),
+        needs_data,
+        len(graph.steps),
+        kinds_of(patterns),
+        functools.partial(listing_of, graph, patterns, costs),
+    )
 
 
-def _leave_out_hidden(attention: Attention) -> None:
-    """A kernel neither computes the scores that a mask hides, nor reads keys that none needs."""
-    last = attention.products[-1]
-    if attention.values is None:
-        last.doubt = f"every score of an attention is counted, since {attention.obstacle}"
-        return
-    seen = attention.visibility
-    last.doubt, last.needs_data = seen.doubt, seen.needs_data
-    for step in attention.products:
-        step.matrix_flops *= seen.share
-        step.vector_flops *= seen.share
-    for operand in (*attention.keys, attention.values):
-        operand.at.view.share = seen.key_share
-    if attention.softmax_steps:
-        # A kernel folds the scale and the mask into the softmax, which takes 5 for each score.
-        for step in (*attention.scores.steps, *attention.softmax_steps):
-            step.vector_flops = 0
-        last.vector_flops = 5 * math.prod(attention.sizes) * seen.share
+def costs_of(graph: Graph, patterns: list[Pattern], faults: list[str]) -> Costs:
+    costs = Costs(graph)
+    with contained(faults, "counting the patterns"), without_function_modes():
+        for pattern in patterns:
+            pattern.recount(costs)
+    return costs
 
 
 def _longest_chain(steps: list[Step]) -> int:
-    """Of matrix products, each of which needs the result of the one before."""
+    """Returns the most matrix products of which each needs the result of the one before."""
     depths: dict[Step | None, int] = {}
     for step in steps:
         before = max((depths.get(view.source, 0) for view in step.reads), default=0)
@@ -107,16 +109,8 @@ def _longest_chain(steps: list[Step]) -> int:
 
 
 def operator_bytes(graph: Graph) -> int:
-    """What its operators read and write, if each goes to memory for all of it."""
-    steps = [step for step in graph.steps if "empty" not in step.name]
-    read = sum(view.bytes * view.share for step in steps for view in _distinct(step.reads))
-    return round(
-        read + sum(view.bytes * step.write_share for step in steps for view in step.writes)
-    )
-
-
-def _distinct(views: list[View]) -> list[View]:
-    return list({(view.buffer, view.region): view for view in views}.values())
+    """Returns what its operators read and write, if each goes to memory for all of it."""
+    return round(sum(step.moved_bytes for step in graph.steps))
 
 
 class _Regions:
@@ -136,7 +130,9 @@ class _Regions:
         return sum(self.of(each) for each in self._bytes if each.is_input or not inputs_only)
 
 
-def _live_steps(steps: list[Step], demand: _Regions, written: _Regions) -> list[tuple[Step, float]]:
+def _live_steps(
+    steps: list[Step], costs: Costs, demand: _Regions, written: _Regions
+) -> list[tuple[Step, float]]:
     """Walks back from the answer. With each step comes the share of its output that is used.
 
     So `table.float()[rows]` reads those rows, as a kernel would, and not the whole table.
@@ -161,8 +157,8 @@ def _live_steps(steps: list[Step], demand: _Regions, written: _Regions) -> list[
             # A broadcast operand is needed about as long as any of the output is.
             is_table = not step.elementwise and view is step.reads[0]
             follows = is_table or view.elements == step.writes[0].elements
-            part = view.share * (share if follows else 1)
+            part = costs.share_of(view) * (share if follows else 1)
             # Two gathers are taken to pick different rows.
-            is_gathered = view.share < 1 and not step.matrix_flops
+            is_gathered = costs.share_of(view) < 1 and not step.matrix_flops
             demand.add(view, view.bytes * part, step if is_gathered else None)
     return live

@@ -9,6 +9,8 @@ import torch
 from harness.engine.graph.factorisations import FACTORISATIONS
 from harness.engine.internals import dense_parts
 
+aten = torch.ops.aten
+
 # Operators that only move or make values.
 _MOVES = """
     _to_copy clone copy contiguous cat stack repeat repeat_interleave flip roll tril triu diag_embed
@@ -115,7 +117,7 @@ def _real_flops(name: str, args: tuple[Any, ...], result: torch.Tensor) -> float
 
 
 def attention_flops(name: str, given: dict[str, Any]) -> tuple[float, float]:
-    """Matrix FLOPs, and then vector FLOPs. A gradient has five products to the forward's two."""
+    """Returns a fused attention's matrix and vector FLOPs. Its gradient has five products."""
     query, key, value = given["query"], given["key"], given["value"]
     rows, keys = query.shape[-2], key.shape[-2]
     rising = min(rows, keys) if given.get("is_causal") else 0
@@ -179,7 +181,7 @@ def adds_to_target(name: str, args: tuple[Any, ...]) -> bool:
 
 
 def picked_by(name: str, args: tuple[Any, ...]) -> int:
-    """The elements that a scatter writes."""
+    """Returns how many elements a scatter writes."""
     if name != "index_put":
         return int(args[2].numel() if name.startswith("scatter") else args[3].numel())
     target, indices = args[0], [each for each in args[1] if each is not None]
@@ -193,6 +195,6 @@ def picked_by(name: str, args: tuple[Any, ...]) -> int:
 
 
 def convolved_share(args: tuple[Any, ...], result: torch.Tensor) -> float:
-    """Of its input that a convolution reads. A stride can step over some of it."""
+    """Returns the share of its input that a convolution reads, since a stride can skip some."""
     sizes = zip(args[0].shape[2:], args[1].shape[2:], result.shape[2:], strict=True)
     return 1 if args[6] else math.prod(min(1, out * taps / size) for size, taps, out in sizes)

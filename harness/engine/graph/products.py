@@ -1,15 +1,16 @@
-"""Matrix products and convolutions."""
+"""Reads any of torch's matrix products in one form."""
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from harness.engine.graph.layouts import Probe
 from harness.engine.graph.operators import PRODUCTS
 from harness.engine.graph.steps import Step, View
 from harness.engine.graph.tracing import At
+from harness.engine.tensors import torch_dtype
 
 EIGHT_BIT = ("fp8", "int8")
 
@@ -51,28 +52,10 @@ def factors_of(step: Step) -> Factors | None:
 
 
 def is_wide(step: Step) -> bool:
-    """Whether it runs in a wider precision than the floor assumes."""
+    """Returns whether it runs in a wider precision than the floor assumes."""
     return step.runs_in != step.precision
 
 
-@dataclass(frozen=True, eq=False)
-class Product:
-    factors: Factors
-
-    @property
-    def products(self) -> list[Step]:
-        return [self.factors.step]
-
-    @property
-    def kind(self) -> str:
-        return f"{self.factors.step.precision} product"
-
-
-@dataclass(frozen=True, eq=False)
-class Convolution:
-    kind: ClassVar[str] = "convolution"
-    step: Step
-
-    @property
-    def products(self) -> list[Step]:
-        return [self.step]
+def running_dtype(precision: str) -> torch.dtype:
+    """Returns the dtype in which a plain call has that precision. bf16 holds eight bits exactly."""
+    return torch_dtype({"tf32": "fp32", "fp8": "bf16", "int8": "bf16"}.get(precision, precision))

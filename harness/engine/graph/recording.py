@@ -12,11 +12,14 @@ from torch.overrides import TorchFunctionMode
 from harness.engine.graph import operators
 from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.factorisations import FACTORISATIONS
+from harness.engine.graph.lines import running_line
+from harness.engine.graph.obstacles import Cause, Obstacle
 from harness.engine.graph.steps import Buffer, Graph, Step, Value, View, views_in
 from harness.engine.graph.whole_calls import rule_for
 from harness.engine.internals import (
     TorchDispatchMode,
     arguments_of,
+    autograd_number,
     dense_parts,
     is_mutating,
     reserving_id,
@@ -47,14 +50,22 @@ def record(
     whole_calls: bool = True,
     watcher: Watcher = lambda step, tensors: None,
 ) -> Graph:
-    """With `whole_calls`, attention and a recurrent layer are one step each."""
+    """Runs the call, and returns its graph.
+
+    With `whole_calls`, attention and a recurrent layer are one step each.
+    """
     recorder = _Recorder(inputs, has_tf32, whole_calls, watcher)
     # A reference may call torch.compile itself, as flex_attention does.
     uncompiled = torch.compiler.set_stance("force_eager")
     with uncompiled, _Functions(recorder.on_function), _Operators(recorder.on_operator):
         answer = call()
-    recorder.graph.answer = recorder.with_views(answer)
+    _settle(recorder.graph, answer=recorder.with_views(answer))
     return recorder.graph
+
+
+def _settle(part: Graph | Step | View | Buffer, **facts: Any) -> None:
+    """Fills in what has become known of a part of the graph, which is frozen for all others."""
+    vars(part).update(facts)
 
 
 class _Recorder:
@@ -67,30 +78,46 @@ class _Recorder:
         self._reserved: list[object] = []
         self._paused, self._watcher = False, watcher
         self._unseen: set[int] = set()  # the storages that were made within a whole call
+        self._forward: dict[int, Step] = {}  # by the number of its autograd node
         for tensor in tensors:
             self.graph.inputs.append(self._views_of(tensor)[0].value)
-        self.graph.lists = [
+        self.graph.lists.extend(
             list(each)
             for each in inputs
             if isinstance(each, list | tuple) and each and all(type(n) is int for n in each)
-        ]
+        )
         # A model's buffers, such as a causal mask, are part of the model and no data.
         fixed = {id(each) for model in models_in(inputs) for each in model.buffers()}
         given = [part for each in tensors if id(each) not in fixed for part in dense_parts(each)]
         for part in given:
-            self._buffers[storage_id(part)].constant = False
+            _settle(self._buffers[storage_id(part)], constant=False)
+
+    def _step(self, name: str, func: Any, args: Any, kwargs: Any) -> Step:
+        """Begins a step, at the line that is running or at that of its forward step."""
+        number, is_backward = autograd_number()
+        forward = self._forward.get(number) if is_backward else None
+        line = forward.line if forward else running_line(record.__code__)
+        args, kwargs = self.with_views((tuple(args), kwargs))
+        step = Step(name, func, args, kwargs, line=line, is_backward=is_backward, forward=forward)
+        if not is_backward:
+            self._forward.setdefault(number, step)
+        return step
+
+    def _obstruct(self, cause: Cause) -> None:
+        if all(each.cause is not cause for each in self.graph.obstacles):
+            self.graph.obstacles.append(Obstacle(cause, running_line(record.__code__)))
 
     def with_views(self, tree: Any) -> Any:
         return tree_map_only(Tensor, lambda tensor: self._views_of(tensor)[0], tree)
 
     def _views_of(self, tensor: Tensor, maker: Step | None = None) -> list[View]:
-        """One, or for a sparse tensor its values and then its indices."""
+        """Returns its view or, for a sparse tensor, those of its values and its indices."""
         if tensor.layout != torch.strided:
-            self.graph.obstacle = "it uses sparse tensors"
+            self._obstruct(Cause.SPARSE)
         return [self._view_of(part, maker) for part in dense_parts(tensor)]
 
     def _view_of(self, tensor: Tensor, maker: Step | None) -> View:
-        """A tensor that no step has made is an input, or one that the reference holds."""
+        """Returns its view. A tensor that no step has made is an input, or held from elsewhere."""
         graph, key = self.graph, storage_id(tensor)
         if key not in self._buffers:
             size = tensor.untyped_storage().nbytes()
@@ -104,20 +131,20 @@ class _Recorder:
                 graph.makers[value] = maker
             elif buffer.is_input:
                 if key in self._unseen and buffer.constant:
-                    graph.obstacle = "it takes the gradient of a library call"
+                    self._obstruct(Cause.LIBRARY_GRADIENT)
                 graph.tensors[value] = tensor
                 graph.bases[buffer].append(value)
             else:
-                graph.obstacle = "it makes a tensor outside torch's operators"
+                self._obstruct(Cause.FOREIGN_TENSOR)
         return View(value, buffer.writer, buffer.constant)
 
     def on_function(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func is torch.autograd.grad:
-            self.graph.forward_steps = len(self.graph.steps)
+            _settle(self.graph, forward_steps=len(self.graph.steps))
         elif func in _TO_THE_HOST:
             self.graph.host_reads.append(self.with_views(args[0]))
         elif func is Tensor.data_ptr:
-            self.graph.obstacle = "it launches a kernel of its own"
+            self._obstruct(Cause.OWN_KERNEL)
         rule = rule_for(func) if self._whole_calls else None
         if rule is None:
             return func(*args, **kwargs)
@@ -126,9 +153,10 @@ class _Recorder:
         call = rule(func, *args, **kwargs)
         self._paused = True
         try:
-            step = Step(call.name, call.func, *self.with_views((call.args, call.kwargs)))
-            step.reads, step.serial = step.operands, call.serial
-            step.matrix_flops, step.vector_flops = call.matrix_flops, call.vector_flops
+            step = self._step(call.name, call.func, call.args, call.kwargs)
+            step.reads.extend(step.operands)
+            flops = {"matrix_flops": call.matrix_flops, "vector_flops": call.vector_flops}
+            _settle(step, serial=call.serial, **flops)
             self._watcher(step, data_in((call.args, call.kwargs)))
             result = call.run()
             self._finish(step, result, step.reads[:2], by_cudnn=call.name == "recurrent")
@@ -142,25 +170,26 @@ class _Recorder:
             self._unseen |= {storage_id(each) for each in tensors_in(result)}
             return result
         name = func.overloadpacket.__name__.rstrip("_")
-        step = Step(name, func, *self.with_views((tuple(args), kwargs)))
+        step = self._step(name, func, args, kwargs)
         tensors = tensors_in([args, {key: v for key, v in kwargs.items() if key != "out"}])
         held = {storage_id(part) for each in tensors for part in dense_parts(each)}
-        step.reads = [view for view in step.operands if view is not step.kwargs.get("out")]
+        step.reads.extend(view for view in step.operands if view is not step.kwargs.get("out"))
         for tensor in (each for each in tensors if each.layout != torch.strided):
-            step.reads += self._views_of(tensor)[1:]
+            step.reads.extend(self._views_of(tensor)[1:])
         self._watcher(step, data_in((tuple(args), kwargs)))
         result = operators.run(name, func, self._with_values(step, args), kwargs)
         results = tensors_in(result)
         if not results:
             if torch.Tag.data_dependent_output in func.tags:
-                self.graph.host_reads += step.reads
+                self.graph.host_reads.extend(step.reads)
             if not is_mutating(func):
                 return result
-            self.graph.obstacle = f"{name} writes into its arguments"
+            self._obstruct(Cause.HIDDEN_WRITE)
         aliases = held >= {storage_id(part) for each in results for part in dense_parts(each)}
         if aliases and (not is_mutating(func) or torch.Tag.inplace_view in func.tags):
-            step.reads = []
-            step.result = tree_map_only(Tensor, lambda t: self._views_of(t, step)[0], result)
+            step.reads.clear()
+            views = tree_map_only(Tensor, lambda each: self._views_of(each, step)[0], result)
+            _settle(step, result=views)
             return result
         self._count(step, args, tensors, results)
         factors = self._read_partly(step, args, results)
@@ -168,7 +197,7 @@ class _Recorder:
         return result
 
     def _with_values(self, step: Step, args: Any) -> Any:
-        """Meta tensors have none for Python to read, but those of constants can be worked out."""
+        """Returns the arguments, with real values for constants on meta that Python reads."""
         is_read = torch.Tag.data_dependent_output in step.func.tags
         if is_read and self.graph.device.type == "meta" and all(v.constant for v in step.reads):
             with contextlib.suppress(Unknown), without_function_modes():
@@ -178,42 +207,46 @@ class _Recorder:
     def _count(self, step: Step, args: Any, operands: list[Tensor], results: list[Tensor]) -> None:
         name, func = step.name, step.func
         if name.endswith("_like") or name.startswith("new_"):
-            step.reads = []
+            step.reads.clear()
         made = name.removesuffix("_like").removeprefix("new_")
         if made in _FILLS or (
             made in ("full", "fill", "scalar_tensor") and not views_in(step.args[-1])
         ):
-            step.fill = _FILLS.get(made, step.args[-1])
-            step.args = step.args if is_mutating(func) else ()
-        step.elementwise = name in _ELEMENTWISE or torch.Tag.pointwise in func.tags
-        step.sized_by_data = operators.is_sized_by_data(name, func, args)
-        step.vector_flops = operators.vector_flops(name, args, operands, results)
-        if not operators.has_rule(name, func):
-            step.doubt = f"the FLOPs of {name} are not known"
+            kept = step.args if is_mutating(func) else ()
+            _settle(step, fill=_FILLS.get(made, step.args[-1]), args=kept)
+        _settle(
+            step,
+            elementwise=name in _ELEMENTWISE or torch.Tag.pointwise in func.tags,
+            sized_by_data=operators.is_sized_by_data(name, func, args),
+            vector_flops=operators.vector_flops(name, args, operands, results),
+            doubt="" if operators.has_rule(name, func) else f"the FLOPs of {name} are not known",
+        )
 
     def _read_partly(self, step: Step, args: Any, results: list[Tensor]) -> list[View]:
         """Applies the rules of operators that are not plain. Returns a product's two factors."""
         name, in_place = step.name, is_mutating(step.func)
         if name in operators.MATRIX_WORK:
-            step.matrix_flops, step.serial = operators.matrix_flops(name, args, results[0]), 1
+            _settle(step, matrix_flops=operators.matrix_flops(name, args, results[0]), serial=1)
             if name == "convolution":
-                step.reads[0].share = operators.convolved_share(args, results[0])
+                _settle(step.reads[0], share=operators.convolved_share(args, results[0]))
             if "grouped_mm" in name and (args[0].dim(), args[1].dim()) == (2, 3):
                 _read_used_groups(step, args)
             return [step.args[position] for position in operators.MATRIX_WORK[name]]
         if operators.FUSED_ATTENTION.match(name):
             given = arguments_of(step.func, step.args, step.kwargs)
-            step.matrix_flops, step.vector_flops = operators.attention_flops(name, given)
+            matrix_flops, vector_flops = operators.attention_flops(name, given)
+            _settle(step, matrix_flops=matrix_flops, vector_flops=vector_flops)
             if given.get("attn_mask") or given.get("attn_bias"):
-                step.doubt = "every score of a fused attention is counted, masked or not"
+                _settle(step, doubt="every score of a fused attention is counted, masked or not")
             return [given["query"], given["key"]]
         if name in operators.GATHERS:
             self._gather(step, args, results[0])
         elif name == "nll_loss_forward":
-            step.reads[0].share = args[1].numel() / max(1, args[0].numel())
+            _settle(step.reads[0], share=args[1].numel() / max(1, args[0].numel()))
         elif name in operators.SCATTERS and in_place:
-            step.write_share = min(1, operators.picked_by(name, args) / max(1, args[0].numel()))
-            step.reads[0].share = step.write_share if operators.adds_to_target(name, args) else 0
+            share = min(1, operators.picked_by(name, args) / max(1, args[0].numel()))
+            _settle(step, write_share=share)
+            _settle(step.reads[0], share=share if operators.adds_to_target(name, args) else 0)
         elif name in operators.OVERWRITES and in_place:
             del step.reads[0]
         return []
@@ -222,15 +255,16 @@ class _Recorder:
         table, indices, picked = step.reads[0], tensors_in(args[1:]), result.numel()
         if "embedding_bag" in step.name:
             indices, picked = indices[:1], indices[0].numel() * args[0].shape[1]
-        table.share = min(1, picked / max(1, table.elements))
+        share = picked / max(1, table.elements)
+        _settle(table, share=min(1, share))
         if step.name == "gather" or any(each.dtype == torch.bool for each in indices):
             return
         if not result.is_meta:
             picks = torch.stack([each.flatten() for each in torch.broadcast_tensors(*indices)], 1)
             unique = picks.unique(dim=0) if len(indices) > 1 else picks.unique()
-            table.share = min(1, len(unique) / max(1, len(picks)) * picked / max(1, table.elements))
+            _settle(table, share=min(1, len(unique) / max(1, len(picks)) * share))
         elif table.share > _FEW_PICKS and not all(view.constant for view in step.reads[1:]):
-            step.doubt, step.needs_data = "a gather is taken to pick no row twice", True
+            _settle(step, doubt="a gather is taken to pick no row twice", needs_data=True)
 
     def _finish(self, step: Step, result: Any, factors: list[View], by_cudnn: bool) -> None:
         graph, results = self.graph, tensors_in(result)
@@ -250,45 +284,44 @@ class _Recorder:
                 self._buffers[storage_id(tensor)] = Buffer(size, False, kept, constant=True)
                 self._reserved.append(reserving_id(tensor))
             buffer = self._buffers[storage_id(tensor)]
-            buffer.writer, buffer.precision = step, buffer.precision or kept
-            buffer.constant &= constant
+            _settle(buffer, writer=step, precision=buffer.precision or kept)
+            _settle(buffer, constant=buffer.constant and constant)
             step.writes.append(self._view_of(tensor, step))
             if is_new:
                 graph.bases[buffer].append(step.writes[-1].value)
-        step.result, step.index = self.with_views(result), len(graph.steps)
+        _settle(step, result=self.with_views(result), index=len(graph.steps))
         for buffer in dict.fromkeys(view.buffer for view in step.reads):
             graph.readers[buffer].append(step)
         graph.steps.append(step)
 
     def _set_precision(self, step: Step, factors: list[View], by_cudnn: bool) -> str:
-        """Returns that of the step's result."""
+        """Sets the precision of a step's matrix work, and returns that of its result."""
         if any("float4" in str(each.dtype) for each in factors):
-            step.doubt = "fp4 products are neither counted rightly nor given a peak"
+            _settle(step, doubt="fp4 products are neither counted rightly nor given a peak")
         written = _wider(*(_precision(each.dtype) for each in factors)) or "fp32"
         least = _wider(*(each.buffer.precision for each in factors)) or written
         tf32 = self._has_tf32 and (convolution_uses_tf32() if by_cudnn else matmul_uses_tf32())
         if step.name in FACTORISATIONS:
             least, tf32 = written, False  # these come in no narrower form
-        step.precision, step.runs_in = (
-            "tf32" if p == "fp32" and tf32 else p for p in (least, written)
-        )
+        precision, runs_in = ("tf32" if e == "fp32" and tf32 else e for e in (least, written))
+        _settle(step, precision=precision, runs_in=runs_in)
         # Eight bits hold a product's factors, but not its sums.
         return least if _width(least) > 1 else "bf16"
 
 
 def _read_used_groups(step: Step, args: Any) -> None:
-    """The weights of a group without rows are not read."""
+    """Leaves out the weights of the groups that have no rows."""
     rows, groups = len(args[0]), len(args[1])
     ends = arguments_of(step.func, args, {}).get("offs")
     if ends is not None and not ends.is_meta:
-        step.reads[1].share = len(set(ends.tolist()) - {0}) / groups
+        _settle(step.reads[1], share=len(set(ends.tolist()) - {0}) / groups)
     elif rows < _ROWS_A_GROUP * groups:
-        step.reads[1].share = min(1, rows / groups)
-        step.doubt, step.needs_data = "the rows are taken to spread over the groups", True
+        _settle(step.reads[1], share=min(1, rows / groups))
+        _settle(step, doubt="the rows are taken to spread over the groups", needs_data=True)
 
 
 def _autocast(operands: Any) -> Any:
-    """As autocast would pass them to a whole call, within which no cast is seen."""
+    """Casts them as autocast would within a whole call, where no cast is seen."""
 
     def cast(tensor: Tensor) -> Tensor:
         kind = tensor.device.type

@@ -1,4 +1,7 @@
-"""What a reference did: steps that read and write views of buffers."""
+"""What a reference did: steps that read and write views of buffers.
+
+Only the recorder changes any of it. All that is worked out later is kept beside the graph.
+"""
 
 import dataclasses
 import functools
@@ -10,10 +13,11 @@ from typing import Any
 
 import torch
 
+from harness.engine.graph.obstacles import Obstacle
 from harness.engine.internals import tree_leaves
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Buffer:
     bytes: int
     is_input: bool
@@ -40,7 +44,7 @@ class Value:
 
     @functools.cached_property
     def runs(self) -> tuple[tuple[int, int], ...]:
-        """Strides and sizes, merged where they touch, and without broadcasts."""
+        """Its strides and sizes, merged where they touch, and without broadcasts."""
         merged: list[tuple[int, int]] = []
         for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
             if merged and stride == math.prod(merged[-1]):
@@ -56,7 +60,7 @@ class Value:
         return min(math.prod(size for _, size in self.runs), span, self.elements)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class View:
     """A Value at one moment. Its buffer may be written again later."""
 
@@ -87,19 +91,29 @@ class View:
 
     @property
     def region(self) -> object:
-        """Equal for views of the same elements."""
+        """A key that is equal for views of the same elements."""
         return self.value.offset, self.dtype.itemsize, *self.value.runs
+
+    @property
+    def state(self) -> "State":
+        return self.buffer, self.source
+
+    @property
+    def description(self) -> str:
+        """Names it in a message."""
+        sizes = f"the tensor {list(self.shape)}"
+        return f"{sizes} from {self.source.line}" if self.source else f"{sizes} among the inputs"
 
     @property
     def is_final(self) -> bool:
         return self.source is self.buffer.writer
 
     def seen_as(self, value: Value) -> "View":
-        """Another view of its buffer, at the same moment."""
+        """Returns another view of its buffer, at the same moment."""
         return dataclasses.replace(self, value=value, share=1)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Step:
     name: str  # without the underscore of an in-place operator
     func: Any
@@ -121,16 +135,31 @@ class Step:
     write_share: float = 1
     doubt: str = ""
     needs_data: bool = False
+    line: str = ""  # FILE:LINE. In a backward pass, that of the forward step
+    is_backward: bool = False
+    forward: "Step | None" = None  # the step whose gradient it works on
 
     @property
     def operands(self) -> list[View]:
         return views_in([self.args, self.kwargs])
 
+    @property
+    def moved_bytes(self) -> float:
+        """What it reads and writes, if it goes to memory for all of it."""
+        if "empty" in self.name:
+            return 0
+        reads = {(view.buffer, view.region): view for view in self.reads}.values()
+        read = sum(view.bytes * view.share for view in reads)
+        return read + sum(view.bytes * self.write_share for view in self.writes)
+
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
 
-@dataclass
+State = tuple[Buffer, Step | None]  # a buffer, just after that step wrote it
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     device: torch.device  # it was recorded on
     steps: list[Step] = field(default_factory=list)
@@ -145,20 +174,35 @@ class Graph:
     readers: dict[Buffer, list[Step]] = field(default_factory=lambda: defaultdict(list))
     host_reads: list[View] = field(default_factory=list)  # whose values Python has seen
     forward_steps: int = 0  # those before a gradient was asked for
-    obstacle: str = ""  # why its steps could not be run again
+    obstacles: list[Obstacle] = field(default_factory=list)  # one for each cause
 
     @property
+    def obstacle(self) -> str:
+        """Why its steps cannot be run again. Empty if they can."""
+        return str(self.obstacles[0]) if self.obstacles else ""
+
+    @functools.cached_property
     def outputs(self) -> list[View]:
         return views_in(self.answer)
 
     @property
+    def is_sized_by_data(self) -> bool:
+        """Whether the size of any tensor depends on an input's values."""
+        sized = (view for step in self.steps if step.sized_by_data for view in step.reads)
+        return not all(view.constant for view in sized)
+
+    @property
     def waits_for_data(self) -> bool:
         """Whether the host needs values from the device to go on."""
-        sized = [view for step in self.steps if step.sized_by_data for view in step.reads]
-        return not all(view.constant for view in (*self.host_reads, *sized))
+        return self.is_sized_by_data or not all(view.constant for view in self.host_reads)
+
+    def live_steps(self) -> list[Step]:
+        """Returns those that the answer, or a change to an input, depends on."""
+        changed = [view for step in self.steps for view in step.writes if view.buffer.is_input]
+        return steps_behind([*self.outputs, *changed])
 
     def readers_of(self, view: View) -> list[Step]:
-        """The steps that read what this view's buffer holds at this moment."""
+        """Returns the steps that read what this view's buffer holds at this moment."""
         return [
             step
             for step in self.readers[view.buffer]
@@ -178,14 +222,18 @@ def views_in(tree: Any) -> list[View]:
 
 
 def steps_behind(views: Iterable[View]) -> list[Step]:
-    """All that their values depend on, in order."""
-    found: set[Step] = set()
+    """Returns all the steps that their values depend on, in order."""
+    reached: set[Step] = set()
     pending = [view.source for view in views]
     while pending:
-        if (step := pending.pop()) and step not in found:
-            found.add(step)
+        if (step := pending.pop()) and step not in reached:
+            reached.add(step)
             pending += [view.source for view in step.operands]
-    return sorted(found, key=lambda step: step.index)
+    return in_order(reached)
+
+
+def in_order(steps: Iterable[Step]) -> list[Step]:
+    return sorted(set(steps), key=lambda step: step.index)
 
 
 def inputs_behind(views: list[View]) -> set[Buffer]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.layouts import Layout, Probe, ravel, unravel
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Graph, Step, Value, View
 from harness.engine.internals import tree_map_only
 
@@ -28,22 +29,27 @@ class At:
         return offsets
 
     def within(self, value: Value) -> list[Tensor] | None:
-        """Their coordinates in another view of the buffer. None if it lacks any of them."""
+        """Returns their coordinates in another view of the buffer. None if it lacks any of them."""
         if (value.buffer, value.dtype) != (self.view.buffer, self.view.dtype):
             return None
         if value.lazily != self.view.value.lazily:
             return None
+        coordinates, is_outside = self.nearest_in(value)
+        return None if is_outside.any() else coordinates
+
+    def nearest_in(self, value: Value) -> tuple[list[Tensor], Tensor]:
+        """Returns coordinates in another view of the buffer, and which elements it lacks."""
         rest = self.offsets - value.offset
         coordinates = [torch.zeros_like(rest) for _ in value.shape]
         for dim in by_stride(value):
             if value.shape[dim] > 1 and value.strides[dim]:
                 coordinates[dim] = (rest // value.strides[dim]).clamp(0, value.shape[dim] - 1)
                 rest = rest - coordinates[dim] * value.strides[dim]
-        return None if rest.any() else coordinates
+        return coordinates, rest != 0
 
     @functools.cached_property
     def written(self) -> "Written | None":
-        """None for an input, and where the last write to the buffer did not cover them."""
+        """The step that wrote them. None for an input, or if the buffer's last write missed any."""
         step = self.view.source
         for result in step.writes if step else ():
             if step and (coordinates := self.within(result.value)) is not None:
@@ -61,7 +67,7 @@ class Written:
     like: Tensor
 
     def operand(self, view: View) -> At:
-        """The elements of an elementwise step's operand that they were made from."""
+        """Returns the elements of an elementwise step's operand that they were made from."""
         return At(view, ravel(self.coordinates, view.shape, self.like))
 
     @property
@@ -74,7 +80,7 @@ class Written:
 
 
 def by_stride(value: Value) -> list[int]:
-    """Its dimensions, from the outermost in memory."""
+    """Returns its dimensions, from the outermost in memory."""
     dims = range(len(value.shape))
     is_in_order = [s for s, n in zip(value.strides, value.shape, strict=True) if n > 1]
     if is_in_order == sorted(is_in_order, reverse=True):
@@ -83,7 +89,7 @@ def by_stride(value: Value) -> list[int]:
 
 
 def copied_operand(step: Step, narrows: bool = False) -> View | None:
-    """What the step copies or widens. With `narrows`, also what it rounds to 16 bits or more."""
+    """Returns what the step copies or widens or, with `narrows`, rounds to 16 bits or more."""
     if step.name not in ("clone", "_to_copy", "copy"):
         return None
     source: View = step.args[1] if step.name == "copy" else step.args[0]
@@ -97,7 +103,7 @@ def copied_operand(step: Step, narrows: bool = False) -> View | None:
 
 
 def scalar_factor(step: Step) -> tuple[View, float] | None:
-    """For a step that only multiplies or divides by a number: its operand, and the factor."""
+    """Returns the operand and the factor of a step that only scales by a number."""
     if step.name not in ("mul", "div") or step.kwargs.get("rounding_mode"):
         return None
     left, right = step.args[:2]
@@ -112,8 +118,37 @@ def uncopied(at: At, narrows: bool = True) -> At:
     return at
 
 
+def are_same(one: At, other: At) -> bool:
+    """Returns whether they are the same elements of one buffer, at the same moment."""
+    is_alike = (one.view.state, one.view.dtype) == (other.view.state, other.view.dtype)
+    return is_alike and torch.equal(one.offsets, other.offsets)
+
+
+def through_join(at: At) -> tuple[Step, At] | None:
+    """Returns where they were before a `cat`, a `stack`, or a write to other elements alone.
+
+    None unless that is one place for all of them.
+    """
+    step, written = at.view.source, at.written
+    if step and not written and step.name == "copy" and step.args[0].dtype == at.view.dtype:
+        is_untouched = at.nearest_in(step.writes[0].value)[1].all()
+        return (step, At(step.args[0].seen_as(at.view.value), at.flat)) if is_untouched else None
+    if not (step and written) or step.name not in ("cat", "stack"):
+        return None
+    coordinates = list(written.coordinates)
+    dim = step.argument(1, "dim", 0) % len(coordinates)
+    along, start = coordinates.pop(dim), 0
+    for piece in (each for each in step.args[0] if each.elements):
+        size = piece.shape[dim] if step.name == "cat" else 1
+        if start <= along.min() and along.max() < start + size:
+            coordinates[dim:dim] = [along - start] if step.name == "cat" else []
+            return step, At(piece, ravel(coordinates, piece.shape, written.like))
+        start += size
+    return None
+
+
 def onward(at: At, step: Step | None) -> Written | None:
-    """Where an elementwise step that reads them, without broadcasting, puts its results."""
+    """Returns where an elementwise step that reads them, without broadcasting, puts its results."""
     if step is None or not step.elementwise:
         return None
     for source in step.reads:
@@ -123,7 +158,7 @@ def onward(at: At, step: Step | None) -> Written | None:
 
 
 def picked(graph: Graph, written: Written) -> At | None:
-    """The elements that a gather or a repeat took them from. None if its indices are not known."""
+    """Returns the elements that a gather or a repeat took them from, if its indices are known."""
     step, table = written.step, written.step.args[0] if written.step.args else None
     if not isinstance(table, View):
         return None
@@ -159,7 +194,7 @@ class Source:
 
 
 def in_base(graph: Graph, at: At) -> tuple[View, list[Tensor]] | None:
-    """The whole tensor that they are part of, and their coordinates in it."""
+    """Returns the whole tensor that they are part of, and their coordinates in it."""
     for value in graph.bases[at.view.buffer]:
         if (coordinates := at.within(value)) is not None:
             return at.view.seen_as(value), coordinates
@@ -167,8 +202,8 @@ def in_base(graph: Graph, at: At) -> tuple[View, list[Tensor]] | None:
 
 
 def source_of(graph: Graph, probe: Probe, at: At, scaled: bool = False) -> Source | None:
-    """The earliest tensor of which they are a mere view, before any copy, widening or repeat."""
-    for each, factor in reversed(list(copies(graph, at, scaled))):
+    """Returns the earliest tensor that they are a view of, before any copy, widening or repeat."""
+    for each, factor in reversed(list(copies(graph, at, scaled, gathers=not probe.is_sparse))):
         if (each.view.is_final or each is at) and (base := in_base(graph, each)):
             view, coordinates = base
             order = by_stride(view.value)
@@ -182,10 +217,30 @@ def source_of(graph: Graph, probe: Probe, at: At, scaled: bool = False) -> Sourc
     return None
 
 
+def offsets_of(probe: Probe, at: At) -> Layout:
+    """Returns where the elements lie in their buffer."""
+    layout = probe.fit(at.offsets)
+    if layout is None:
+        raise Mismatch(f"{at.view.description} is laid out irregularly")
+    return layout
+
+
+def in_input(graph: Graph, probe: Probe, at: At, axis: int) -> tuple[int, int]:
+    """Returns which input they are in, and its dimension along the axis, counted from the last."""
+    *_, (earliest, _) = copies(graph, at, scaled=True)
+    base = in_base(graph, earliest)
+    if base is None or base[0].value not in graph.inputs:
+        raise Mismatch("an operand is not an input")
+    view, coordinates = base
+    moving = [dim for dim, each in enumerate(coordinates) if probe.varies(each, axis)]
+    last = max(moving, default=len(coordinates) - 1)
+    return graph.inputs.index(view.value), last - len(coordinates)
+
+
 def copies(
-    graph: Graph, start: At, scaled: bool, narrows: bool = False
+    graph: Graph, start: At, scaled: bool, narrows: bool = False, gathers: bool = True
 ) -> Iterator[tuple[At, float]]:
-    """The same values in ever earlier tensors, each with the factor that has been applied since."""
+    """Yields the same values in ever earlier tensors, each with the factor applied since."""
     at: At | None = start
     factor = 1.0
     while at:
@@ -197,7 +252,9 @@ def copies(
             at = written.operand(source)
         elif scaled and (found := scalar_factor(step)):
             at, factor = written.operand(found[0]), factor * found[1]
-        elif all(index.constant for index in step.operands[1:]):
+        elif (gathers or step.name == "repeat") and all(
+            index.constant for index in step.operands[1:]
+        ):
             at = picked(graph, written)
         else:
             return

@@ -12,10 +12,12 @@ from torch.nn.attention.flex_attention import create_mask
 
 from harness.engine.tensors import tensors_in
 
+WHOLE_CALLS = ("attention", "recurrent")
+
 
 @dataclass(frozen=True)
 class WholeCall:
-    name: str  # attention or recurrent
+    name: str  # one of WHOLE_CALLS
     func: Any  # None if it cannot be called again as it is recorded
     args: tuple[Any, ...]  # the first two tensors set the precision
     run: Callable[[], Any]
@@ -68,7 +70,7 @@ def _flex(
     *_: Any,
     **__: Any,
 ) -> WholeCall:
-    """Its mask is recorded like any other. It is not run, since it would hold every score."""
+    """Records flex_attention's mask like any other. It is not run, as it would hold every score."""
 
     def run() -> Any:
         rows = query.new_zeros(query.shape[:-1], dtype=torch.float32)
@@ -81,13 +83,13 @@ def _flex(
 
 
 def _attention_flops(query: Tensor, key: Tensor, value: Tensor) -> tuple[int, int]:
-    """Without a mask. Matrix FLOPs, and then vector FLOPs."""
+    """Returns the matrix FLOPs and the vector FLOPs of attention without a mask."""
     pairs = math.prod(query.shape[:-1]) * key.shape[-2]
     return 2 * pairs * (query.shape[-1] + value.shape[-1]), 5 * pairs
 
 
 def _recurrent(func: Any, source: Tensor, *args: Any) -> WholeCall:
-    """Each token passes through every weight matrix once."""
+    """Counts a recurrent layer: each token passes through every weight matrix once."""
     packed = not isinstance(args[2], bool)
     weights = args[2] if packed else args[1]
     time = 0 if packed or not args[-1] else 1

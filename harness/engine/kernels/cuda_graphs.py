@@ -12,7 +12,7 @@ GRAPHED = "rewritten.graph"
 
 
 def graphed(plain: Implementation, inputs: Inputs) -> Implementation:
-    """It runs once on these inputs, so that nothing is compiled or planned during the capture."""
+    """Returns it as a graph. It runs first, so that nothing is compiled during the capture."""
     stream, before = torch.cuda.Stream(), torch.cuda.get_sync_debug_mode()
     with plain.context(), torch.cuda.stream(stream):
         torch.cuda.synchronize()
@@ -25,7 +25,9 @@ def graphed(plain: Implementation, inputs: Inputs) -> Implementation:
         finally:
             torch.cuda.set_sync_debug_mode(before)
     replay = _Replay(plain, stream)
-    return Implementation(GRAPHED, replay, source=plain.source, left=plain.left, is_attempt=True)
+    return Implementation(
+        GRAPHED, replay, source=plain.source, shortfall=plain.shortfall, is_attempt=True
+    )
 
 
 class _Replay:

@@ -8,7 +8,10 @@ import torch
 
 
 def searching(call: Callable[..., Any]) -> Callable[..., Any]:
-    """In a thread of its own. Torch keeps a thread's first plan for each shape, searched or not."""
+    """Returns a call that searches, in a thread of its own.
+
+    Torch keeps a thread's first plan for each shape, searched or not.
+    """
     thread = ThreadPoolExecutor(1)
 
     def searched(stream: torch.cuda.Stream, has_grad: bool, *inputs: Any) -> Any:

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
-from harness.engine.kernels.guessing.matching import Form
-from harness.engine.kernels.recorded import Left, Recorded
+from harness.engine.kernels.recorded import Recorded, Shortfall
 from harness.engine.tasks.task import Task
-from harness.engine.tensors import Inputs
+from harness.engine.tensors import Inputs, OutputForm
+
+# How torch refuses a call. Any other error in code that the harness wrote is the harness's fault.
+REFUSALS = (RuntimeError, ValueError, AssertionError)
 
 
 class NotApplicable(Exception):
@@ -26,7 +28,7 @@ class Problem:
     device: torch.device
     dtype: str
     recorded: Recorded
-    forms: Callable[[], list[Form]]  # of the right outputs
+    forms: Callable[[], list[OutputForm]]  # of the right outputs
     accepts: Callable[[Any], bool]  # whether an answer is right
     is_right: Callable[[str], bool]  # whether the implementation of that name has passed its check
     built_in: bool  # such a task names its library call, if there is one
@@ -40,10 +42,12 @@ class Implementation:
     # Entered around many calls at once, so that its cost is never timed.
     context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     compiled: bool = False
-    found: str | None = None  # what it calls, where the harness worked that out
+    call_name: str | None = None  # what it calls, where the harness worked that out
     source: str | None = field(default=None, repr=False)  # where the harness wrote it
-    left: Left | None = None  # None: it runs the reference's own operators
-    # It is one of the harness's own attempts. If it fails or is wrong, it is skipped.
+    shortfall: Shortfall | None = None  # None: it runs the reference's own operators
+    # It is one of the harness's own attempts. If torch refuses it or it is wrong, it is skipped.
     is_attempt: bool = False
     # Its first call may build kernels, and torch's operators do not show what they read or write.
     is_opaque: bool = False
+    # It was matched by its answer alone, which cannot show a clamp that the values never reach.
+    is_guess: bool = False

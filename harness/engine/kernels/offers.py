@@ -1,58 +1,105 @@
 """Finds what a library has for a task, and makes an implementation of it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness.engine.graph.obstacles import reason_of
-from harness.engine.graph.rewriting import BY_LIBRARY, Rewritten, rewrite
-from harness.engine.graph.rewriting.choices import families_in, first_choice
-from harness.engine.kernels.compiling import compiled
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns import Pattern
+from harness.engine.graph.patterns._operation import OperationKernel
+from harness.engine.graph.rewriting import Choice, Rewritten, rewrite
+from harness.engine.kernels.guessing.guesses import guesses_for
 from harness.engine.kernels.guessing.matching import Match, clues_of, first_match
-from harness.engine.kernels.guessing.operations import possible_operations
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.libraries import Library, library_named
+from harness.engine.kernels.programs import implementation_of
 from harness.engine.tensors import tensors_in
+
+# A library whose kernels would replace less of the task's matrix FLOPs than the first, and less of
+# its operators' traffic than the second, puts no tier in doubt by being absent.
+_NOTABLE_FLOPS, _NOTABLE_BYTES = 0.05, 0.5
 
 
 @dataclass(frozen=True)
 class Offer:
     build: Callable[[], Implementation]  # it imports the library, and may build kernels
     untimed: str | None = None
+    is_notable: bool = True  # it serves enough of the task to change its tier
 
 
 class Offers:
-    """It imports no library."""
+    """What each library has for one task. Finding that out imports no library."""
 
     def __init__(self, problem: Problem, needs_gradient: bool) -> None:
         self._problem, self._needs_gradient = problem, needs_gradient
 
     def of(self, name: str) -> Offer:
-        """Raises NotApplicable if the library has nothing for this task on this device."""
+        """Returns a library's offer. Raises NotApplicable if it has none on this device."""
         library = library_named(name)
         if not library.runs_on(self._problem.device):
             raise NotApplicable("it does not run on this device")
-        if library.attention and "attention" in families_in(self._problem.recorded.patterns):
-            self._require_gradient(library.attention.has_gradient)
-            build = functools.partial(self._from_program, name, self._rewritten(library))
-            return Offer(build, library.untimed or None)
-        match = self._match if library.kernels else None
-        kernel = library.kernels.get(match.operation.kind) if match else None
-        if not (match and kernel):
+        kinds = _families(self._problem.recorded.patterns) & library.kernels.keys()
+        try:
+            if kinds:
+                return self._for_patterns(name, library, kinds)
+        except Mismatch as why:
+            if self._match is None:
+                raise NotApplicable(str(why)) from why
+        return self._for_the_answer(name, library)
+
+    def _for_patterns(self, name: str, library: Library, kinds: set[str]) -> Offer:
+        """Puts the library's kernels in the place of patterns, anywhere in the task."""
+        recorded = self._problem.recorded
+        kernels = {kind: library.kernels[kind] for kind in kinds}
+        kernels = {k: e for k, e in kernels.items() if e.has_gradient or not self._needs_gradient}
+        self._require_gradient(bool(kernels))
+        choice = Choice(kernels=kernels)
+        written = rewrite(recorded.graph, recorded.patterns, choice, self._problem.device)
+        if not written.by_kernel:
+            raise Mismatch(next(iter(written.kernel_refusals), "it has no kernel for this task"))
+        is_planned = any(each.family == "attention" for each in written.by_kernel)
+        untimed = library.untimed if is_planned else ""
+        build = functools.partial(self._from_program, name, written)
+        return Offer(build, untimed or None, _is_notable(written))
+
+    def _from_program(self, name: str, written: Rewritten) -> Implementation:
+        try:
+            implementation = implementation_of(name, written.program, self._problem.recorded)
+        except Mismatch as why:
+            raise why.__cause__ or why from None  # the library's own failure
+        calls = dict.fromkeys(filter(None, written.by_kernel.values()))
+        return dataclasses.replace(
+            implementation,
+            call_name=", ".join(calls) or None,
+            compiled=False,  # its first call is timed as the library's build
+            is_opaque=True,
+            # Beside it stands what the harness chose for the other patterns, untried.
+            is_attempt=len(written.done) > len(written.by_kernel),
+        )
+
+    def _for_the_answer(self, name: str, library: Library) -> Offer:
+        """Takes a kernel that gives the whole task's answer."""
+        has_any = any(isinstance(each, OperationKernel) for each in library.kernels.values())
+        match = self._match if has_any else None
+        kernel = library.kernels.get(match.guess.kind) if match else None
+        if not (match and isinstance(kernel, OperationKernel)):
             raise NotApplicable("it has no kernel for this task")
-        operation = match.operation
-        operands = operation.operands(tensors_in(self._problem.inputs))
-        if operands[0].dtype not in kernel.dtypes or not kernel.fits(*operands):
-            raise NotApplicable(f"its {operation.kind} does not take these sizes or dtypes")
+        guess = match.guess
+        try:
+            kernel.require(guess.kind, guess.operands(tensors_in(self._problem.inputs)))
+        except Mismatch as why:
+            raise NotApplicable(str(why)) from why
         self._require_gradient(kernel.has_gradient)
-        found = Implementation(
+        implementation = Implementation(
             name,
             match.calling(kernel.call),
-            found=operation.name,
-            is_attempt=operation.is_random,
+            call_name=guess.name,
+            is_attempt=guess.is_random,
             is_opaque=True,
+            is_guess=True,
         )
-        return Offer(lambda: found)
+        return Offer(lambda: implementation)
 
     def _require_gradient(self, has_gradient: bool) -> None:
         if self._needs_gradient and not has_gradient:
@@ -61,23 +108,19 @@ class Offers:
     @functools.cached_property
     def _match(self) -> Match | None:
         problem, forms = self._problem, self._problem.forms()
-        tried = possible_operations(clues_of(problem.recorded.graph, problem.inputs, forms))
+        tried = guesses_for(clues_of(problem.recorded.graph, problem.inputs, forms))
         return first_match(tried, problem.inputs, forms, problem.accepts)
 
-    def _rewritten(self, library: Library) -> Rewritten:
-        recorded, device = self._problem.recorded, self._problem.device
-        choice = first_choice(device)
-        try:
-            found = rewrite(recorded.graph, recorded.patterns, choice, device, library.attention)
-        except Exception as error:
-            raise NotApplicable(reason_of(error)) from error
-        if BY_LIBRARY not in found.options:
-            raise NotApplicable("it has no kernel for this attention")
-        return found
 
-    def _from_program(self, name: str, found: Rewritten) -> Implementation:
-        run = found.program.function()
-        if not found.program.is_plain:
-            run = compiled(name, run).call
-        call = self._problem.recorded.called_with_inputs(run)
-        return Implementation(name, call, source=found.program.source, is_opaque=True)
+def _families(patterns: list[Pattern]) -> set[str]:
+    """Returns those of the patterns, and of their parts."""
+    return {e for pattern in patterns for e in (pattern.family, *_families(pattern.parts))}
+
+
+def _is_notable(written: Rewritten) -> bool:
+    every = written.program.graph.steps
+    served = [step for pattern in written.by_kernel for step in pattern.steps]
+    if flops := sum(step.matrix_flops for step in every):
+        return sum(step.matrix_flops for step in served) >= _NOTABLE_FLOPS * flops
+    moved = sum(step.moved_bytes for step in every)
+    return sum(step.moved_bytes for step in served) >= _NOTABLE_BYTES * moved

@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
-from harness.engine.graph.patterns import Pattern, find_patterns, puts_in_doubt
+from harness.engine.graph.obstacles import Cause, Obstacle
+from harness.engine.graph.patterns import Pattern, find_patterns
 from harness.engine.graph.products import is_wide
 from harness.engine.graph.recording import record
+from harness.engine.graph.rewriting import Unwritten
 from harness.engine.graph.steps import Graph, Step
 from harness.engine.internals import tree_structure, tree_unflatten
 from harness.engine.placing import placed_on
@@ -22,8 +24,10 @@ _NOTABLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Left:
-    patterns: dict[str, str] = field(default_factory=dict)  # why, for each kind
+class Shortfall:
+    """What an implementation does in a slower way than torch's best."""
+
+    patterns: dict[str, Unwritten] = field(default_factory=dict)  # by kind
     precisions: tuple[str, ...] = ()  # those of the floor, where its products run in a wider one
 
     @property
@@ -32,38 +36,34 @@ class Left:
 
 
 class Recorded:
-    """It is made when it is first asked for. One that fails has an obstacle, and no steps."""
+    """Records the reference when first asked. If that fails, the graph only has an obstacle."""
 
     def __init__(
         self, reference: Callable[..., Any], inputs: Callable[[], Inputs], has_tf32: bool
     ) -> None:
         self._reference, self._inputs, self.has_tf32 = reference, inputs, has_tf32
+        self.faults: list[str] = []  # the harness's own, in looking for patterns
 
     @functools.cached_property
-    def _found(self) -> tuple[Graph, list[Pattern]]:
+    def graph(self) -> Graph:
         try:
-            graph = self._recorded()
-            return graph, find_patterns(graph)
-        except Exception as error:
-            obstacle = f"it could not be recorded ({explain(error, 200)})"
-            return Graph(torch.device("cpu"), obstacle=obstacle), []
+            return self._recorded()
+        except Exception as error:  # not every reference can run while its operators are watched
+            obstacle = Obstacle(Cause.NOT_RECORDED, explain(error, 200))
+            return Graph(torch.device("cpu"), obstacles=[obstacle])
 
     def _recorded(self) -> Graph:
         inputs = self._inputs()
         try:
             return record(lambda: self._reference(*inputs), inputs, self.has_tf32)
         except torch.OutOfMemoryError:
-            outlines = map_tensors(lambda each: each.to("meta"), self._inputs())
+            on_meta = map_tensors(lambda each: each.to("meta"), self._inputs())
         with placed_on(torch.device("meta")):
-            return record(lambda: self._reference(*outlines), outlines, self.has_tf32)
+            return record(lambda: self._reference(*on_meta), on_meta, self.has_tf32)
 
-    @property
-    def graph(self) -> Graph:
-        return self._found[0]
-
-    @property
+    @functools.cached_property
     def patterns(self) -> list[Pattern]:
-        return self._found[1]
+        return find_patterns(self.graph, self.faults)
 
     @property
     def upcasts(self) -> bool:
@@ -74,20 +74,20 @@ class Recorded:
         return not made or any(each.is_floating_point and each.itemsize > least for each in made)
 
     @functools.cached_property
-    def left(self) -> Left:
-        """By the reference as it is written."""
-        kinds = [each.kind for each in self.patterns if puts_in_doubt(each, self.graph)]
-        return Left(
-            dict.fromkeys(kinds, ""), too_wide(self.graph, filter(is_wide, self.graph.steps))
-        )
+    def shortfall(self) -> Shortfall:
+        """That of the reference as it is written."""
+        slow = {each.kind: Unwritten(each.line) for each in reversed(self.patterns) if each.is_slow}
+        wide = too_wide(self.graph, filter(is_wide, self.graph.steps))
+        return Shortfall(dict(reversed(slow.items())), wide)
 
     def called_with_inputs(self, run: Callable[..., Any]) -> Callable[..., Any]:
-        """From a Program's function to one of the reference's form."""
+        """Turns a Program's function into one that takes and returns what the reference does."""
         form = tree_structure(self.graph.answer)
         return lambda *inputs: tree_unflatten(run(*tensors_in(inputs)), form)
 
 
 def too_wide(graph: Graph, steps: Iterable[Step]) -> tuple[str, ...]:
+    """Returns the precisions of these steps, where they are a notable part of the graph's work."""
     flops: Counter[str] = Counter()
     for step in steps:
         flops[step.precision] += round(step.matrix_flops)

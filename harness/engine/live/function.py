@@ -13,7 +13,7 @@ from harness.core.measurement import Trial
 from harness.core.request import Request
 from harness.core.spec import Sources, Spec
 from harness.engine.checking.correctness import Finding
-from harness.engine.graph.counting import count_graph
+from harness.engine.graph.counting import Count, count_graph
 from harness.engine.graph.recording import record
 from harness.engine.kernels.implementation import Implementation
 from harness.engine.live.device import made_current, opened
@@ -49,8 +49,12 @@ class LiveFunction:
         with made_current(self._where):
             self._device, self._timer, self.platform = opened(self._where)
 
+    @functools.cached_property
+    def count(self) -> Count:
+        return count_graph(self._graph, tuple(self._tensors))
+
     def spec(self, request: Request) -> Spec:
-        count = count_graph(self._graph, tuple(self._tensors))
+        count = self.count
         if not (count.work.flops or count.work.bytes):
             raise BadInput(
                 "no work of the function's was seen. Have it return its result, or give reference=."
@@ -58,7 +62,14 @@ class LiveFunction:
         shape = shape_of(data_in(self._inputs) or self._tensors)
         warnings = tuple(f"The work is an estimate: {doubt}." for doubt in count.doubts)
         facts = dtype_of(tuple(self._tensors)), shape, count.work, count.tensor_bytes
-        return Spec(request, Sources("", {}), *facts, work_source="counted", warnings=warnings)
+        return Spec(
+            request,
+            Sources("", {}),
+            *facts,
+            work_source="counted",
+            warnings=warnings,
+            patterns=count.patterns,
+        )
 
     def calibrate(self, job: Calibrate) -> Calibrated:
         """Measures the ceilings here: a worker would take this process for a neighbour."""

@@ -46,7 +46,7 @@ class LiveModel:
 
     def _survey(self, spec: Spec, has_tf32: bool, timed: bool, send: Sink) -> None:
         with naming_the_line():
-            send(cut := cut_model(self._reference, self._inputs, spec, has_tf32))
+            send(cut := cut_model(self._reference, self._inputs, spec, has_tf32, is_timed=timed))
         if timed:
             device = opened(self.where)[0]
             time_model(cut, self._reference, self._inputs, device, send)

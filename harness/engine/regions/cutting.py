@@ -1,19 +1,21 @@
 """Cuts a recorded model into spans of steps that one kernel could replace.
 
-A span's steps follow each other, so the spans can run in turn whatever they write in place.
+A span's steps follow each other, in an order that gives the recorded results, so the spans can run
+in turn whatever they write in place.
 """
 
+import dataclasses
 import itertools
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.engine.graph.operators import FUSED_ATTENTION, GATHERS, MOVES
-from harness.engine.graph.patterns import find_patterns
-from harness.engine.graph.patterns.attention.reading import Attention
-from harness.engine.graph.patterns.experts.reading import Experts, Sequences
-from harness.engine.graph.steps import Buffer, Step, View
+from harness.engine.graph.patterns import Pattern
+from harness.engine.graph.steps import State, Step, View
 from harness.engine.graph.tracing import copied_operand, scalar_factor
+from harness.engine.regions.gathering import Order
 from harness.engine.regions.watching import Watched
 
 _NORM = re.compile(r"(layer|group|batch|rms|instance)_norm")
@@ -24,8 +26,6 @@ _NOT_LIGHT = re.compile(r"pool|embedding|upsample|rnn")
 # In running statistics, a batch norm is a scale and a shift. These are the positions of `training`.
 _TRAINING_AT = {"native_batch_norm": 5, "cudnn_batch_norm": 5, "miopen_batch_norm": 5}
 
-State = tuple[Buffer, Step | None]
-
 
 @dataclass(frozen=True)
 class Span:
@@ -34,13 +34,16 @@ class Span:
     main: Step  # whose module it is listed under
 
 
-def spans_of(watched: Watched) -> list[Span]:
-    """In order. Each step of the graph is in exactly one."""
-    return _Cutter(watched).spans()
+def spans_of(watched: Watched, split: bool = False) -> list[Span]:
+    """Returns the spans in order. Each step of the graph is in exactly one.
+
+    With `split`, a pattern gives up whatever a product could do as its epilogue.
+    """
+    return _Cutter(watched, split).spans()
 
 
 def readers_in(steps: list[Step]) -> dict[State, list[Step]]:
-    """Also those that only write over it, since they may leave a part."""
+    """Returns each state's readers, and the steps that write over it and may leave a part."""
     readers = defaultdict(list)
     for step in steps:
         for view in step.operands:
@@ -49,14 +52,30 @@ def readers_in(steps: list[Step]) -> dict[State, list[Step]]:
 
 
 class _Cutter:
-    def __init__(self, watched: Watched) -> None:
+    def __init__(self, watched: Watched, split: bool) -> None:
         self._watched, self._graph, self._places = watched, watched.graph, watched.places
-        self._steps = [step for step in self._graph.steps if self._does_work(step)]
+        self._order = Order(self._graph)
+        self._patterns = list(self._gathered(watched.patterns, split))
+        self._steps = [step for step in self._order.steps if self._does_work(step)]
         self._at = {step: at for at, step in enumerate(self._steps)}
         self._readers = readers_in(self._steps)
         self._returned = {(view.buffer, view.source) for view in self._graph.outputs}
         self._taken: set[int] = set()
-        self._found: dict[int, Span] = {}  # by its start
+        self._spans: dict[int, Span] = {}  # by its start
+
+    def _gathered(self, patterns: list[Pattern], split: bool) -> Iterator[tuple[str, list[Step]]]:
+        """Yields the kind and the steps of each pattern that is to be a region."""
+        for pattern in patterns:
+            if pattern.region is None:
+                continue
+            if sum(bool(step.matrix_flops) for step in pattern.steps) > 1 or pattern.is_slow:
+                yield pattern.region, pattern.steps  # with all that lies between them
+                continue
+            is_split = split and (pattern.parts or all(e.elementwise for e in pattern.steps))
+            if steps := not is_split and self._order.gather(pattern.steps, _is_light):
+                yield pattern.region, steps
+            else:
+                yield from self._gathered(pattern.parts, split)
 
     def _does_work(self, step: Step) -> bool:
         views = [*step.operands, *step.writes]
@@ -77,39 +96,38 @@ class _Cutter:
         for at in set(range(len(self._steps))) - self._taken:
             name = self._steps[at].name.strip("_").replace("_with_indices", "")
             self._take("copy" if name == "cat" else name, at, at)
-        return self._with_idle_steps([span for _, span in sorted(self._found.items())])
+        return self._with_idle_steps([span for _, span in sorted(self._spans.items())])
 
     def _take(self, kind: str, first: int, last: int, main: Step | None = None) -> None:
         steps = self._steps[first : last + 1]
-        self._found[first] = Span(kind, steps, main or max(steps, key=_bytes_written))
+        self._spans[first] = Span(kind, steps, main or max(steps, key=_bytes_written))
         self._taken.update(range(first, last + 1))
 
     def _with_idle_steps(self, spans: list[Span]) -> list[Span]:
-        """Those that give the device nothing to do go with the next span."""
-        ends = [*(span.steps[-1].index + 1 for span in spans[:-1]), len(self._graph.steps)]
-        bounds = itertools.pairwise([0, *ends])
+        """Adds each step that gives the device nothing to do to the next span."""
+        every = self._order.steps
+        after = {step: at + 1 for at, step in enumerate(every)}
+        bounds = itertools.pairwise([0, *(after[e.steps[-1]] for e in spans[:-1]), len(every)])
         return [
-            Span(span.kind, self._graph.steps[start:end], span.main)
+            dataclasses.replace(span, steps=every[start:end])
             for span, (start, end) in zip(spans, bounds, strict=False)
         ]
 
     def _take_patterns(self) -> None:
-        for pattern in find_patterns(self._graph):
-            if isinstance(pattern, Attention | Sequences):
-                self._take_around("attention", pattern.products)
-            elif isinstance(pattern, Experts):
-                self._take_around("experts", [*pattern.products, *pattern.writes])
+        # Those with products come first, since others may lie among their steps.
+        for kind, steps in sorted(self._patterns, key=lambda e: not _has_product(e[1])):
+            self._take_around(kind, steps)
         for step in self._steps:
             if step.name == "attention" or FUSED_ATTENTION.match(step.name):
                 self._take_around("attention", [step])
 
     def _take_around(self, kind: str, steps: list[Step]) -> None:
-        """With all that lies between them, and the copies that serve them alone."""
+        """Takes the steps, all that lies between them, and the copies that serve them alone."""
         positions = [self._at[step] for step in steps if step in self._at]
-        first, last = min(positions), max(positions)
-        if self._taken.intersection(range(first, last + 1)):
+        first, last = min(positions, default=0), max(positions, default=0)
+        if not positions or self._taken.intersection(range(first, last + 1)):
             return
-        main = self._steps[first]
+        main = self._steps[first if _has_product(steps) else last]
         while self._only_feeds(first - 1, last) and _prepares(self._steps[first - 1], kind):
             first -= 1
         while self._is_free(last + 1) and self._only_feeds(last, last + 1, is_taken=True):
@@ -122,14 +140,14 @@ class _Cutter:
         return 0 <= at < len(self._steps) and at not in self._taken
 
     def _only_feeds(self, at: int, last: int, is_taken: bool = False) -> bool:
-        """Whether its result is read, and only by steps up to `last`."""
+        """Returns whether its result is read, and only by steps up to `last`."""
         if not (is_taken or self._is_free(at)):
             return False
         step = self._steps[at]
         return bool(self._readers_of(step)) and not self._escapes(step, last)
 
     def _readers_of(self, step: Step) -> list[Step]:
-        """What is kept for a backward pass does not bind a forward kernel."""
+        """Returns its readers in the same pass. A backward one does not bind a forward kernel."""
         is_backward = self._places[step].is_backward
         every = (e for view in step.writes for e in self._readers.get((view.buffer, step), ()))
         return [each for each in every if self._places[each].is_backward == is_backward]
@@ -139,7 +157,7 @@ class _Cutter:
         return is_returned or any(self._at[each] > last for each in self._readers_of(step))
 
     def _take_product(self, at: int) -> None:
-        """With the conversions of its operands, and the longest epilogue that has one result."""
+        """Takes a product, its operands' conversions, and the longest epilogue with one result."""
         product, first, last = self._steps[at], at, at
         while self._only_feeds(first - 1, at) and _converts(self._steps[first - 1]):
             first -= 1
@@ -153,7 +171,7 @@ class _Cutter:
         self._take("recurrent" if product.name == "recurrent" else name, first, last, product)
 
     def _light_runs(self) -> list[list[int]]:
-        """Of free steps that follow each other in one call of a module."""
+        """Returns the runs of free light steps that follow each other in one call of a module."""
         runs: list[list[int]] = []
         for at, step in enumerate(self._steps):
             if at in self._taken or not _is_light(step):
@@ -166,7 +184,7 @@ class _Cutter:
         return runs
 
     def _chains(self) -> list[list[int]]:
-        """A run that reads from the one just before it joins that."""
+        """Returns the light runs, with each joined to the one before it if it reads from that."""
         chains: list[list[int]] = []
         for run in self._light_runs():
             sources = {view.source for at in run for view in self._steps[at].operands}
@@ -178,6 +196,10 @@ class _Cutter:
         return chains
 
 
+def _has_product(steps: list[Step]) -> bool:
+    return any(step.matrix_flops for step in steps)
+
+
 def _bytes_written(step: Step) -> int:
     return sum(view.bytes for view in step.writes)
 
@@ -187,7 +209,7 @@ def _is_given(view: View) -> bool:
 
 
 def _is_light(step: Step) -> bool:
-    """Whether a compiler could fuse it with its neighbours. Appending to a cache stands alone."""
+    """Returns whether a compiler could fuse it. Appending to a cache stands alone."""
     if step.matrix_flops or step.sized_by_data or _NOT_LIGHT.search(step.name):
         return False
     if step.name == "cat":
@@ -213,7 +235,7 @@ def _kind_of(steps: list[Step]) -> str:
 
 
 def _converts(step: Step) -> bool:
-    """A cast, a copy, or the scaling of weights that have just been cast."""
+    """Returns whether it is a cast, a copy, or the scaling of weights that were just cast."""
     if step.name == "mul":
         sources = [view.source for view in step.operands]
         return any(e and e.name == "_to_copy" and _is_given(e.operands[0]) for e in sources)

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from harness.engine.graph.codegen.function import Variables
 from harness.engine.graph.codegen.text import listed, literal
 from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Graph, Value, View
 from harness.engine.internals import tree_leaves
-from harness.engine.regions.parts import Part, spelled
+from harness.engine.regions.parts import Part
+from harness.engine.regions.task_files import contest_of
 from harness.engine.regions.values import exactly, maker_text, makers_for
 from harness.engine.regions.watching import Watched
 from harness.engine.tensors import Inputs, data_in, models_in, named_weights
@@ -131,9 +133,9 @@ def program_of(watched: Watched, inputs: Inputs, regions: dict[str, list[Part]])
     makers = [_held_text(watched, value) for value in held]
     calls = sorted(
         ((name, part) for name, own in regions.items() for part in own),
-        key=lambda each: each[1].span.steps[0].index,
+        key=lambda each: each[1].position,
     )
-    lines = _Lines(watched, names).of(calls)
+    lines = _Lines(watched, names, regions).of(calls)
     on_the_gpu = 'torch.device("cuda")' if graph.device.type == "cuda" else 'torch.device("cpu")'
     return _FILE.format(
         inputs=f"[{', '.join(map(_form, given))}]",
@@ -166,8 +168,12 @@ def _held_text(watched: Watched, value: Value) -> str:
 
 
 class _Lines:
-    def __init__(self, watched: Watched, names: dict[Value, str]) -> None:
-        self._watched, self._graph, self._names = watched, watched.graph, names
+    def __init__(
+        self, watched: Watched, names: dict[Value, str], regions: dict[str, list[Part]]
+    ) -> None:
+        self._graph, self._regions = watched.graph, regions
+        self._variables = Variables(watched.graph, watched.on_the_host)
+        self._names = self._variables.names = names
         self._lines: list[str] = []
         self._last_use: dict[str, int] = {}  # of each temporary, by line
 
@@ -180,22 +186,24 @@ class _Lines:
             raise Mismatch(_IN_PYTHON)
         self._require_same([view for view in reads if view.source is None])
         for name, part in calls:
+            start = len(self._lines)
             self._call(name, part)
+            if contest := contest_of(part, self._regions):  # the kernels say which cut was kept
+                is_kept = f"if {contest!r} {'not in' if part.is_split else 'in'} kernels: "
+                self._lines[start:] = [is_kept + line for line in self._lines[start:]]
             self._require_same([view for view in reads if view.source in part.span.steps])
         self._lines.append(f"return {self._answer(self._graph.answer)}")
         lines = []
         for at, line in enumerate(self._lines[:-1]):
             done = [name for name, last in self._last_use.items() if last == at]
-            lines += [line, f"del {listed(done)}"] if done else [line]
+            lines += [line, " = ".join([*done, "None"])] if done else [line]
         return [*lines, self._lines[-1]]
 
-    def _name_of(self, value: Value) -> str | None:
-        if (name := self._names.get(value)) in self._last_use:
-            self._last_use[name] = len(self._lines)
-        return name
-
     def _tensor(self, value: Value) -> str:
-        return spelled(self._watched, value, self._name_of)
+        text, used = self._variables.text(value), self._variables.used
+        self._last_use |= {name: len(self._lines) for name in used if name in self._last_use}
+        used.clear()
+        return text
 
     def _call(self, name: str, part: Part) -> None:
         if part.obstacle:
@@ -208,7 +216,7 @@ class _Lines:
             if any(value == each.value for each in part.inputs):
                 self._lines.append(f"written({self._tensor(value)}, r[{at}])")
                 continue
-            own = self._names[value] = f"t{len(self._last_use)}"
+            own = self._names.setdefault(value, f"t{len(self._last_use)}")
             self._last_use[own] = len(self._lines)
             self._lines.append(f"{own} = laid_out(r[{at}], {_form(value)[1:-1]})")
 

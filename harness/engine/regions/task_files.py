@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 import torch
 
 from harness.core.regions import Region, RegionFile
+from harness.engine.graph.codegen.function import draws
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.operators import GATHERS
 from harness.engine.graph.steps import View
-from harness.engine.regions.cutting import Span
-from harness.engine.regions.parts import Part, draws, parts_of
+from harness.engine.regions.parts import Part, whole_part
 from harness.engine.regions.values import maker_text, makers_for
 from harness.engine.regions.watching import Place, Watched
 from harness.engine.tensors import dtype_name
@@ -40,33 +40,53 @@ _MOST_MODULES = 2000  # characters
 
 
 def named(parts: list[Part]) -> dict[str, list[Part]]:
-    """By the region's name: its kind, and a number in the order of the model."""
+    """Returns the parts by their region's name: its kind, and a number in the model's order."""
     alike: dict[object, list[Part]] = defaultdict(list)
-    for part in parts:
-        alike[part.key].append(part)
-    counts, found = Counter[str](), {}
+    for part in sorted(parts, key=lambda each: each.is_split):
+        alike[part.key, _cut_of(part)].append(part)
+    counts, regions = Counter[str](), {}
     for own in alike.values():
         kind = own[0].span.kind
         counts[kind] += 1
-        found[f"{kind}_{counts[kind]}"] = own
-    return found
+        regions[f"{kind}_{counts[kind]}"] = own
+    return regions
 
 
-def region_file(watched: Watched, name: str, parts: list[Part]) -> RegionFile:
-    first = parts[0]
-    modules = _modules([watched.places[each.span.main] for each in parts])
-    region = Region(name, len(parts), modules, is_random=any(map(draws, first.span.steps)))
+def _cut_of(part: Part) -> object:
+    return part.contest, part.is_split
+
+
+def contest_of(part: Part, regions: dict[str, list[Part]]) -> str:
+    """Returns the name of the pattern's region, for a part that is in only one of two cuts."""
+    named_for = (name for name, (e, *_) in regions.items() if e.key == e.contest == part.contest)
+    return next(named_for, "")
+
+
+def region_file(watched: Watched, name: str, regions: dict[str, list[Part]]) -> RegionFile:
+    parts = regions[name]
+    first, modules = parts[0], _modules([watched.places[each.span.main] for each in parts])
+    region = Region(
+        name,
+        len(parts),
+        modules,
+        is_random=any(map(draws, first.span.steps)),
+        contest=contest_of(first, regions),
+        is_split=first.is_split,
+        cut_regions=sum(
+            e.contest is not None and _cut_of(e) == _cut_of(first) for e, *_ in regions.values()
+        ),
+    )
     if first.obstacle:
         return RegionFile(region, "", first.obstacle)
     return RegionFile(region, _text(watched, first, f"The region {name}, in {modules}."))
 
 
 def whole_file(watched: Watched) -> str:
-    """All of the steps as one task. Raises Mismatch if they cannot be run again."""
+    """Returns all of the steps as one task. Raises Mismatch if they cannot be run again."""
     steps = watched.graph.steps
     if watched.graph.obstacle or not steps:
         raise Mismatch(watched.graph.obstacle or "it runs none of torch's operators")
-    [part] = parts_of(watched, [Span("task", steps, steps[0])])
+    part = whole_part(watched)
     if part.obstacle:
         raise Mismatch(part.obstacle)
     return _text(watched, part, "The operators that the task's reference ran.")
@@ -87,7 +107,7 @@ def _text(watched: Watched, part: Part, summary: str) -> str:
 
 
 def _modules(places: list[Place]) -> str:
-    """Numbers that differ among them become a star, as in layers.*.mlp."""
+    """Names the modules. Numbers that differ among them become a star, as in layers.*.mlp."""
     groups: dict[tuple[str, bool], list[list[str]]] = defaultdict(list)
     for place in places:
         form = re.sub(r"(?<![^.])\d+(?![^.])", "*", place.module)
@@ -100,7 +120,7 @@ def _modules(places: list[Place]) -> str:
 
 
 def _dtype(part: Part) -> str:
-    """The floats that it mostly reads or, if it reads none, makes."""
+    """Returns the floats that it mostly reads or, if it reads none, makes."""
     for values in ([view.value for view in part.inputs], part.outputs):
         if typed := [e for e in values if dtype_name(e.dtype) and e.dtype != torch.int8]:
             return str(dtype_name(max(typed, key=lambda each: each.distinct).dtype))
@@ -108,7 +128,7 @@ def _dtype(part: Part) -> str:
 
 
 def _bound(part: Part, indices: View) -> int:
-    """The rows of the table that they pick from."""
+    """Returns the rows of the table that they pick from."""
     for step in (e for e in part.span.steps if e.name in GATHERS or "grouped_mm" in e.name):
         if any(view.buffer is indices.buffer for view in step.operands[1:]):
             dim = step.args[1] if isinstance(step.args[1], int) else 0

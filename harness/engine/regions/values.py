@@ -1,6 +1,7 @@
 """What a tensor held when a model read it, and source that makes one like it."""
 
 import base64
+import inspect
 import math
 import zlib
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import torch
 
 from harness.engine.graph.codegen.text import called
 from harness.engine.graph.steps import Value, View
+from harness.engine.regions import makers
 from harness.engine.tensors import storage_as
 
 # An additive mask holds numbers under this, and no activation does.
@@ -19,39 +21,12 @@ _MOST_PACKED_BYTES, _MOST_KEPT_BYTES, _START_BYTES = 2**20, 2**28, 2**17
 # Weights that start as all zeros or all ones would hide a kernel that ignores them.
 _LEAST_SPREAD = 0.25
 
-MAKERS = {
-    "drawn": '''
-def drawn(shape, strides, dtype, mean, deviation, least, most):
-    """Random values with the spread that the model's had."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
-    flat = torch.randn(span).mul_(deviation).add_(mean).clamp_(least, most)
-    return flat.to(dtype).as_strided(shape, strides)
-''',
-    "counted": '''
-def counted(shape, strides, dtype, bound):
-    """The model was recorded without values. These are merely in range."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
-    flat = torch.ones(span) if dtype == torch.bool else torch.arange(span) * bound // span
-    return flat.to(dtype).as_strided(shape, strides)
-''',
-    "stored": '''
-def stored(shape, strides, dtype, packed):
-    """The model's own values. Where they were too many to store, the first ones repeat."""
-    import base64, zlib
-
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
-    flat = torch.empty(span, dtype=dtype)
-    if not flat.is_meta:
-        data = torch.frombuffer(bytearray(zlib.decompress(base64.b64decode(packed))), dtype=dtype)
-        flat = data.to(flat.device).repeat(-(-span // len(data)))[:span]
-    return flat.as_strided(shape, strides)
-''',
-}
+_MAKERS = (makers.drawn, makers.counted, makers.stored)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Of a whole buffer: its bytes, where they are indices, masks or constants, or its spread."""
+    """A whole buffer's bytes, where they are indices, masks or constants, or else its spread."""
 
     data: bytes | None = None
     spread: tuple[float, float, float, float] = (0.0, 1.0, -4.0, 4.0)  # mean, deviation, range
@@ -89,14 +64,14 @@ def exactly(tensor: torch.Tensor) -> Sample:
 
 
 def _bytes_of(data: torch.Tensor) -> bytes:
-    """Without NumPy, which a worker need not have."""
+    """Returns its bytes without NumPy, which a worker need not have."""
     held = bytearray(len(data))
     torch.frombuffer(held, dtype=torch.uint8).copy_(data)
     return bytes(held)
 
 
 def maker_text(value: Value, sample: Sample | None, bound: int = 1) -> str:
-    """A call of one of MAKERS. Without a sample, indices are under `bound`."""
+    """Returns a call of one of the makers. Without a sample, indices are under `bound`."""
     form = [value.shape, value.strides, value.dtype]
     if sample and sample.data is not None:
         packed = zlib.compress(sample.part(value))
@@ -109,6 +84,7 @@ def maker_text(value: Value, sample: Sample | None, bound: int = 1) -> str:
     return called("drawn", [*form, *(e if math.isfinite(e) else 1.0 for e in spread)], {})
 
 
-def makers_for(texts: list[str]) -> str:
-    used = {text.partition("(")[0] for text in texts}
-    return "".join(f"{source}\n" for name, source in MAKERS.items() if name in used)
+def makers_for(calls: list[str]) -> str:
+    """Returns the source of the makers that these calls of `maker_text`'s need."""
+    used = {call.partition("(")[0] for call in calls}
+    return "".join(f"\n{inspect.getsource(e)}\n" for e in _MAKERS if e.__name__ in used)

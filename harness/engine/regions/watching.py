@@ -1,6 +1,7 @@
 """Records a model, with the module that ran each step and the values that each step read."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.overrides import TorchFunctionMode
 
 from harness.engine.graph.evaluating import Unknown, evaluate
+from harness.engine.graph.patterns import Pattern, find_patterns
 from harness.engine.graph.recording import record
-from harness.engine.graph.steps import Buffer, Graph, Step, View
-from harness.engine.internals import autograd_number, fused_attention, without_function_modes
+from harness.engine.graph.steps import Buffer, Graph, State, Step, View
+from harness.engine.internals import fused_attention, without_function_modes
 from harness.engine.regions.values import Sample, sample_of
 from harness.engine.tensors import Inputs, models_in
 from harness.system.errors import BadInput
@@ -36,12 +38,12 @@ class Watched:
             for model in models_in(inputs)
             for name, module in model.named_modules()
         }
+        self.faults: list[str] = []  # the harness's own, in looking for patterns
         # The gradient of a whole call cannot be followed.
         for whole_calls in (True, False):
             self.places: dict[Step, Place] = {}
             self.on_the_host: set[Buffer] = set()
-            self._samples: dict[tuple[Buffer, Step | None], Sample] = {}
-            self._forward: dict[int, Place] = {}  # by the number of its autograd node
+            self._samples: dict[State, Sample] = {}
             self._stack, self._whole_calls = [Place()], whole_calls
             with contextlib.suppress(_Gradient), self._following_modules(), _FusedOnMeta():
                 self.graph: Graph = record(
@@ -49,10 +51,14 @@ class Watched:
                 )
                 break
 
+    @functools.cached_property
+    def patterns(self) -> list[Pattern]:
+        return find_patterns(self.graph, self.faults)
+
     def sample_of(self, view: View) -> Sample | None:
-        """None if the model was recorded without the values."""
-        if found := self._samples.get((view.buffer, view.source)):
-            return found
+        """Returns what it held, or None if the model was recorded without the values."""
+        if sample := self._samples.get(view.state):
+            return sample
         if view.constant:
             whole = view.seen_as(self.graph.bases[view.buffer][0])
             with contextlib.suppress(Unknown), without_function_modes():
@@ -60,15 +66,13 @@ class Watched:
         return None
 
     def _on_step(self, step: Step, tensors: list[torch.Tensor]) -> None:
-        number, is_backward = autograd_number()
-        if is_backward and self._whole_calls:
+        if step.is_backward and self._whole_calls:
             raise _Gradient
-        if is_backward:
-            forward = self._forward.get(number, Place())
+        if step.is_backward:
+            forward = self.places.get(step.forward, Place()) if step.forward else Place()
             self.places[step] = Place(forward.module, forward.call, is_backward=True)
         else:
             self.places[step] = self._stack[-1]
-            self._forward.setdefault(number, self._stack[-1])
         for view, tensor in zip(step.operands, tensors, strict=True):
             if tensor.layout != torch.strided:
                 raise BadInput("a model with sparse tensors cannot be cut into regions.")

@@ -10,6 +10,7 @@ from typing import Any
 from harness.core.request import Request, TaskRequest, Tolerance
 from harness.core.settings import NO_EFFECT
 from harness.core.spec import Sources, Spec
+from harness.engine.graph.counting import Count
 from harness.engine.tasks.loaders import loader_of, loaders
 from harness.engine.tasks.loading import named_function, tasks_of
 from harness.engine.tasks.shapes import resolve_shape
@@ -23,9 +24,23 @@ from harness.system.errors import BadInput, NoFloor, explain
 _FLOPS_A_BYTE = 200
 
 
+@dataclasses.dataclass(frozen=True)
+class Description:
+    spec: Spec
+    task: Task
+    count: Count | None  # None if its reference was not recorded
+
+
 def describe_task(
     request: Request, sources: Sources, cache: Path, rules: Rules, on_cpu: bool = False
 ) -> tuple[Spec, Task]:
+    description = description_of(request, sources, cache, rules, on_cpu)
+    return description.spec, description.task
+
+
+def description_of(
+    request: Request, sources: Sources, cache: Path, rules: Rules, on_cpu: bool
+) -> Description:
     asked = request.task
     tasks = tasks_of(sources, asked, cache)
     allow_tf32(asked.allow_tf32)
@@ -43,14 +58,17 @@ def describe_task(
     if not (work.flops or work.bytes or work.link_bytes or work.floor_us):
         raise BadInput(f"{asked.name} computes and moves nothing, so it has no floor.")
     warnings = (*_idle(request, sources, task), *sized.warnings)
-    found = sized.tensor_bytes, index, sized.source, sized.unit, warnings
-    return Spec(request, sources, sized.dtype, shape, work, *found), task
+    count = sized.count if sized.steps else None
+    facts = sized.tensor_bytes, index, sized.source, sized.unit, warnings
+    patterns = count.patterns if count else None
+    spec = Spec(request, sources, sized.dtype, shape, work, *facts, patterns=patterns)
+    return Description(spec, task, count)
 
 
 def as_asked(
     tasks: list[Task], asked: TaskRequest, rules: Rules, on_cpu: bool
 ) -> tuple[int, dict[str, Any], str | None]:
-    """Which of them, its shape, and its dtype unless its file fixes that."""
+    """Returns which of them was asked for, its shape, and its dtype unless its file fixes that."""
     index = _chosen(tasks, asked.shapes, rules)
     task = tasks[index]
     dtype = task.dtype and (asked.dtype or task.dtype)

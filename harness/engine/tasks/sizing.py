@@ -50,11 +50,15 @@ class Sized:
     tensor_bytes: int = 0
     unit: str | None = None  # of work that was declared as one number
     warnings: tuple[str, ...] = ()
-    steps: int = 0  # that were recorded for the count
+    count: Count | None = None  # of the reference, if it was recorded
+
+    @property
+    def steps(self) -> int:
+        return self.count.steps if self.count else 0
 
 
 def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules) -> Sized:
-    """`dtype` is None for a task whose file fixes it."""
+    """Returns the task's work. `dtype` is None for a task whose file fixes it."""
     if isinstance(task.work, OneNumber):
         return _with_one_number(task, task.work, shape, rules)
     inputs = _meta_inputs(task, shape, dtype, rules)
@@ -67,17 +71,16 @@ def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules
     if inputs is None:
         return sized
     try:
-        if not rules.counts:
-            held = storage_bytes([inputs, task.reference(*inputs)])
-            return dataclasses.replace(sized, tensor_bytes=held)
         count = _count(task, inputs, META, rules)
     except Exception:  # the run will report it, if it is more than a need for real values
         return sized
+    if not rules.counts:
+        return dataclasses.replace(sized, tensor_bytes=count.tensor_bytes, count=count)
     warnings = _far("bytes", work.bytes, count.work.bytes)
     warnings += _far("matrix FLOPs", _matrix(work), _matrix(count.work))
     warnings = () if count.doubts else warnings
     work = dataclasses.replace(work, serial_products=count.work.serial_products)
-    return Sized(work, dtype, "declared", count.tensor_bytes, None, warnings, count.steps)
+    return Sized(work, dtype, "declared", count.tensor_bytes, None, warnings, count)
 
 
 def _counted(
@@ -106,8 +109,8 @@ def _counted(
         warnings.append("The work depends on the data, so it was counted on a real run.")
     warnings += [f"The work is an estimate: {doubt}." for doubt in count.doubts]
     work = dataclasses.replace(count.work, estimated=bool(warnings))
-    found = count.tensor_bytes, None, tuple(warnings), count.steps
-    return Sized(work, dtype or dtype_of(inputs), source, *found)
+    dtype = dtype or dtype_of(inputs)
+    return Sized(work, dtype, source, count.tensor_bytes, None, tuple(warnings), count)
 
 
 def _is_cheap(count: Count, rules: Rules) -> bool:
@@ -132,12 +135,12 @@ def _with_one_number(task: Task, declared: OneNumber, shape: dict[str, Any], rul
         work = dataclasses.replace(work, matrix_flops=matrix, vector_flops=0)
     warnings += counted.warnings
     return Sized(
-        work, counted.dtype, "declared", counted.tensor_bytes, unit, warnings, counted.steps
+        work, counted.dtype, "declared", counted.tensor_bytes, unit, warnings, counted.count
     )
 
 
 def _counted_beside(task: Task, shape: dict[str, Any], rules: Rules, needed: bool) -> Sized:
-    """The count beside a declared number. That number gives a floor, so a failure only warns."""
+    """Counts beside a declared number. That number gives a floor, so a failure only warns."""
     dtype = "bf16"
     if not (needed or rules.timed):
         return Sized(Work(), dtype, "declared")
@@ -184,7 +187,7 @@ def _count(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Co
 def _meta_inputs(
     task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules
 ) -> Inputs | None:
-    """None if making the inputs needs real values."""
+    """Returns the inputs on meta, or None if making them needs real values."""
     try:
         return task.inputs(shape, dtype or "fp32", META, rules.seed)
     except (RuntimeError, TypeError) as error:
@@ -201,7 +204,7 @@ def is_about_meta(error: Exception) -> bool:
 
 
 def dtype_of(inputs: Inputs | None) -> str:
-    """That of the largest input which has a peak."""
+    """Returns the dtype of the largest input which has a peak."""
     typed = [each for each in tensors_in(inputs) if dtype_name(each.dtype)]
     return (dtype_name(max(typed, key=torch.numel).dtype) if typed else None) or "bf16"
 

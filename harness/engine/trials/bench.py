@@ -18,11 +18,14 @@ from harness.engine.checking.inputs import SeededInputs
 from harness.engine.graph.counting import operator_bytes
 from harness.engine.graph.products import is_wide
 from harness.engine.graph.recording import record
+from harness.engine.graph.rewriting import Unwritten
+from harness.engine.graph.steps import Graph
+from harness.engine.graph.whole_calls import WHOLE_CALLS
 from harness.engine.kernels.compiling import CompileWatch, without_recompiles
 from harness.engine.kernels.cuda_graphs import GRAPHED
-from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
+from harness.engine.kernels.implementation import REFUSALS, Implementation, NotApplicable, Problem
 from harness.engine.kernels.incumbents import implementations_of
-from harness.engine.kernels.recorded import Left, Recorded, too_wide
+from harness.engine.kernels.recorded import Recorded, Shortfall, too_wide
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
 from harness.engine.timing.devices import Device
@@ -41,7 +44,7 @@ class Bench:
         self._log, self._task, self._spec, self._device = log, task, spec, device
         self.device = device.torch_device
         self.correct: dict[str, Implementation] = {}
-        self.obstacles: dict[str, str] = {}  # why a kind of pattern could not be rewritten
+        self.unwritten: dict[str, Unwritten] = {}  # why a kind of pattern was not rewritten
         self._built_s: dict[str, float] = defaultdict(float)
         self._inputs = SeededInputs(task, spec, device.torch_device)
         self._forward = task.backward.forward if task.backward else task
@@ -69,7 +72,7 @@ class Bench:
         return Oracle(task, inputs, self._spec.dtype, self._spec.request.check, tf32)
 
     def problem(self) -> Problem:
-        """Incumbents are forward passes, even where their gradients are to be timed."""
+        """Returns the task as incumbents see it: a forward pass, even if its gradient is timed."""
         asked = self._spec.request.task
         built_in = not (asked.path or asked.expr or asked.model or self._spec.region)
         return Problem(
@@ -99,12 +102,12 @@ class Bench:
     def implementations(self, incumbent: str) -> Iterator[Implementation]:
         pending = implementations_of(incumbent, self.problem())
         while True:
-            found = None
+            implementation = None
             with self.isolated("preparing", incumbent):
-                found = next(pending, None)
-            if found is None:
+                implementation = next(pending, None)
+            if implementation is None:
                 return
-            yield found
+            yield implementation
 
     def _bound(self, implementation: Implementation, draw: int | None = None) -> TimedCall:
         inputs, backward = self._inputs.fresh(draw), self._task.backward
@@ -114,10 +117,9 @@ class Bench:
 
     def check(self, implementation: Implementation) -> None:
         name = implementation.name
-        if implementation.left:
-            self.obstacles |= {
-                kind: why for kind, why in implementation.left.patterns.items() if why
-            }
+        if implementation.shortfall:
+            patterns = implementation.shortfall.patterns
+            self.unwritten |= {kind: each for kind, each in patterns.items() if each.why}
         if implementation.source:
             self._log.send(CodeGenerated(name, implementation.source))
         doing = "compiling" if implementation.compiled or implementation.is_opaque else "checking"
@@ -131,8 +133,14 @@ class Bench:
             if finding.complaint and implementation.is_attempt:
                 raise NotApplicable(finding.complaint)
             status = finding.status if finding.complaint else "checked"
-            found = {"reason": finding.complaint, "error": finding.error}
-            self._log.report(name, status=status, call=implementation.found, **found)
+            self._log.report(
+                name,
+                status=status,
+                reason=finding.complaint,
+                error=finding.error,
+                call=implementation.call_name,
+                is_guess=implementation.is_guess,
+            )
             if not finding.complaint:
                 self.correct[name] = implementation
                 self._watch_operators(implementation)
@@ -140,9 +148,9 @@ class Bench:
     def _finding(self, implementation: Implementation) -> Finding:
         def answer(draw: int | None = None) -> Any:
             with implementation.context():
-                found = self._bound(implementation, draw)()
+                outputs = self._bound(implementation, draw)()
             self._device.synchronize()
-            return found
+            return outputs
 
         oracle = self._oracle
         if oracle.blind_spot and (implementation.is_attempt or implementation.is_opaque):
@@ -176,7 +184,7 @@ class Bench:
 
     @contextlib.contextmanager
     def building(self, name: str) -> Iterator[None]:
-        """Adds to its compile time."""
+        """Counts the time inside as the implementation's compile time."""
         self._log.step("compiling", name)
         started = time.monotonic()
         yield
@@ -185,22 +193,35 @@ class Bench:
         self._log.report(name, compile_s=self._built_s[name])
 
     def _watch_operators(self, implementation: Implementation) -> None:
-        """In a call of its own, since some operators take another path when they are watched."""
+        """Counts what an implementation that is neither compiled nor opaque reads and writes."""
         if implementation.compiled or implementation.is_opaque or implementation.name == GRAPHED:
             return
-        with contextlib.suppress(Exception), implementation.context():
+        graph = self._operators_of(implementation)
+        self._log.report(implementation.name, moved_bytes=operator_bytes(graph) or None)
+        if graph.steps and implementation.shortfall and not implementation.source:
+            shortfall = Shortfall(precisions=too_wide(graph, filter(is_wide, graph.steps)))
+            checked = dataclasses.replace(implementation, shortfall=shortfall)
+            self.correct[implementation.name] = checked
+
+    def _operators_of(self, implementation: Implementation) -> Graph:
+        """Records a call of its own, since some operators take another path when watched.
+
+        The reference's is the trial's one recording, unless that has a library call as one step.
+        """
+        if implementation.call is self._task.reference:
+            graph = self.recorded.graph
+            if not any(step.name in WHOLE_CALLS for step in graph.steps):
+                return graph
+        with contextlib.suppress(Exception), implementation.context():  # if it cannot be watched
             call, inputs = self._bound(implementation), self._inputs.fresh()
-            graph = record(call, inputs, self.recorded.has_tf32, whole_calls=False)
-            self._log.report(implementation.name, moved_bytes=operator_bytes(graph) or None)
-            if implementation.left and not implementation.source:
-                left = Left(precisions=too_wide(graph, filter(is_wide, graph.steps)))
-                self.correct[implementation.name] = dataclasses.replace(implementation, left=left)
+            return record(call, inputs, self.recorded.has_tf32, whole_calls=False)
+        return Graph(self.device)
 
     def skip(self, name: str, reason: str) -> None:
         self._log.report(name, status="skipped", reason=reason)
 
     def first_look_us(self, name: str) -> float | None:
-        """A short reading, if it is right."""
+        """Returns a short reading of its time, if it is right."""
         brief = dataclasses.replace(self._spec.request.timer, min_samples=1, max_s=0.01)
         timings = self._sample([name] if name in self.correct else [], brief)
         return timings[name].time_us if timings else None
@@ -259,7 +280,7 @@ class Bench:
 
     @contextlib.contextmanager
     def isolated(self, doing: str, name: str, is_attempt: bool = False) -> Iterator[None]:
-        """Whatever goes wrong inside is this implementation's outcome, and harms no other."""
+        """Makes whatever goes wrong inside this implementation's outcome, so it harms no other."""
         self._log.step(doing, name)
         try:
             yield
@@ -267,7 +288,9 @@ class Bench:
         except NotApplicable as why:
             self.skip(name, str(why))
         except (Exception, SystemExit) as error:
-            status = "skipped" if is_attempt else "failed"
+            status = "skipped" if is_attempt and isinstance(error, REFUSALS) else "failed"
+            if status == "failed" and (is_attempt or doing == "preparing"):
+                traceback.print_exc()  # the fault is in the harness's own code
             self._log.report(name, status=status, reason=explain(error))
             traceback.clear_frames(error.__traceback__)  # they hold the call's tensors
             try:

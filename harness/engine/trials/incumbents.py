@@ -11,6 +11,9 @@ from harness.core.request import EVERY_LIBRARY
 from harness.core.roofline import floor_of
 from harness.core.spec import Spec
 from harness.core.verdict import LAUNCH_US
+from harness.engine.graph.counting import costs_of
+from harness.engine.graph.listing import listing_of
+from harness.engine.graph.patterns import kinds_of
 from harness.engine.internals import keeping_saved_tensors
 from harness.engine.kernels.compiling import compiled, if_present
 from harness.engine.kernels.cuda_graphs import GRAPHED, graphed
@@ -37,7 +40,7 @@ def time_incumbents(
     send: Sink,
     settled: Collection[str] = (),
 ) -> Trial:
-    """`settled` names what an earlier trial already found bad, or died of."""
+    """Runs the trial. `settled` names what an earlier trial already found bad, or died of."""
     log, asked = TrialLog(send), spec.request.incumbent
     with _bench(log, task, spec, device) as bench:
         floor_us = floor_of(spec.work, ceilings).us
@@ -56,6 +59,12 @@ def time_incumbents(
         can_capture = device.torch_device.type == "cuda" and not task.backward
         if rewrites and can_capture and GRAPHED not in settled:
             timings |= _time_as_a_graph(bench, task, timings, floor_us)
+        if spec.patterns is None:
+            log.step("recording the reference")
+            graph, patterns = bench.recorded.graph, bench.recorded.patterns
+            log.graph(
+                listing_of(graph, patterns, costs_of(graph, patterns, [])), kinds_of(patterns)
+            )
         if timings and (rewrites or spec.work.matrix_flops):
             report_patterns(bench, log, rewrites, floor_us, timings)
         if libraries and not (shortcuts and shortcuts.is_t4):
@@ -67,7 +76,7 @@ def time_incumbents(
 def time_extra(
     task: Task, spec: Spec, name: str, device: Device, cache: Path, send: Sink, footprint: Footprint
 ) -> Trial:
-    """A library, or one of the user's own. `footprint` is from before the task was loaded."""
+    """Times a library, or a user's incumbent. `footprint` is from before the task was loaded."""
     log = TrialLog(send)
     with _bench(log, task, spec, device) as bench:
         footprint.erase()  # the task and the kernel may each have their own `helpers`
@@ -84,11 +93,11 @@ def _time_own(bench: Bench, log: TrialLog, spec: Spec, name: str, cache: Path) -
         log.report(name, version=version)
         if not version:
             log.warn(f"{name} has no version and is not stored, so a replay may run other code.")
-    found = None
+    implementation = None
     with bench.isolated("loading", name):
-        found = extra_implementation(name, spec, bench.problem(), cache)
-    if found:
-        bench.check(found)
+        implementation = extra_implementation(name, spec, bench.problem(), cache)
+    if implementation:
+        bench.check(implementation)
     bench.time([name])
 
 
@@ -119,16 +128,16 @@ def _check_each(
 def _time_as_a_graph(
     bench: Bench, task: Task, timings: dict[str, Timing], floor_us: float
 ) -> dict[str, Timing]:
-    """The implementation whose kernels take least, if launches are a notable part of the time."""
+    """Times the incumbent whose kernels take least as a CUDA graph, if launches matter."""
     busy_us = {name: min(each.busy_us, default=each.time_us) for name, each in timings.items()}
     best_us = min((each.time_us for each in timings.values()), default=0)
     if floor_us >= LAUNCH_US and all(us >= _WORTH_A_GRAPH * best_us for us in busy_us.values()):
         return {}
-    found = None
+    implementation = None
     with bench.isolated("preparing", GRAPHED, is_attempt=True):
         names = sorted(busy_us, key=busy_us.__getitem__)
         plain = bench.correct[names[0]] if names else compiled("graph", task.reference)
-        found = graphed(plain, bench.forward_inputs())
-    if found:
-        bench.check(found)
+        implementation = graphed(plain, bench.forward_inputs())
+    if implementation:
+        bench.check(implementation)
     return bench.time([GRAPHED])

@@ -13,7 +13,7 @@ from harness.engine.trials.log import TrialLog
 
 
 def libraries_among(incumbents: Sequence[str], own: Sequence[str]) -> list[str]:
-    """One of the user's `own` takes the place of a library of its name."""
+    """Returns the libraries that were asked for, less those whose name the user's `own` take."""
     is_every = EVERY_LIBRARY in incumbents
     return [
         each for each in library_names() if (is_every or each in incumbents) and each not in own
@@ -23,36 +23,38 @@ def libraries_among(incumbents: Sequence[str], own: Sequence[str]) -> list[str]:
 def report_libraries(
     bench: Bench, log: TrialLog, names: list[str], asked: Sequence[str], is_gradient: bool
 ) -> None:
-    """One that does not fit gets a row only if it was `asked` for by name."""
+    """Logs which libraries fit. One that does not gets a row only if it was `asked` for by name."""
     offers, fitting, missing = Offers(bench.problem(), is_gradient), [], []
+    has_any = False
     for name in names:
         with bench.isolated("preparing", name):
             try:
-                offers.of(name)
+                offer = offers.of(name)
             except NotApplicable:
                 if name in asked:
                     raise
                 continue
-            library = library_named(name)
+            library, has_any = library_named(name), True
             if library.is_installed:
                 fitting.append(name)
                 continue
-            missing.append(name)
+            if offer.is_notable:
+                missing.append(name)
             how = f"Add env=libraries, or run: pip install {library.package}"
             raise NotApplicable(f"it would fit, but is not installed. {how}")
-    if EVERY_LIBRARY in asked and len(asked) == 1 and not fitting + missing:
+    if EVERY_LIBRARY in asked and len(asked) == 1 and not has_any:
         bench.skip(EVERY_LIBRARY, "no kernel library fits this task on this device")
     log.libraries(Libraries(tuple(fitting), tuple(missing)))
 
 
 def time_library(bench: Bench, log: TrialLog, name: str, is_gradient: bool) -> None:
     log.report(name, version=installed_version(library_named(name).module), is_library=True)
-    found = None
+    implementation = None
     with bench.isolated("preparing", name):
         offer = Offers(bench.problem(), is_gradient).of(name)
         log.report(name, untimed=offer.untimed)
         with bench.building(name):
-            found = offer.build()
-    if found:
-        bench.check(found)
+            implementation = offer.build()
+    if implementation:
+        bench.check(implementation)
     bench.time([name])

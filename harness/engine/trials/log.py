@@ -5,6 +5,7 @@ from typing import Any
 
 from harness.core.events import (
     Activity,
+    GraphListed,
     LibrariesFound,
     OutcomeChanged,
     PatternsFound,
@@ -23,11 +24,12 @@ class TrialLog:
         self._timer: str | None = None
         self._warnings: list[str] = []
         self._patterns, self._libraries = Patterns(), Libraries()
+        self._kinds: tuple[str, ...] = ()
 
     @property
     def trial(self) -> Trial:
         outcomes, warnings = tuple(self._outcomes.values()), tuple(self._warnings)
-        return Trial(outcomes, self._timer, warnings, self._patterns, self._libraries)
+        return Trial(outcomes, self._timer, warnings, self._patterns, self._libraries, self._kinds)
 
     def step(self, doing: str, name: str = "") -> None:
         if (step := Activity(doing, name)) != self._step:
@@ -48,6 +50,10 @@ class TrialLog:
     def patterns(self, patterns: Patterns) -> None:
         self._patterns = patterns
         self.send(PatternsFound(patterns))
+
+    def graph(self, listing: str, kinds: tuple[str, ...]) -> None:
+        self._kinds = kinds
+        self.send(GraphListed(listing, kinds))
 
     def libraries(self, libraries: Libraries) -> None:
         self._libraries = libraries

@@ -5,7 +5,6 @@ import math
 from harness.core.ceilings import US_PER_S, Ceilings
 from harness.core.results import SURE_TO_LOSE
 from harness.core.tiers import TIER_FROM
-from harness.engine.graph.patterns.experts.reading import Experts, Sequences
 from harness.engine.kernels.implementation import Implementation
 from harness.engine.trials.bench import Bench
 
@@ -26,7 +25,7 @@ class Shortcuts:
         self._best_us = min(self._best_us, self._bench.first_look_us(name) or math.inf)
 
     def why_not(self, implementation: Implementation) -> str | None:
-        """Only a compile takes long enough to be worth leaving out."""
+        """Returns why to leave it out, if at all. Only a compile takes long enough for that."""
         if not implementation.compiled or math.isinf(self._best_us):
             return None
         if self.is_t4:
@@ -36,7 +35,7 @@ class Shortcuts:
         if self._is_loop_rewritten():
             return f"{SURE_TO_LOSE}: it waits for the GPU in a loop that is now one call"
         precisions, own_us = self._own_floor()
-        if implementation.left is None and own_us > self._best_us:
+        if implementation.shortfall is None and own_us > self._best_us:
             return (
                 f"{SURE_TO_LOSE}: its {precisions} products have a floor of {own_us:,.0f} µs, "
                 f"and the best time was {self._best_us:,.0f} µs already"
@@ -44,17 +43,15 @@ class Shortcuts:
         return None
 
     def _is_loop_rewritten(self) -> bool:
-        """Such a loop waits for the GPU in each turn, however it is compiled."""
-        done = [each.left for each in self._bench.correct.values() if each.source and each.left]
-        if not any(not left.patterns for left in done):
+        """Returns whether a loop that waits for the GPU in each turn is now one call."""
+        written = (each.shortfall for each in self._bench.correct.values() if each.source)
+        if not any(shortfall and not shortfall.patterns for shortfall in written):
             return False
-        graph, patterns = self._bench.recorded.graph, self._bench.recorded.patterns
-        return graph.waits_for_data and any(
-            isinstance(each, Sequences | Experts) for each in patterns
-        )
+        recorded = self._bench.recorded
+        return recorded.graph.waits_for_data and any(each.is_loop for each in recorded.patterns)
 
     def _own_floor(self) -> tuple[str, float]:
-        """Of the reference's products, in the precisions that they are written in."""
+        """Returns the precisions that the reference's products are written in, and their floor."""
         peaks, steps = self._ceilings.flops_per_s, self._bench.recorded.graph.steps
         # A library's attention skips what its mask hides.
         known = [each for each in steps if each.runs_in in peaks and each.name != "attention"]

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from harness.core.events import Activity, ModelCut, ModelTimed, RegionGlanced, Sink
+from harness.core.events import Activity, ModelCut, ModelTimed, RegionTimed, Sink
 from harness.core.regions import RegionFile
 from harness.core.request import MODEL_TASKS, Request
 from harness.core.spec import Spec
 from harness.core.work import Work
-from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.obstacles import Cause, Mismatch
 from harness.engine.placing import placed_on
 from harness.engine.regions.parts import parts_of
 from harness.engine.regions.program import program_of
@@ -63,7 +63,9 @@ def survey_task(
         with budget.building():
             inputs = inputs_of(task, spec, where)
         send(Activity("recording the model"))
-        cut = cut_model(task.reference, inputs, spec, has_tf32, is_whole=not budget.is_exceeded)
+        cut = cut_model(
+            task.reference, inputs, spec, has_tf32, not budget.is_exceeded, is_timed=True
+        )
         send(cut)
         time_model(cut, task.reference, inputs, device, send)
 
@@ -77,7 +79,7 @@ def time_model(
         send(Activity("timing the model"))
         call = functools.partial(reference, *inputs)
         send(ModelTimed(*time_whole({"eager": call}, device, request.timer)))
-    _glance_at(cut.regions, device, send)
+    _time_briefly(cut.regions, device, send)
     if cut.is_whole and "compile" in request.incumbent.names:
         time_compiled(reference, inputs, cut.spec, device, send)
 
@@ -114,10 +116,17 @@ def _projected(spec: Spec, cache: Path, has_tf32: bool) -> ModelCut:
 
 
 def cut_model(
-    reference: Callable[..., Any], inputs: Inputs, spec: Spec, has_tf32: bool, is_whole: bool = True
+    reference: Callable[..., Any],
+    inputs: Inputs,
+    spec: Spec,
+    has_tf32: bool,
+    is_whole: bool = True,
+    is_timed: bool = False,
 ) -> ModelCut:
     watched = Watched(reference, inputs, has_tf32)
-    graph, regions = watched.graph, named(parts_of(watched))
+    # Only times can tell two cuts apart, and eager runs the same kernels in both.
+    both_cuts = is_timed and bool(set(spec.request.incumbent.names) - {"eager"})
+    graph, regions = watched.graph, named(parts_of(watched, both_cuts))
     if not regions:
         raise BadInput("the model ran none of torch's operators, so it has no regions.")
     if not is_whole and any(place.is_backward for place in watched.places.values()):
@@ -130,8 +139,8 @@ def cut_model(
             program = program_of(watched, inputs, regions)
     except Mismatch as why:
         obstacle = str(why)
-    warnings = []
-    if "kernel of its own" in graph.obstacle:
+    warnings = [f"A pattern may have been missed, since {each}." for each in watched.faults]
+    if any(each.cause is Cause.OWN_KERNEL for each in graph.obstacles):
         warnings.append("The model may launch kernels of its own, which are in no region.")
     if not is_whole:
         warnings.append(
@@ -141,24 +150,24 @@ def cut_model(
     is_fixed = spec.request.task.dtype is None and spec.dtype == "fp32"
     dtype = dtype_of(inputs) if is_fixed else spec.dtype
     spec = dataclasses.replace(spec, dtype=dtype, warnings=tuple(warnings))
-    files = tuple(region_file(watched, name, parts) for name, parts in regions.items())
+    files = tuple(region_file(watched, name, regions) for name in regions)
     allow_tf32 = matmul_uses_tf32() or (None if convolution_uses_tf32() else False)
     return ModelCut(spec, files, program, obstacle, allow_tf32, is_whole)
 
 
-def _glance_at(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:
+def _time_briefly(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:
     gc.collect()  # what the recording still holds
     device.release_memory()
     timer = create_timer("trace", device, BRIEF_TIMING)
     for each in regions:
-        send(Activity(f"glancing at {each.region.name}"))
+        send(Activity(f"timing {each.region.name}"))
         with contextlib.suppress(Exception):  # its own run will say why
             file: dict[str, Any] = {}
             exec(each.text, file)
             inputs = file["make_inputs"](dtype=None, device=device.torch_device, **file["SHAPE"])
             call = functools.partial(file["reference"], *inputs)
             timing = sample({"": call}, timer, device, BRIEF_TIMING, matrix_work=False)[""]
-            send(RegionGlanced(each.region.name, timing.time_us))
+            send(RegionTimed(each.region.name, timing.time_us))
 
 
 @contextlib.contextmanager

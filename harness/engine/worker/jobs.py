@@ -16,7 +16,7 @@ from harness.engine.kernels.libraries import library_names
 from harness.engine.quality.auditing import with_flaws
 from harness.engine.tasks.auditing import size_each
 from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
-from harness.engine.tasks.describing import describe_task
+from harness.engine.tasks.describing import description_of
 from harness.engine.tasks.finding import tasks_in
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import load_task, sources_of, tasks_of
@@ -33,6 +33,8 @@ from harness.engine.trials.survey import inputs_of, operators_file, survey_task
 from harness.engine.trials.whole import time_applied
 from harness.engine.worker.channel import Channel
 from harness.system.errors import unknown
+
+_NOT_RECORDED = "The reference was not recorded. It will be when an incumbent is timed.\n"
 
 
 @torch.no_grad()
@@ -136,13 +138,15 @@ def _describe(job: jobs.Describe, cache: Path, send: Sink) -> events.Event:
     counts = not request.hardware.is_classic and request.task.path is not None
     rules = Rules(job.has_tf32, counts, request.seed, device, job.timed)
     try:
-        spec, _ = describe_task(request, sources, cache, rules, job.on_cpu)
+        description = description_of(request, sources, cache, rules, job.on_cpu)
     except NeedsData:
         return events.DeviceNeeded()
     timer = request.timer.name
     if job.on_cpu:
         timer = create_timer(timer, open_device("cpu"), request.timer).name
-    return events.Described(dataclasses.replace(spec, candidate=candidate, extra=extra), timer)
+    spec = dataclasses.replace(description.spec, candidate=candidate, extra=extra)
+    listing = description.count.listing() if description.count else _NOT_RECORDED
+    return events.Described(spec, timer, listing)
 
 
 def _check_choices(request: Request) -> None:

@@ -4,8 +4,8 @@ import warnings
 
 import torch
 
-from harness.engine.graph.rewriting import BY_LIBRARY, rewrite
-from harness.engine.graph.rewriting.choices import families_in, first_choice, options_of
+from harness.engine.graph.patterns import with_options
+from harness.engine.graph.rewriting import Choice, families_in, rewrite
 from harness.engine.kernels.recorded import Recorded
 from harness.engine.tensors import tensors_in
 from tests.engine.graph.paged_kernel import KERNEL
@@ -47,7 +47,7 @@ def rewrites(reference, make):
             if list(map(_form, inputs)) != list(map(_form, inputs_from(make, 0))):
                 inputs = inputs_from(make, 0)
             _require_close(tensors_in(call(*inputs)), tensors_in(reference(*inputs)))
-    return [each.kind for each in recorded.patterns], found
+    return [each.kind for each in with_options(recorded.patterns, DEVICE)], found
 
 
 def _form(value):
@@ -55,17 +55,17 @@ def _form(value):
 
 
 def _by_library(recorded):
-    if "attention" not in families_in(recorded.patterns):
+    if "attention" not in families_in(recorded.patterns, DEVICE):
         return None
-    found = rewrite(recorded.graph, recorded.patterns, first_choice(DEVICE), DEVICE, KERNEL)
-    return found if BY_LIBRARY in found.options else None
+    choice = Choice(kernels={"attention": KERNEL})
+    found = rewrite(recorded.graph, recorded.patterns, choice, DEVICE)
+    return found if found.by_kernel else None
 
 
 def _distinct(recorded):
-    first, sources = first_choice(DEVICE), set()
-    choices = [first]
-    for family in families_in(recorded.patterns):
-        choices += [first.taking(family, option) for option in options_of(family, DEVICE)]
+    choices, sources = [Choice()], set()
+    for family, options in families_in(recorded.patterns, DEVICE).items():
+        choices += [Choice({family: option}) for option in options]
     for choice in choices:
         found = rewrite(recorded.graph, recorded.patterns, choice, DEVICE)
         if found.program.source not in sources:
@@ -85,6 +85,6 @@ def _require_close(got, expected):
 def is_whole(found):
     """Every pattern has a call, and no product runs as it was written."""
     return all(
-        not each.left and not any(step.matrix_flops for step in each.program.steps)
+        not each.unwritten and not any(step.matrix_flops for step in each.program.steps)
         for each in found
     )

@@ -122,7 +122,7 @@ def test_attention_whose_weights_are_returned_keeps_its_products():
         return weights @ v.float(), weights
 
     _, found = rewrites(reference, make)
-    assert not any(each.left or "attention(" in each.program.source for each in found)
+    assert not any(each.unwritten or "attention(" in each.program.source for each in found)
 
 
 def test_a_mask_that_python_builds_from_an_input_is_not_set_up():

@@ -11,8 +11,8 @@ import pytest
 import torch
 import yaml
 
+from harness.engine.kernels.guessing.guesses import guesses_for
 from harness.engine.kernels.guessing.matching import clues_of, first_match
-from harness.engine.kernels.guessing.operations import possible_operations
 from harness.engine.kernels.libraries import library_named, library_names
 from harness.engine.tasks.loading import load_task
 from harness.engine.timing.devices import open_device
@@ -24,12 +24,14 @@ from tests.kit import ROOT
 
 ADAPTER = """
 import importlib, os, torch
-from harness.engine.kernels.libraries import Kernel, Library
+from harness.engine.kernels.libraries import Library
+from harness.engine.graph.patterns._operation import OperationKernel
 from tests.engine.graph.paged_kernel import KERNEL
 class Anywhere(Library):
     def runs_on(self, device): return True
 def softmax(x, dim): return importlib.import_module("{0}").softmax(x)
-LIBRARY = Anywhere("{0}-wheel", "{0}", range(0), {{"softmax": Kernel(softmax)}}, {1}, "its plan")
+KERNELS = {{"softmax": OperationKernel(softmax), {1}}}
+LIBRARY = Anywhere("{0}-wheel", "{0}", range(0), KERNELS, "its plan")
 """
 MODULES = {
     "good": "import torch\nsoftmax = lambda x: x.softmax(-1)",
@@ -68,18 +70,18 @@ def operation_of(words, cache):
         task = load_task(spec, cache, device.torch_device)
         problem = Bench(TrialLog([].append), task, spec, device).problem()
         clues = clues_of(problem.recorded.graph, problem.inputs, problem.forms())
-        tried = possible_operations(clues)
+        tried = guesses_for(clues)
         match = first_match(tried, problem.inputs, problem.forms(), problem.accepts)
-    return match and match.operation.name
+    return match and match.guess.name
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_an_operation_is_known_however_it_is_spelled(task_file, tmp_path, case):
+def test_a_whole_task_is_known_by_its_answer_too(task_file, tmp_path, case):
     assert operation_of(task_file(task_text(*CASES[case])), tmp_path) == CASES[case][2]
 
 
 @pytest.mark.parametrize("case", NEAR_MISSES)
-def test_a_near_miss_is_no_operation(task_file, tmp_path, case):
+def test_a_near_miss_does_not_give_an_operations_answer(task_file, tmp_path, case):
     assert operation_of(task_file(task_text(*NEAR_MISSES[case])), tmp_path) is None
 
 
@@ -103,7 +105,7 @@ def test_a_library_takes_one_file_and_can_harm_only_its_own_row(move_to, task_fi
     for name in ("harness", "conf", "tests"):
         shutil.copytree(ROOT / name, name)
     for name, text in MODULES.items():
-        adapter = ADAPTER.format(name, "KERNEL" if name == "good" else None)
+        adapter = ADAPTER.format(name, "'attention': KERNEL" if name == "good" else "")
         Path(f"harness/engine/kernels/libraries/{name}.py").write_text(adapter)
         Path(f"conf/incumbent/{name}.yaml").write_text(f"names: [{name}]")
         if text:

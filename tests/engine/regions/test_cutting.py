@@ -1,11 +1,14 @@
 """How a model is cut, and that its regions add up to it."""
 
+import dataclasses
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from harness.core.request import Incumbents
 from harness.engine.graph.counting import count_work
 from harness.engine.regions.parts import parts_of
 from harness.engine.regions.sharing import Budget
@@ -71,6 +74,25 @@ def routed(gate, *rest):
     return out
 
 
+class Gated(nn.Module):
+    """A Llama's layer without its attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.out, self.norm = nn.Linear(32, 32, bias=False), nn.RMSNorm(32, 1e-5)
+        self.gate, self.up = nn.Linear(32, 64, bias=False), nn.Linear(32, 64, bias=False)
+        self.down = nn.Linear(64, 32, bias=False)
+
+    def forward(self, x):
+        x = x + self.out(x)
+        y = self.norm(x)
+        return x * self.down(F.silu(self.gate(y)) * self.up(y))
+
+
+def gated():
+    return nn.Sequential(Gated(), Gated()), torch.randn(2, 16, 32)
+
+
 def layers(*windows):
     return nn.Sequential(*map(Layer, windows)), torch.randn(2, 16, 32)
 
@@ -87,6 +109,8 @@ def encoder():
 MODELS = {
     "layers": (forward, lambda: layers(None, None, 4)),
     "training": (training, lambda: layers(None, None)),
+    "gated": (forward, gated),
+    "gated training": (training, gated),
     "image": (forward, image),
     "encoder": (training, encoder),
     "cache": (
@@ -140,14 +164,50 @@ def test_identical_layers_are_one_region_each_and_another_mask_makes_another():
         for e in cut(layers(None, None, 4)).regions
     }
     assert found == {
-        "norm_1": (3, "*.norm"),
+        "norm_1": (1, "0.norm"),
         "product_1": (3, "*.qkv"),
         "attention_1": (2, "*"),
         "product_2": (3, "*.out"),
         "product_3": (3, "*.up"),
-        "product_4": (3, "*.down"),
+        "product_4": (2, "*.down"),
+        "add_norm_1": (2, "*.norm"),
         "attention_2": (1, "2"),
+        "product_5": (1, "2.down"),  # the last sum is its epilogue
     }
+
+
+def test_a_pattern_is_one_region_even_with_a_product_among_its_operators():
+    found = {e.region.name: e.region.calls for e in cut(gated()).regions}
+    assert found == {"product_1": 2, "add_norm_1": 2, "product_2": 4, "swiglu_1": 2, "product_3": 2}
+
+
+def test_a_pattern_is_not_gathered_past_a_step_that_needs_its_first_result():
+    def early(linear, x):
+        activated = F.silu(x)
+        return activated * linear(activated)
+
+    model, x = Of(early, nn.Linear(8, 8)), torch.randn(4, 8)
+    found = cut((model, x))
+    assert "swiglu_1" not in regions_of(found)
+    assert torch.equal(run_of(found, model)(x), model(x))
+
+
+@pytest.mark.parametrize("split", [(), ("swiglu_1",), ("add_norm_1",), ("swiglu_1", "add_norm_1")])
+def test_either_of_two_cuts_gives_the_model(split):
+    spec = spec_of()
+    request = dataclasses.replace(spec.request, incumbent=Incumbents("all", ("eager", "compile")))
+    found = cut_model(
+        forward, gated(), dataclasses.replace(spec, request=request), False, is_timed=True
+    )
+    regions = regions_of(found)
+    assert {region.contest for region, _ in regions.values()} == {"", "add_norm_1", "swiglu_1"}
+    kernels = {
+        name: file["reference"]
+        for name, (region, file) in regions.items()
+        if region.is_split == (region.contest in split)
+    }
+    model, x = gated()
+    assert torch.equal(loaded(found.program)["bind"](model, kernels)(x), model(x))
 
 
 def test_a_convolution_takes_its_batch_norm_and_what_is_done_in_place():
@@ -160,7 +220,8 @@ def test_a_convolution_takes_its_batch_norm_and_what_is_done_in_place():
 def test_each_operator_is_in_exactly_one_region(name):
     reference, make = MODELS[name]
     watched = Watched(reference, make(), False)
-    assert [step for part in parts_of(watched) for step in part.span.steps] == watched.graph.steps
+    steps = [step for part in parts_of(watched) for step in part.span.steps]
+    assert sorted(steps, key=lambda step: step.index) == watched.graph.steps
 
 
 @pytest.mark.parametrize("name", MODELS)

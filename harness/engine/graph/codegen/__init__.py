@@ -1,0 +1,1 @@
+"""The one writer of Python from a graph's steps."""

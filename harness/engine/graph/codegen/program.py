@@ -20,18 +20,18 @@ from harness.engine.graph.codegen.text import (
     listed,
     literal,
     permuted,
+    spelled,
     step_text,
-    view_text,
 )
 from harness.engine.graph.evaluating import evaluate
 from harness.engine.graph.layouts import Layout, Probe
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.steps import Buffer, Graph, Step, Value, View
+from harness.engine.graph.steps import Buffer, Graph, State, Step, Value, View
 from harness.engine.graph.tracing import At, Source, by_stride, copied_operand, copies, source_of
 from harness.engine.internals import tree_leaves
 
-# A Probe has a point for each position along each of its axes.
-_LONGEST_PROBE = 2**22
+# Beyond this many points a Probe is sparse, and so does not follow elements through gathers.
+_LONGEST_PROBE = 2**18
 _MOST_COMPARED = 4096
 _OTHER_VALUES = "this was written for other values"
 _IMPORTS = """\
@@ -43,8 +43,6 @@ from torch.nn.attention import SDPBackend, flex_attention as flex, sdpa_kernel
 aten = torch.ops.aten
 """
 
-State = tuple[Buffer, Step | None]  # a buffer, just after that step wrote it
-
 
 @dataclass(frozen=True)
 class _Substitute:
@@ -54,7 +52,11 @@ class _Substitute:
     name: str
     shape: tuple[int, ...]
     dtype: torch.dtype
+    unit: torch.dtype  # of the elements that the offsets count
     positions: Layout  # from an offset in the buffer to a position in the variable
+
+    def layout_of(self, probe: Probe, at: At) -> Layout | None:
+        return probe.fit(self.positions.at([at.offsets]).expand_as(at.flat))
 
 
 @dataclass(eq=False)
@@ -65,6 +67,7 @@ class Block:
     position: int
     is_setup: bool = False
     is_plain: bool = True  # it has nothing that a compiler could fuse
+    convolves: bool = False
     lines: list[str] = field(default_factory=list)
     needs: list["Block | State"] = field(default_factory=list)
 
@@ -74,12 +77,15 @@ class Block:
         return name
 
     def setup(self) -> "Block":
-        """For what depends on no input's values."""
+        """Returns a block of the set-up, for what depends on no input's values."""
         self.needs.append(block := Block(self.program, self.position, is_setup=True))
         return block
 
     def for_mask(self, is_constant: bool) -> "Block":
-        """A mask that seems constant may have been built from values that Python had read."""
+        """Returns the block in which to build a mask.
+
+        One that seems constant may have been built from values that Python had read.
+        """
         has_read = not all(view.constant for view in self.program.graph.host_reads)
         return self.setup() if is_constant and not has_read else self
 
@@ -93,25 +99,28 @@ class Block:
         return self.program.spelled(view.value, self.is_setup)
 
     def converted(self, view: View, dtype: torch.dtype) -> str:
-        """From before any copy or widening that led to it."""
-        if not (view.shape and view.elements) or sum(view.shape) > _LONGEST_PROBE:
+        """Returns source for it in a dtype, from before any copy or widening that led to it."""
+        if not view.elements:
             return f"{self.as_recorded(view)}.to({dtype})"
-        probe = Probe(*view.shape)
-        return self.locate(probe, At(view, probe.whole())).tensor(dtype)
+        probe = Probe(*view.shape or [1], sparse=sum(view.shape) > _LONGEST_PROBE)
+        whole = self.locate(probe, At(view, probe.whole()))
+        return whole.only(*range(len(view.shape))).tensor(dtype)
 
     def locate(self, probe: Probe, at: At, scaled: bool = False) -> Located:
-        """With `scaled`, also from before a multiplication by a number."""
+        """Finds elements in the earliest tensor that has them. `scaled` looks past factors."""
         graph = self.program.graph
-        for each, factor in copies(graph, at, scaled, narrows=True):
-            found = self.program.substitutes.get((each.view.buffer, each.view.source))
-            if found and not self.is_setup:
-                layout = probe.fit(found.positions.at([each.offsets]))
-                if layout and layout.nested_in(math.prod(found.shape)):
-                    self.needs.append(found.block)
-                    return Located(found.name, found.shape, found.dtype, layout, factor)
+        for each, factor in copies(graph, at, scaled, narrows=True, gathers=not probe.is_sparse):
+            substitute = self.program.substitutes.get(each.view.state)
+            if substitute and substitute.unit == each.view.dtype and not self.is_setup:
+                layout = substitute.layout_of(probe, each)
+                if layout and layout.nested_in(math.prod(substitute.shape)):
+                    self.needs.append(substitute.block)
+                    return Located(
+                        substitute.name, substitute.shape, substitute.dtype, layout, factor
+                    )
         source = source_of(graph, probe, at, scaled)
         if source is None:
-            raise Mismatch("a tensor is laid out irregularly")
+            raise Mismatch(f"{at.view.description} is laid out irregularly")
         return self.located(source)
 
     def located(self, source: Source) -> Located:
@@ -121,7 +130,7 @@ class Block:
         return Located(text, shape, view.dtype, source.layout, source.factor)
 
     def gives(self, view: View, name: str, dtype: torch.dtype, offsets: Layout) -> None:
-        """The variable holds all of the view's buffer. Each of its dimensions is an axis."""
+        """Lets a variable stand for all of the view's buffer. Each dimension of it is an axis."""
         runs = [run for axis in offsets.axes for run in axis if run[0] > 1]
         own = [math.prod(size for size, _ in runs[index + 1 :]) for index in range(len(runs))]
         ordered = sorted(zip(runs, own, strict=True), key=lambda each: -each[0][1])
@@ -129,9 +138,9 @@ class Block:
         for (size, stride), _ in ordered:
             span = stride if size * stride == span else 0
         if span != 1 or offsets.offset:
-            raise Mismatch("its result is only a part of a tensor")
+            raise Mismatch(f"its result is only a part of {view.description}")
         positions = Layout(0, (tuple((size, stride) for (size, _), stride in ordered),))
-        substitute = _Substitute(self, name, tuple(offsets.sizes), dtype, positions)
+        substitute = _Substitute(self, name, tuple(offsets.sizes), dtype, view.dtype, positions)
         self.program.substitutes[view.buffer, view.source] = substitute
 
 
@@ -141,7 +150,7 @@ class Program:
         self.substitutes: dict[State, _Substitute] = {}
         self.held: dict[str, Any] = {}  # the arguments of `prepare`
         self.steps: set[Step] = set()  # those that are written as they were recorded
-        self.is_plain = True
+        self.is_plain, self.convolves = True, False
         self.source = ""
         self._counts: Counter[str] = Counter()
         self._names = {value: f"x{index}" for index, value in enumerate(graph.inputs)}
@@ -157,7 +166,7 @@ class Program:
         return Block(self, step.index)
 
     def require_same(self, view: View) -> None:
-        """The timed call takes these values to the host, and refuses others."""
+        """Makes the timed call take these values to the host, and refuse others."""
         if view.elements > _MOST_COMPARED:
             raise Mismatch("the reference works on its inputs' values in Python")
         block = Block(self, view.source.index if view.source else 0)
@@ -175,10 +184,13 @@ class Program:
         return False
 
     def spelled(self, value: Value, is_setup: bool) -> str:
-        """A variable, or a view of one."""
+        """Returns source for a tensor: a variable, or a view of one."""
+        return spelled(self.graph, value, lambda each: self._name_of(each, is_setup))
+
+    def _name_of(self, value: Value, is_setup: bool) -> str | None:
         maker = self.graph.makers.get(value)
         if maker and not maker.writes:
-            return view_text(value, maker, lambda each: self.spelled(each.value, is_setup))
+            return None
         if value not in self._names:
             self._names[value] = self.name("t" if maker else "held")
         if not maker and (is_setup or value not in self._inputs):
@@ -199,6 +211,7 @@ class Program:
         last.needs += self._checks
         blocks = self._in_order(last)
         self.is_plain = all(each.is_plain or each.is_setup for each in blocks)
+        self.convolves = any(each.convolves for each in blocks)
         inputs = [f"x{i}" for i in range(len(graph.inputs))]
         lines = [_IMPORTS, "", f"def prepare({listed(['device', *self.held])}):"]
         lines += [f"    {line}" for each in blocks if each.is_setup for line in each.lines]
@@ -214,13 +227,13 @@ class Program:
         return run
 
     def _in_order(self, last: Block) -> list[Block]:
-        """The recorded order, as far as each block comes after those that it needs."""
+        """Orders the blocks as recorded, as far as each comes after those that it needs."""
         needed: dict[Block, list[Block]] = {}
         pending = [last]
         while pending:
             if (block := pending.pop()) not in needed:
-                found = (self._block_for(each, block.is_setup) for each in block.needs)
-                needed[block] = list(filter(None, found))
+                others = (self._block_for(each, block.is_setup) for each in block.needs)
+                needed[block] = list(filter(None, others))
                 pending += needed[block]
         sorter, ordered = graphlib.TopologicalSorter(needed), list[Block]()
         ready: list[tuple[int, int, Block]] = []
@@ -253,17 +266,18 @@ class Program:
         return self._blocks[key]
 
     def _write_whole(self, block: Block, buffer: Buffer, step: Step) -> None:
-        """A substitute in the recorded layout, for steps that write to it."""
+        """Copies a substitute into the recorded layout, for steps that write to it."""
         whole = self.graph.bases[buffer][0]
         name, order = self.spelled(whole, False), by_stride(whole)
-        probe = Probe(*whole.shape or [1])
+        probe = Probe(*whole.shape or [1], sparse=True)
         at = At(View(whole, step, False), probe.whole())
-        found = self.substitutes[buffer, step]
-        layout = probe.fit(found.positions.at([at.offsets]))
-        if layout is None:
-            raise Mismatch("its result is laid out irregularly")
-        block.needs.append(found.block)
-        text = Located(found.name, found.shape, found.dtype, layout).tensor(whole.dtype)
+        substitute = self.substitutes[buffer, step]
+        layout = substitute.layout_of(probe, at)
+        if layout is None or substitute.unit != whole.dtype:
+            raise Mismatch(f"{at.view.description} is laid out irregularly")
+        block.needs.append(substitute.block)
+        located = Located(substitute.name, substitute.shape, substitute.dtype, layout)
+        text = located.only(*range(len(whole.shape))).tensor(whole.dtype)
         if buffer.is_input:
             block.lines.append(f"{name}.copy_({text})")
             return
@@ -273,6 +287,12 @@ class Program:
     def _write_step(self, block: Block, step: Step) -> None:
         if not block.is_setup:
             self.steps.add(step)
+            block.convolves = step.name == "convolution"
         block.lines.append(
-            step_text(step, block.tensor, lambda each: self.spelled(each.value, block.is_setup))
+            step_text(
+                self.graph,
+                step,
+                block.tensor,
+                lambda each: self.spelled(each.value, block.is_setup),
+            )
         )

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from harness.engine.graph.layouts import Layout, Run
+from harness.engine.graph.layouts import Layout, Stretch
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.steps import Step, Value, View, views_in
+from harness.engine.graph.steps import Graph, Step, Value, View, views_in
+from harness.engine.graph.whole_calls import WHOLE_CALLS
 from harness.engine.internals import is_mutating
 
 _DEFAULTS = {"layout": torch.strided, "pin_memory": False}
@@ -63,24 +64,35 @@ def operator_of(step: Step, in_place: bool = True) -> str:
     return path if overload == "default" else f"{path}.{overload}"
 
 
-def view_text(value: Value, maker: Step, tensor: Callable[[View], str]) -> str:
-    """`maker` is a step that only makes views."""
-    text = called(operator_of(maker, in_place=False), maker.args, maker.kwargs, tensor)
+def spelled(graph: Graph, value: Value, name_of: Callable[[Value], str | None]) -> str:
+    """Returns source for a tensor: its name, or else a view of what it was made from."""
+    if name := name_of(value):
+        return name
+    maker = graph.makers[value]
+    operator = operator_of(maker, in_place=False)
+    text = called(operator, maker.args, maker.kwargs, lambda e: spelled(graph, e.value, name_of))
     if isinstance(maker.result, View):
         return text
     return f"{text}[{[each.value for each in maker.result].index(value)}]"
 
 
-def step_text(step: Step, tensor: Callable[[View], str], result: Callable[[View], str]) -> str:
-    """One line. `tensor` spells its operands, and `result` names what it makes."""
+def step_text(
+    graph: Graph, step: Step, tensor: Callable[[View], str], result: Callable[[View], str]
+) -> str:
+    """Returns a step as one line. `tensor` spells its operands, and `result` names what it makes.
+
+    The graph's own device is written as the variable `device`.
+    """
     if step.fill is not None and not step.args:
         value = step.result.value
         options = {"dtype": value.dtype, "device": Code("device")}
         made = called("torch.full", [[value.distinct], step.fill], options)
         text = called(f"{made}.as_strided", [value.shape, value.strides], {})
     else:
-        text = called(operator_of(step), step.args, step.kwargs, tensor)
-    if step.name not in ("attention", "recurrent") and is_mutating(step.func):
+        is_own = getattr(step.kwargs.get("device"), "type", None) == graph.device.type
+        options = step.kwargs | ({"device": Code("device")} if is_own else {})
+        text = called(operator_of(step), step.args, options, tensor)
+    if step.name not in WHOLE_CALLS and is_mutating(step.func):
         return text
     results = [step.result] if isinstance(step.result, View) else step.result
     names = [result(each) if views_in(each) else "_" for each in results]
@@ -112,18 +124,18 @@ class Located:
         return self.along(self.layout.only(*axes))
 
     def unbroadcast(self) -> "Located":
-        """With a size of 1 along each axis that it does not depend on."""
+        """Returns it with a size of 1 along each axis that it does not depend on."""
         axes = (runs if self.layout.varies(at) else () for at, runs in enumerate(self.layout.axes))
         return self.along(Layout(self.layout.offset, tuple(axes)))
 
     def tensor(self, dtype: torch.dtype | None = None) -> str:
-        """With a dimension for each axis, and without the factor. It is a view where it can be."""
+        """Returns source with a dimension for each axis, as a view if it can, less the factor."""
         layout = Layout(self.layout.offset, tuple(map(_merged, self.layout.axes)))
         runs = [run for axis in layout.axes for run in axis]
         moving = sorted((run for run in runs if run[1]), key=lambda run: -run[1])
         nested = layout.nested_in(math.prod(self.shape))
         if nested is None:
-            raise Mismatch("a tensor is laid out irregularly")
+            raise Mismatch(f"{self.text}, of the sizes {list(self.shape)}, is laid out irregularly")
         text, shape = self.text, list(self.shape)
 
         def reshape(sizes: list[int]) -> None:
@@ -152,8 +164,8 @@ class Located:
         return text
 
 
-def _merged(axis: tuple[Run, ...]) -> tuple[Run, ...]:
-    runs: list[Run] = []
+def _merged(axis: tuple[Stretch, ...]) -> tuple[Stretch, ...]:
+    runs: list[Stretch] = []
     for size, stride in (run for run in axis if run[0] > 1):
         if runs and runs[-1][1] == size * stride:
             size *= runs.pop()[0]

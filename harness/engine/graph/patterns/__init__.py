@@ -1,44 +1,46 @@
-"""The parts of a graph for which torch has a better call than the operators that spell them out."""
+"""The parts of a graph that one call can replace.
 
-from harness.engine.graph.patterns.attention.reading import Attention, find_attention
-from harness.engine.graph.patterns.experts.reading import (
-    Experts,
-    Sequences,
-    find_experts,
-    find_sequences,
-)
-from harness.engine.graph.products import Convolution, Product, factors_of
-from harness.engine.graph.steps import Graph, steps_behind
+Each module here, unless its name starts with an underscore, defines `find(graph, steps)`, which
+gives Patterns among the steps that are still free. Modules with a lower `ORDER` look first.
+"""
 
-Pattern = Attention | Sequences | Experts | Product | Convolution
+import importlib
+import pkgutil
+from collections.abc import Iterable, Iterator
 
+import torch
 
-def find_patterns(graph: Graph) -> list[Pattern]:
-    """In order. No step is in two, and the answer depends on each."""
-    changed = [view for step in graph.steps for view in step.writes if view.buffer.is_input]
-    live = steps_behind([*graph.outputs, *changed])
-    # A call of flex_attention, or one with dropout, is the best that torch has already.
-    spelled_out = [
-        each
-        for each in find_attention(graph, live)
-        if each.products[-1].name != "attention" or (each.products[-1].func and not each.obstacle)
-    ]
-    found: list[Pattern] = [*find_sequences(spelled_out)]
-    taken = {step for pattern in found for step in pattern.products}
-    found += find_experts(live, taken)
-    taken = {step for pattern in found for step in pattern.products}
-    for step in (each for each in live if each not in taken and each.matrix_flops):
-        if factors := factors_of(step):
-            found.append(Product(factors))
-        elif step.name == "convolution":
-            found.append(Convolution(step))
-    return sorted(found, key=lambda pattern: pattern.products[-1].index)
+from harness.engine.graph.obstacles import contained
+from harness.engine.graph.patterns._protocol import Pattern as Pattern
+from harness.engine.graph.steps import Graph, Step
+from harness.engine.graph.tracing import copied_operand
+from harness.engine.internals import without_function_modes
+
+# After the loops and attention, which hold other patterns, and before single products.
+_USUAL_ORDER = 50
 
 
-def puts_in_doubt(pattern: Pattern, graph: Graph) -> bool:
-    """Whether running it as it is written can be several times slower than torch's best call."""
-    if isinstance(pattern, Convolution):
-        return graph.device.type != "cpu"
-    if isinstance(pattern, Experts):
-        return graph.waits_for_data
-    return not isinstance(pattern, Product)  # for which the precision alone decides
+def find_patterns(graph: Graph, faults: list[str] | None = None) -> list[Pattern]:
+    """Returns the graph's patterns in order. Two of different modules share only copies."""
+    names = [each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_")]
+    modules = {name: importlib.import_module(f"{__name__}.{name}") for name in names}
+    patterns: list[Pattern] = []
+    taken: set[Step] = set()
+    live = graph.live_steps()
+    for name in sorted(names, key=lambda name: getattr(modules[name], "ORDER", _USUAL_ORDER)):
+        with contained(faults, f"looking for the pattern {name}"), without_function_modes():
+            free = [step for step in live if step not in taken]
+            patterns += [e for e in modules[name].find(graph, free) if taken.isdisjoint(e.steps)]
+        steps = (step for pattern in patterns for step in pattern.steps)
+        taken = {step for step in steps if not copied_operand(step, narrows=True)}
+    return sorted(patterns, key=lambda pattern: pattern.steps[-1].index)
+
+
+def with_options(patterns: Iterable[Pattern], device: torch.device) -> Iterator[Pattern]:
+    """Yields those that torch has a call for and, in the place of any other, such parts of it."""
+    for pattern in patterns:
+        yield from [pattern] if pattern.options(device) else with_options(pattern.parts, device)
+
+
+def kinds_of(patterns: Iterable[Pattern]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(pattern.kind for pattern in patterns))

@@ -1,4 +1,4 @@
-"""Writes a convolution in its inputs' own precision: in a memory format, or as a product."""
+"""A convolution, in its inputs' own precision: with a search, a memory format or as a product."""
 
 import torch
 
@@ -6,14 +6,36 @@ from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.codegen.text import Code, called
 from harness.engine.graph.layouts import Probe
 from harness.engine.graph.obstacles import Unserved
-from harness.engine.graph.patterns.attention.axes import offsets_of, running_dtype
-from harness.engine.graph.steps import Step
-from harness.engine.graph.tracing import At
+from harness.engine.graph.patterns._protocol import Pattern
+from harness.engine.graph.products import running_dtype
+from harness.engine.graph.steps import Graph, Step
+from harness.engine.graph.tracing import At, offsets_of
 
+ORDER = 90
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def write_convolution(program: Program, step: Step, option: str) -> None:
+def find(graph: Graph, steps: list[Step]) -> list[Pattern]:
+    is_slow = graph.device.type != "cpu"
+    return [_Convolution(e, is_slow) for e in steps if e.name == "convolution" and e.matrix_flops]
+
+
+class _Convolution(Pattern):
+    def __init__(self, step: Step, is_slow: bool) -> None:
+        self.kind, self.steps, self.is_slow = "convolution", [step], is_slow
+
+    @property
+    def region(self) -> None:
+        return None  # how much of an epilogue it gets depends on its neighbours
+
+    def options(self, device: torch.device) -> tuple[str, ...]:
+        return (*["search"] * (device.type == "cuda"), "channels_last", "patches")
+
+    def write(self, program: Program, option: str, in_fp32: bool) -> None:
+        _write(program, self.steps[0], option)
+
+
+def _write(program: Program, step: Step, option: str) -> None:
     block, dtype, shape = program.block(step), running_dtype(step.precision), step.result.shape
     source, weight, bias = (each and block.converted(each, dtype) for each in step.args[:3])
     if option == "channels_last":
@@ -27,12 +49,13 @@ def write_convolution(program: Program, step: Step, option: str) -> None:
     else:
         tensors = Code(source), Code(weight), bias and Code(bias)
         text = called("aten.convolution", [*tensors, *step.args[3:]], {})
+        block.convolves = True
     name, probe = block.let("y", text), Probe(*shape)
     block.gives(step.result, name, dtype, offsets_of(probe, At(step.result, probe.whole())))
 
 
 def _patches(source: str, step: Step) -> str:
-    """A row for each window. cuDNN is slow on a vision transformer's large ones."""
+    """Returns source for the windows as rows. cuDNN is slow on a vision transformer's patches."""
     stride, padding, dilation, is_transposed, _, groups = step.args[3:]
     window = step.args[1].shape[2:]
     strides = list(stride) * (len(window) // len(stride))  # one number may stand for all

@@ -1,8 +1,4 @@
-"""Finds the operation that a whole task is by its answer, where its graph shows no pattern.
-
-That is so for a row operator, which a compiler fuses within a larger task, and for attention that
-is specified tile by tile.
-"""
+"""Tries guesses on a task's inputs, until one gives its answer."""
 
 import functools
 import itertools
@@ -14,26 +10,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.engine.graph.patterns.attention.one_call import sdpa_name
 from harness.engine.graph.steps import Graph
 from harness.engine.internals import tree_leaves
-from harness.engine.kernels.guessing.operations import Clues, Operation
-from harness.engine.tensors import Inputs, tensors_in
-
-Form = tuple[tuple[int, ...], torch.dtype, torch.device]  # of an output
+from harness.engine.kernels.guessing.guesses import Clues, Guess
+from harness.engine.tensors import Inputs, OutputForm, tensors_in
 
 
 @dataclass(frozen=True)
 class Match:
-    operation: Operation
+    guess: Guess
     picks: tuple[int, ...]  # which of its results each output is
-    forms: list[Form]
+    forms: list[OutputForm]
 
     def calling(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
-        """From a function of the operation's operands to one of the reference's form."""
+        """Turns a function of the guess's operands into one of the reference's form."""
 
         def call(*inputs: Any) -> Any:
-            results = tensors_in(kernel(*self.operation.operands(tensors_in(inputs))))
-            if self.operation.heads_first:
+            results = tensors_in(kernel(*self.guess.operands(tensors_in(inputs))))
+            if self.guess.heads_first:
                 results[0] = results[0].transpose(1, 2)
             outputs = tuple(
                 results[pick].reshape(shape).to(dtype)
@@ -44,7 +39,7 @@ class Match:
         return call
 
 
-def clues_of(graph: Graph, inputs: Inputs, forms: list[Form]) -> Clues:
+def clues_of(graph: Graph, inputs: Inputs, forms: list[OutputForm]) -> Clues:
     leaves = tree_leaves([inputs, [(step.args, step.kwargs) for step in graph.steps]])
     return Clues(
         tensors_in(inputs),
@@ -56,32 +51,27 @@ def clues_of(graph: Graph, inputs: Inputs, forms: list[Form]) -> Clues:
 
 
 def first_match(
-    tried: Iterable[Operation], inputs: Inputs, forms: list[Form], accepts: Callable[[Any], bool]
+    tried: Iterable[Guess], inputs: Inputs, forms: list[OutputForm], accepts: Callable[[Any], bool]
 ) -> Match | None:
-    outlines = [torch.empty_like(each, device="meta") for each in tensors_in(inputs)]
+    on_meta = [torch.empty_like(each, device="meta") for each in tensors_in(inputs)]
     wanted = [(torch.Size(shape).numel(), dtype.is_floating_point) for shape, dtype, _ in forms]
-    for operation in tried:
+    for guess in tried:
         try:
             # On meta tensors first: a result of the wrong shape can be enormous.
-            results = tensors_in(operation.plain(*operation.operands(outlines)))
+            results = tensors_in(guess.plain(*guess.operands(on_meta)))
             offered = [(each.numel(), each.is_floating_point()) for each in results]
             for picks in itertools.permutations(range(len(results)), len(forms)):
                 if [offered[pick] for pick in picks] != wanted:
                     continue
-                match = Match(operation, picks, forms)
-                if operation.is_random or accepts(match.calling(operation.plain)(*inputs)):
+                match = Match(guess, picks, forms)
+                if guess.is_random or accepts(match.calling(guess.plain)(*inputs)):
                     return match
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError):
             continue
     return None
 
 
-def attention_name(heads_first: bool, mask: str, scale: float | None) -> str:
-    order = "heads first" if heads_first else "positions first"
-    return f"scaled_dot_product_attention({order}, {mask}{f', scale={scale:g}' if scale else ''})"
-
-
-def possible_attentions(inputs: Inputs) -> Iterator[Operation]:
+def possible_attentions(inputs: Inputs) -> Iterator[Guess]:
     tensors = tensors_in(inputs)
     if len(tensors) not in (3, 4) or any(each.dim() not in (3, 4) for each in tensors[:3]):
         return
@@ -89,7 +79,7 @@ def possible_attentions(inputs: Inputs) -> Iterator[Operation]:
     masks = ["mask", "inverted mask"] if len(tensors) == 4 else ["no mask", "causal"]
     for heads_first, mask, scale in itertools.product((True, False), masks, (None, *numbers, 1.0)):
         plain = functools.partial(_attention, heads_first, mask, scale)
-        yield Operation("attention", attention_name(heads_first, mask, scale), plain, tuple)
+        yield Guess("attention", sdpa_name(heads_first, mask, scale), plain, tuple)
 
 
 def _attention(heads_first: bool, mask: str, scale: float | None, *tensors: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from harness.engine.kernels.compiling import compiled
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
-from harness.engine.kernels.recorded import Left
+from harness.engine.kernels.recorded import Shortfall
 
 _TARGETS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 _SERVED = ("bf16", "fp16")
@@ -19,7 +19,9 @@ def implementations(problem: Problem) -> list[Implementation]:
     if not problem.recorded.upcasts:
         raise NotApplicable("the reference computes in its inputs' precision")
     autocast = functools.partial(torch.autocast, problem.device.type, _TARGETS[problem.dtype])
-    before = problem.recorded.left
-    left = Left(before.patterns, tuple(each for each in before.precisions if each not in _SERVED))
-    found = compiled("autocast", problem.task.reference)
-    return [dataclasses.replace(found, context=autocast, left=left)]
+    before = problem.recorded.shortfall
+    shortfall = Shortfall(
+        before.patterns, tuple(each for each in before.precisions if each not in _SERVED)
+    )
+    whole = compiled("autocast", problem.task.reference)
+    return [dataclasses.replace(whole, context=autocast, shortfall=shortfall)]

@@ -11,11 +11,12 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from harness.engine.graph.rewriting.one_call import one_call
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.rewriting import one_call
+from harness.engine.kernels.guessing.guesses import guesses_for
 from harness.engine.kernels.guessing.matching import clues_of, first_match, possible_attentions
-from harness.engine.kernels.guessing.operations import possible_operations
-from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
-from harness.engine.kernels.recorded import Left
+from harness.engine.kernels.implementation import REFUSALS, Implementation, NotApplicable, Problem
+from harness.engine.kernels.recorded import Shortfall
 
 _BACKENDS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
@@ -24,38 +25,39 @@ _BACKENDS = {
     "math": SDPBackend.MATH,
 }
 # How torch says that the chosen backend does not take these inputs.
-_REFUSALS = ("No available kernel", "No viable backend")
+_NO_BACKEND = ("No available kernel", "No viable backend")
 
 
 def implementations(problem: Problem) -> list[Implementation]:
     if problem.built_in and not problem.task.library:
         raise NotApplicable("the task has no library call")
     named = problem.task.library
-    found = Implementation("library", named) if named else _matching_call(problem)
-    found = dataclasses.replace(found, left=Left())
-    if not _reaches_attention(found.call, problem):
-        return [found]
+    library = Implementation("library", named) if named else _matching_call(problem)
+    library = dataclasses.replace(library, shortfall=Shortfall())
+    if not _reaches_attention(library.call, problem):
+        return [library]
     return [
         dataclasses.replace(
-            found, name=f"library.{name}", context=functools.partial(_only, backend)
+            library, name=f"library.{name}", context=functools.partial(_only, backend)
         )
         for name, backend in _BACKENDS.items()
     ]
 
 
 def _matching_call(problem: Problem) -> Implementation:
+    """Returns the one call that the graph is or, failing that, one that gives its answer."""
     recorded = problem.recorded
-    with contextlib.suppress(Exception):  # whatever the cause, its graph shows no one call
+    with contextlib.suppress(Mismatch, *REFUSALS):
         name, program = one_call(recorded.graph, recorded.patterns, problem.device)
         call = recorded.called_with_inputs(program.function())
         if problem.accepts(call(*problem.inputs)):
-            return Implementation("library", call, found=name)
+            return Implementation("library", call, call_name=name)
     inputs, forms = problem.inputs, problem.forms()
-    others = possible_operations(clues_of(recorded.graph, inputs, forms))
+    others = guesses_for(clues_of(recorded.graph, inputs, forms))
     tried = [*possible_attentions(inputs), *(each for each in others if each.is_one_call)]
     if match := first_match(tried, inputs, forms, problem.accepts):
-        operation = match.operation
-        return Implementation("library", match.calling(operation.plain), found=operation.name)
+        call = match.calling(match.guess.plain)
+        return Implementation("library", call, call_name=match.guess.name, is_guess=True)
     raise NotApplicable("the task names no library call, and none that was tried matches it")
 
 
@@ -67,7 +69,7 @@ def _only(backend: SDPBackend) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
-            if any(refusal in str(error) for refusal in _REFUSALS):
+            if any(refusal in str(error) for refusal in _NO_BACKEND):
                 raise NotApplicable("this backend does not take these inputs here") from error
             raise
 

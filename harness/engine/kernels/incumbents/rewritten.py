@@ -3,29 +3,28 @@
 import dataclasses
 from collections.abc import Iterator
 
-from harness.engine.graph.obstacles import reason_of
-from harness.engine.graph.rewriting import NARROW, Rewritten, rewrite
-from harness.engine.graph.rewriting.choices import Choice, families_in, first_choice, options_of
-from harness.engine.kernels.compiling import compiled
-from harness.engine.kernels.cudnn_search import searching
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.patterns import with_options
+from harness.engine.graph.patterns.product import NARROW
+from harness.engine.graph.rewriting import Choice, Rewritten, Unwritten, families_in, rewrite
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
-from harness.engine.kernels.recorded import Left, too_wide
+from harness.engine.kernels.programs import implementation_of
+from harness.engine.kernels.recorded import Shortfall, too_wide
 
 
 def implementations(problem: Problem) -> Iterator[Implementation]:
     """Tries each option of one family of patterns, and takes a right one on to the next family."""
     recorded, tried = problem.recorded, _Attempts(problem)
-    if not recorded.patterns:
+    if not any(with_options(recorded.patterns, problem.device)):
         raise NotApplicable(recorded.graph.obstacle or "it has no pattern to rewrite")
-    settled = first_choice(problem.device)
-    for family in families_in(recorded.patterns):
-        options = options_of(family, problem.device)
+    settled = Choice()
+    for family, options in families_in(recorded.patterns, problem.device).items():
         for option in options:
             yield from tried.attempt(option, settled.taking(family, option))
         if right := [each for each in options if problem.is_right(f"rewritten.{each}")]:
             settled = settled.taking(family, right[0])
     if not any(map(problem.is_right, tried.names)):
-        yield from tried.attempt(NARROW, Choice({}))
+        yield from tried.attempt(NARROW, Choice(only_products=True))
     if not tried.names:
         raise NotApplicable(tried.why or "its products run in its inputs' precision already")
 
@@ -36,44 +35,33 @@ class _Attempts:
         self._sources: set[str] = set()
         self.names: list[str] = []
         self.why = ""
-        self._obstacles: dict[str, str] = {}  # the first that each kind of pattern met
+        self._unwritten: dict[str, Unwritten] = {}  # the first obstacle of each kind of pattern
 
     def attempt(self, option: str, choice: Choice) -> Iterator[Implementation]:
-        """And then, if that was not right, the same with care."""
+        """Yields the option. If its answer is wrong, tries again with fp32 intermediates."""
         problem, name = self._problem, f"rewritten.{option}"
         recorded = problem.recorded
-        for each in (choice, dataclasses.replace(choice, careful=True)):
+        for each in (choice, dataclasses.replace(choice, in_fp32=True)):
             try:
-                found = rewrite(recorded.graph, recorded.patterns, each, problem.device)
-                self.why = self.why or next(iter(found.left.values()), "")
-                self._obstacles = found.left | self._obstacles
-                is_new = option in found.options and found.program.source not in self._sources
-                implementation = self._implementation(name, found) if is_new else None
-            except Exception as error:
-                self.why = self.why or reason_of(error)
+                written = rewrite(recorded.graph, recorded.patterns, each, problem.device)
+                self.why = self.why or next((e.why for e in written.unwritten.values()), "")
+                self._unwritten = written.unwritten | self._unwritten
+                is_new = option in written.options and written.program.source not in self._sources
+                implementation = self._implementation(name, written) if is_new else None
+            except Mismatch as why:
+                self.why = self.why or str(why)
                 return
             if implementation:
-                self._sources.add(found.program.source)
+                self._sources.add(written.program.source)
                 self.names.append(name)
                 yield implementation
             if problem.is_right(name):
                 return
 
-    def _implementation(self, name: str, found: Rewritten) -> Implementation:
-        problem, program = self._problem, found.program
-        run = program.function()
-        if not program.is_plain:
-            run = compiled(name, run).call
-        call = problem.recorded.called_with_inputs(run)
-        if problem.device.type == "cuda" and "aten.convolution(" in program.source:
-            call = searching(call)
-        reasons = {kind: self._obstacles[kind] for kind in found.left}
-        left = Left(reasons, too_wide(program.graph, found.wide))
-        return Implementation(
-            name,
-            call,
-            compiled=not program.is_plain,
-            source=program.source,
-            left=left,
+    def _implementation(self, name: str, written: Rewritten) -> Implementation:
+        unwritten = {kind: self._unwritten[kind] for kind in written.unwritten}
+        return dataclasses.replace(
+            implementation_of(name, written.program, self._problem.recorded),
+            shortfall=Shortfall(unwritten, too_wide(written.program.graph, written.wide)),
             is_attempt=True,
         )

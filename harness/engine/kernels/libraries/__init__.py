@@ -6,25 +6,12 @@ An adapter imports its library only within its kernels, so what it would serve i
 import importlib
 import importlib.util
 import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 
+from harness.engine.graph.patterns._operation import OperationKernel
 from harness.engine.graph.patterns.attention.batches import AttentionKernel
-
-HALVES = (torch.bfloat16, torch.float16)
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """`call` and `fits` take the operands that graph/rewriting/operations.py lists."""
-
-    call: Callable[..., Any]
-    fits: Callable[..., bool] = lambda *operands: True
-    dtypes: tuple[torch.dtype, ...] = (*HALVES, torch.float32)  # of the first operand
-    has_gradient: bool = True
 
 
 @dataclass(frozen=True)
@@ -32,8 +19,7 @@ class Library:
     package: str  # its makers' own
     module: str
     capabilities: range  # the major versions of the NVIDIA cards that it runs on
-    kernels: dict[str, Kernel] = field(default_factory=dict)  # by the kind of operation
-    attention: AttentionKernel | None = None
+    kernels: dict[str, OperationKernel | AttentionKernel]  # by the family of pattern, or guess
     untimed: str = ""  # what its attention does once, ahead of the calls
 
     @property
@@ -53,5 +39,5 @@ def library_names() -> list[str]:
 
 
 def library_named(name: str) -> Library:
-    found: Library = importlib.import_module(f"{__name__}.{name}").LIBRARY
-    return found
+    library: Library = importlib.import_module(f"{__name__}.{name}").LIBRARY
+    return library

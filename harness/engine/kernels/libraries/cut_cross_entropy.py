@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from harness.engine.kernels.libraries import HALVES, Kernel, Library
+from harness.engine.graph.patterns._operation import HALVES, OperationKernel
+from harness.engine.kernels.libraries import Library
 
 
 def _linear_cross_entropy(x: Tensor, weight: Tensor, targets: Tensor, reduction: str) -> Any:
@@ -18,5 +19,5 @@ LIBRARY = Library(
     package="cut-cross-entropy",
     module="cut_cross_entropy",
     capabilities=range(8, 13),
-    kernels={"linear_cross_entropy": Kernel(_linear_cross_entropy, dtypes=HALVES)},
+    kernels={"linear_cross_entropy": OperationKernel(_linear_cross_entropy, dtypes=HALVES)},
 )

@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from harness.engine.kernels.libraries import HALVES, Kernel, Library
+from harness.engine.graph.patterns._operation import HALVES, OperationKernel
+from harness.engine.kernels.libraries import Library
 
 
 def _gated_delta(
@@ -19,5 +20,7 @@ LIBRARY = Library(
     package="fla-core",
     module="fla",
     capabilities=range(8, 13),
-    kernels={"gated_delta": Kernel(_gated_delta, lambda q, *_: q.shape[-1] <= 256, HALVES)},
+    kernels={
+        "gated_delta": OperationKernel(_gated_delta, lambda q, *_: q.shape[-1] <= 256, HALVES)
+    },
 )

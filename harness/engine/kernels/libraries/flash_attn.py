@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.engine.graph.patterns._operation import HALVES
 from harness.engine.graph.patterns.attention.batches import Attend, AttentionKernel, Batch
-from harness.engine.kernels.libraries import HALVES, Library
+from harness.engine.kernels.libraries import Library
 
 _WIDTHS = (*((width, width) for width in (*range(8, 129, 8), 256)), (192, 128))
 
@@ -49,6 +50,6 @@ LIBRARY = Library(
     package="flash-attn-4",
     module="flash_attn.cute",
     capabilities=range(9, 12),
-    attention=AttentionKernel(_fits, _plan, has_gradient=True),
+    kernels={"attention": AttentionKernel(_fits, _plan, has_gradient=True)},
     untimed="finding the longest sequence",
 )

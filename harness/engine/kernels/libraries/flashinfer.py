@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.engine.graph.patterns._operation import HALVES, OperationKernel
 from harness.engine.graph.patterns.attention.batches import Attend, AttentionKernel, Batch
-from harness.engine.kernels.libraries import HALVES, Kernel, Library
+from harness.engine.kernels.libraries import Library
 
 _WORKSPACE_BYTES = 256 * 2**20  # for the partial results of split sequences
 _WIDTHS = ((64, 64), (128, 128), (256, 256))
@@ -65,8 +66,8 @@ def _plan(batch: Batch, device: torch.device) -> Attend:
         cache = (k.flatten(0, 1), v.flatten(0, 1)) if is_ragged else ((k, v),)
         # Its own output would be filled with zeros first.
         out = q.new_empty(*q.shape[:2], v.shape[-1])
-        found = wrapper.run(q, *cache, out=out, return_lse=batch.wants_lse)
-        return out, found[1] if batch.wants_lse else None
+        results = wrapper.run(q, *cache, out=out, return_lse=batch.wants_lse)
+        return out, results[1] if batch.wants_lse else None
 
     return attend
 
@@ -85,8 +86,8 @@ def _latent(batch: Batch, workspace: Tensor) -> Attend:
     def attend(queries: list[Tensor], keys: list[Tensor], values: Tensor) -> tuple[Tensor, Any]:
         q = [each.flatten(0, -3) for each in parts(queries)]
         cache, out = [each[:, :, 0] for each in parts(keys)], q[0].new_empty(q[0].shape)
-        found = wrapper.run(*q, *cache, out=out, return_lse=batch.wants_lse)
-        return out, found[1] if batch.wants_lse else None
+        results = wrapper.run(*q, *cache, out=out, return_lse=batch.wants_lse)
+        return out, results[1] if batch.wants_lse else None
 
     return attend
 
@@ -96,7 +97,7 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 
 def _rows_whole(tensor: Tensor) -> Tensor:
-    """The kernels take any strides but that of the last dimension, which they do not check."""
+    """Returns it with a last stride of 1, which the kernels need and do not check."""
     return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
 
 
@@ -118,15 +119,15 @@ LIBRARY = Library(
     module="flashinfer",
     capabilities=range(8, 13),
     kernels={
-        "rms_norm": Kernel(
+        "attention": AttentionKernel(_fits, _plan, is_base_two=True),
+        "rms_norm": OperationKernel(
             _rms_norm,
             lambda x, weight, eps: weight is not None and weight.dtype == x.dtype,
             HALVES,
             has_gradient=False,
         ),
-        "topk": Kernel(_topk, has_gradient=False),
-        "top_p": Kernel(_top_p, has_gradient=False),
+        "topk": OperationKernel(_topk, has_gradient=False),
+        "top_p": OperationKernel(_top_p, has_gradient=False),
     },
-    attention=AttentionKernel(_fits, _plan, is_base_two=True),
     untimed="its plan() for these lengths and pages",
 )

@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from harness.engine.kernels.libraries import Kernel, Library
+from harness.engine.graph.patterns._operation import OperationKernel
+from harness.engine.kernels.libraries import Library
 
 _WIDEST_ROW = 65536  # a row is one block
 
@@ -39,6 +40,10 @@ def _swiglu(gate: Tensor, up: Tensor) -> Any:
     return _apply("LigerSiLUMulFunction", gate, up)
 
 
+def _geglu(gate: Tensor, up: Tensor, approximate: str) -> Any:
+    return _apply("LigerGELUMulFunction", gate, up)
+
+
 def _cross_entropy(logits: Tensor, targets: Tensor, reduction: str) -> Any:
     options = None, -100, 0.0, 0.0, reduction
     return _apply("LigerCrossEntropyFunction", logits.detach(), targets, *options)[0]
@@ -54,13 +59,16 @@ LIBRARY = Library(
     module="liger_kernel",
     capabilities=range(8, 13),
     kernels={
-        "rms_norm": Kernel(_rms_norm, _is_one_block),
-        "add_rms_norm": Kernel(_add_rms_norm, _is_one_block),
-        "layer_norm": Kernel(_layer_norm, lambda x, w, b, eps: b is not None and _is_one_block(x)),
-        "softmax": Kernel(_softmax, lambda x, dim: dim == -1 and _is_one_block(x)),
-        "swiglu": Kernel(_swiglu, _is_one_block),
+        "rms_norm": OperationKernel(_rms_norm, _is_one_block),
+        "add_rms_norm": OperationKernel(_add_rms_norm, _is_one_block),
+        "layer_norm": OperationKernel(
+            _layer_norm, lambda x, w, b, eps: b is not None and _is_one_block(x)
+        ),
+        "softmax": OperationKernel(_softmax, lambda x, dim: dim == -1 and _is_one_block(x)),
+        "swiglu": OperationKernel(_swiglu, _is_one_block),
+        "geglu": OperationKernel(_geglu, lambda x, up, form: form == "tanh" and _is_one_block(x)),
         # These make their gradients in the forward pass, which a gradient's time leaves out.
-        "cross_entropy": Kernel(_cross_entropy, has_gradient=False),
-        "linear_cross_entropy": Kernel(_linear_cross_entropy, has_gradient=False),
+        "cross_entropy": OperationKernel(_cross_entropy, has_gradient=False),
+        "linear_cross_entropy": OperationKernel(_linear_cross_entropy, has_gradient=False),
     },
 )

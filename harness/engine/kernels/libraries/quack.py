@@ -5,7 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from harness.engine.kernels.libraries import Kernel, Library
+from harness.engine.graph.patterns._operation import OperationKernel
+from harness.engine.kernels.libraries import Library
+
+_WIDEST_HEAD = 512
 
 
 def _quack() -> Any:
@@ -29,14 +32,23 @@ def _add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> An
     return _quack().rmsnorm(rows, weight, residual=residual.contiguous(), eps=eps, prenorm=True)
 
 
+def _rotary(x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> Any:
+    return importlib.import_module("quack.rotary").apply_rotary_emb(x, cos, sin, is_interleaved)
+
+
+def _fits_rotary(x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> bool:
+    return x.shape[-1] <= _WIDEST_HEAD and x.shape[-1] % 8 == 0 and cos.dtype == sin.dtype
+
+
 LIBRARY = Library(
     package="quack-kernels",
     module="quack",
     capabilities=range(9, 13),
     kernels={
-        "softmax": Kernel(_softmax, lambda x, dim: dim == -1),
-        "cross_entropy": Kernel(_cross_entropy),
-        "rms_norm": Kernel(_rms_norm),
-        "add_rms_norm": Kernel(_add_rms_norm),
+        "softmax": OperationKernel(_softmax, lambda x, dim: dim == -1),
+        "cross_entropy": OperationKernel(_cross_entropy),
+        "rms_norm": OperationKernel(_rms_norm),
+        "add_rms_norm": OperationKernel(_add_rms_norm),
+        "rotary": OperationKernel(_rotary, _fits_rotary),
     },
 )

@@ -1,19 +1,15 @@
-"""How a pattern's axes and precision become those of a library call."""
+"""How a pattern's axes become those of a library call."""
 
 import math
 from collections.abc import Sequence
 
-import torch
-
-from harness.engine.graph.layouts import Digit, Layout, Probe, digits_of
+from harness.engine.graph.layouts import Digit, Layout, digits_of
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.patterns.attention.visibility import Band
-from harness.engine.graph.tracing import At
-from harness.engine.tensors import torch_dtype
 
 
 def digits_for(sizes: Sequence[int], layouts: list[Layout]) -> list[Digit]:
-    """Those of the batch and of the rows."""
+    """Returns the digits of the batch and of the rows."""
     batch, rows = (digits_of(axis, sizes[axis], layouts) for axis in (0, 1))
     if batch is None or rows is None:
         raise Mismatch("its heads are laid out irregularly")
@@ -28,21 +24,9 @@ def size_of(digits: Sequence[Digit]) -> int:
     return math.prod(each.size for each in digits)
 
 
-def offsets_of(probe: Probe, at: At) -> Layout:
-    layout = probe.fit(at.offsets)
-    if layout is None:
-        raise Mismatch("its result is laid out irregularly")
-    return layout
-
-
 def window_of(band: Band | None, queries: int, keys: int) -> tuple[int | None, int | None]:
-    """How far a query sees to either side, if the last one stands at the last key."""
+    """Returns how far a query sees to either side, if the last one stands at the last key."""
     if band is None:
         return None, None
     left = None if band.low <= 1 - queries else keys - queries - band.low
     return left, None if band.high >= keys - 1 else band.high - (keys - queries)
-
-
-def running_dtype(precision: str) -> torch.dtype:
-    """Eight-bit values are held exactly by bf16."""
-    return torch_dtype({"tf32": "fp32", "fp8": "bf16", "int8": "bf16"}.get(precision, precision))

@@ -12,11 +12,10 @@ from torch import Tensor
 from harness.engine.graph.evaluating import evaluate
 from harness.engine.graph.layouts import Layout, Probe, ravel
 from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.operators import aten
 from harness.engine.graph.steps import Graph, View
 from harness.engine.graph.tracing import At, Source, Written, source_of
 from harness.engine.internals import tree_map_only
-
-aten = torch.ops.aten
 
 
 class Variable(enum.Enum):
@@ -85,7 +84,7 @@ def formula_of(
             return found
     source = source_of(graph, probe, at)
     if source is None:
-        raise Mismatch("a mask or a bias is laid out irregularly")
+        raise Mismatch(f"{at.view.description}, a mask or a bias, is laid out irregularly")
     return source
 
 

@@ -5,20 +5,14 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from harness.engine.graph.layouts import Layout, Probe, ravel, unravel
-from harness.engine.graph.obstacles import Mismatch, reason_of
-from harness.engine.graph.patterns.attention.formulas import (
-    Formula,
-    Position,
-    aten,
-    call,
-    formula_of,
-)
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.operators import aten
+from harness.engine.graph.patterns.attention.formulas import Formula, Position, call, formula_of
 from harness.engine.graph.patterns.attention.scores import Scores, Term, read_scores
 from harness.engine.graph.patterns.attention.visibility import Visibility, settle_masks
 from harness.engine.graph.patterns.attention.weights import (
@@ -52,7 +46,6 @@ class Operand:
 
 @dataclass(eq=False)
 class Attention:
-    kind: ClassVar[str] = "attention"
     graph: Graph
     products: list[Step]  # the last one weighs the values
     sizes: tuple[int, int, int]  # batch, rows, keys
@@ -61,16 +54,31 @@ class Attention:
     keys: list[Operand] = field(default_factory=list)
     values: Operand | None = None
     result: Operand | None = None
-    scores: Scores = field(default_factory=Scores)
+    scores_as_written: Scores = field(default_factory=Scores)
     row_factors: list[Formula] = field(default_factory=list)
     statistics: list[Statistic] = field(default_factory=list)
     zeroed: list[Formula] = field(default_factory=list)
     softmax_steps: list[Step] = field(default_factory=list)
 
     @functools.cached_property
+    def _settled(self) -> tuple[Scores, Visibility]:
+        return settle_masks(self.graph, self.sizes, self.scores_as_written)
+
+    @property
+    def scores(self) -> Scores:
+        """Its scores, with the masks that are written as biases among the masks."""
+        return self._settled[0]
+
+    @property
     def visibility(self) -> Visibility:
-        """Asking for it moves the masks that are written as biases among the masks."""
-        return settle_masks(self.graph, self.sizes, self.scores)
+        return self._settled[1]
+
+    @property
+    def steps(self) -> list[Step]:
+        """Its products, and what is done to its scores and weights."""
+        between = (*self.scores_as_written.steps, *self.softmax_steps)
+        first = min(step.index for step in self.products)
+        return [*self.products, *(step for step in between if step.index > first)]
 
 
 def find_attention(graph: Graph, steps: list[Step]) -> list[Attention]:
@@ -97,8 +105,8 @@ def _read(found: list[Attention], read: Callable[[Attention], bool]) -> None:
             raise Mismatch(f"it is in more than {MOST_READ:,} parts")
         if not read(found[-1]):
             found.pop()
-    except Exception as error:
-        found[-1].obstacle = reason_of(error)
+    except Mismatch as why:
+        found[-1].obstacle = str(why)
 
 
 def _read_written_out(second: Factors, is_left: bool, found: Attention) -> bool:
@@ -108,10 +116,10 @@ def _read_written_out(second: Factors, is_left: bool, found: Attention) -> bool:
     weights = reader.read(second.left_at(g, row, key) if is_left else second.right_at(g, key, row))
     if weights is None:
         return False
-    found.scores = read_scores(graph, probe, weights.scores)
-    if not all(_add_term(found, term) for term in found.scores.terms):
+    found.scores_as_written = read_scores(graph, probe, weights.scores)
+    if not all(_add_term(found, term) for term in found.scores_as_written.terms):
         return False
-    found.products[:0] = [term.factors.step for term in found.scores.terms]
+    found.products[:0] = [term.factors.step for term in found.scores_as_written.terms]
 
     wide = Probe(*found.sizes, second.n if is_left else second.m)
     g, row, key, d = wide.coordinates
@@ -189,10 +197,11 @@ def _read_call(found: Attention) -> bool:
     probe = Probe(*found.sizes)
     if is_causal:
         row, column = (Position(_own_axis(probe, axis)) for axis in (1, KEYS))
-        found.scores.masks.append(call(aten.ge, row, column))
+        found.scores_as_written.masks.append(call(aten.ge, row, column))
     if mask is not None:
         formula = formula_of(graph, probe, at(mask, probe, *probe.coordinates[1:]))
-        (found.scores.masks if mask.dtype == torch.bool else found.scores.biases).append(formula)
+        scores = found.scores_as_written
+        (scores.masks if mask.dtype == torch.bool else scores.biases).append(formula)
     if dropout:
         found.obstacle = "it has dropout"
     return True

@@ -6,13 +6,8 @@ from dataclasses import dataclass, field
 from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.layouts import Probe
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.patterns.attention.formulas import (
-    Formula,
-    Variable,
-    aten,
-    call,
-    formula_of,
-)
+from harness.engine.graph.operators import aten
+from harness.engine.graph.patterns.attention.formulas import Formula, Variable, call, formula_of
 from harness.engine.graph.products import Factors, factors_of
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, Written, copied_operand

@@ -11,13 +11,7 @@ from harness.engine.graph.codegen.text import literal
 from harness.engine.graph.layouts import Layout, Probe, regrouped
 from harness.engine.graph.obstacles import Mismatch, Unserved
 from harness.engine.graph.patterns.attention import backends
-from harness.engine.graph.patterns.attention.axes import (
-    digits_for,
-    moving,
-    running_dtype,
-    size_of,
-    window_of,
-)
+from harness.engine.graph.patterns.attention.axes import digits_for, moving, size_of, window_of
 from harness.engine.graph.patterns.attention.backends import Operands, Results
 from harness.engine.graph.patterns.attention.batches import (
     LN_2,
@@ -31,7 +25,7 @@ from harness.engine.graph.patterns.attention.batches import (
 from harness.engine.graph.patterns.attention.formula_text import Formulas
 from harness.engine.graph.patterns.attention.formulas import Variable, all_of, is_constant
 from harness.engine.graph.patterns.attention.paging import paging_of
-from harness.engine.graph.patterns.attention.reading import WIDTH
+from harness.engine.graph.patterns.attention.reading import WIDTH, Attention
 from harness.engine.graph.patterns.attention.softmax import (
     require_plain_weights,
     row_factor,
@@ -39,31 +33,35 @@ from harness.engine.graph.patterns.attention.softmax import (
 )
 from harness.engine.graph.patterns.attention.tokens import Destination, destination
 from harness.engine.graph.patterns.attention.weights import KEYS, with_statistics
-from harness.engine.graph.patterns.experts.reading import Sequences
+from harness.engine.graph.products import running_dtype
 from harness.engine.graph.tracing import At
 
 _FINITE_FILL = -3e4  # fp16 holds it
 _SHORT_CHUNK, _LONG_CHUNK = 64, 256  # tokens
 
 
-def write_sequences(program: Program, loop: Sequences, backend: str | AttentionKernel) -> None:
-    for part in loop.parts:
+def write_sequences(
+    program: Program, turns: list[Attention], backend: str | AttentionKernel
+) -> None:
+    for part in turns:
         if part.obstacle:
             raise Mismatch(part.obstacle)
-    _Writer(program, loop, backend).write()
+    _Writer(program, turns, backend).write()
 
 
 class _Writer:
     """Its tensors have the dimensions tokens, heads and width."""
 
-    def __init__(self, program: Program, loop: Sequences, backend: str | AttentionKernel) -> None:
-        self._paging = paging = paging_of(loop.parts)
+    def __init__(
+        self, program: Program, turns: list[Attention], backend: str | AttentionKernel
+    ) -> None:
+        self._paging = paging = paging_of(turns)
         self._model = model = paging.model
         assert model.values
         self._backend = backend if isinstance(backend, str) else ""
         self._kernel = None if isinstance(backend, str) else backend
-        self._has_gaps = len(loop.parts) < paging.sequences
-        self._block = program.block(loop.products[0])
+        self._has_gaps = len(turns) < paging.sequences
+        self._block = program.block(turns[0].products[0])
         self._block.is_plain = bool(self._kernel) and not self._has_gaps
         self._dtype = running_dtype(model.products[0].precision)
         require_plain_weights(model)

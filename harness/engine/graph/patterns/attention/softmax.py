@@ -6,10 +6,10 @@ import torch
 
 from harness.engine.graph.evaluating import Unknown
 from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.operators import aten
 from harness.engine.graph.patterns.attention.formulas import (
     Formula,
     all_of,
-    aten,
     call,
     is_constant,
     tensors_of,
@@ -30,7 +30,6 @@ def require_plain_weights(attention: Attention) -> None:
         raise Mismatch("its weights depend on its scores in more ways than a softmax does")
     if not attention.zeroed:
         return
-    _ = attention.visibility
     # Zeroing a weight that was hidden already changes nothing.
     for zeroed in attention.zeroed:
         both = all_of([zeroed, *attention.scores.masks])

@@ -1,5 +1,6 @@
 """Which scores attention's masks leave visible, found by working the masks out."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -8,11 +9,11 @@ from torch import Tensor
 
 from harness.engine.graph.evaluating import Unknown
 from harness.engine.graph.layouts import Digit, digits_of, unravel
+from harness.engine.graph.operators import aten
 from harness.engine.graph.patterns.attention.formulas import (
     Evaluator,
     Formula,
     all_of,
-    aten,
     call,
     layouts_in,
     tensors_of,
@@ -81,8 +82,12 @@ class Rows:
         return torch.as_tensor(found, device=device).expand(len(rows), self._keys)
 
 
-def settle_masks(graph: Graph, sizes: Sizes, scores: Scores) -> Visibility:
-    """A bias that hides scores joins the masks, and is dropped if that is all that it does."""
+def settle_masks(graph: Graph, sizes: Sizes, written: Scores) -> tuple[Scores, Visibility]:
+    """Returns the scores with every mask among their masks, and what those leave visible.
+
+    A bias that hides scores joins the masks, and is dropped if that is all that it does.
+    """
+    scores = dataclasses.replace(written, biases=list(written.biases), masks=list(written.masks))
     is_unknown = False
     for bias in list(scores.biases):
         has_numbers = any(e.dtype.is_floating_point and not e.constant for e in tensors_of(bias))
@@ -102,8 +107,8 @@ def settle_masks(graph: Graph, sizes: Sizes, scores: Scores) -> Visibility:
     found = _visibility(graph, sizes, all_of(known)) if known else Visibility()
     if is_unknown or len(known) < len(scores.masks):
         doubt = "an attention mask is not known ahead, so what it hides is counted"
-        return Visibility(found.share, found.key_share, None, doubt, needs_data=True)
-    return found
+        return scores, Visibility(found.share, found.key_share, None, doubt, needs_data=True)
+    return scores, found
 
 
 def _is_known(graph: Graph, sizes: Sizes, mask: Formula) -> bool:

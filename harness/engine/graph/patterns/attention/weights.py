@@ -12,13 +12,8 @@ import torch
 
 from harness.engine.graph.layouts import Layout, Probe, ravel
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.patterns.attention.formulas import (
-    Formula,
-    Variable,
-    aten,
-    call,
-    formula_of,
-)
+from harness.engine.graph.operators import aten
+from harness.engine.graph.patterns.attention.formulas import Formula, Variable, call, formula_of
 from harness.engine.graph.patterns.attention.scores import carriers, comes_from
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, Written, copied_operand, uncopied

@@ -8,15 +8,9 @@ from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.codegen.text import Located, literal
 from harness.engine.graph.layouts import Probe, regrouped
 from harness.engine.graph.obstacles import Unserved
+from harness.engine.graph.operators import aten
 from harness.engine.graph.patterns.attention import backends
-from harness.engine.graph.patterns.attention.axes import (
-    digits_for,
-    moving,
-    offsets_of,
-    running_dtype,
-    size_of,
-    window_of,
-)
+from harness.engine.graph.patterns.attention.axes import digits_for, moving, size_of, window_of
 from harness.engine.graph.patterns.attention.backends import Operands, Results
 from harness.engine.graph.patterns.attention.batches import (
     LN_2,
@@ -32,7 +26,6 @@ from harness.engine.graph.patterns.attention.formulas import (
     Formula,
     Variable,
     all_of,
-    aten,
     call,
     is_constant,
     layouts_in,
@@ -46,7 +39,8 @@ from harness.engine.graph.patterns.attention.softmax import (
 )
 from harness.engine.graph.patterns.attention.visibility import Band
 from harness.engine.graph.patterns.attention.weights import KEYS
-from harness.engine.graph.tracing import At
+from harness.engine.graph.products import running_dtype
+from harness.engine.graph.tracing import At, offsets_of
 
 # Far enough down to swallow any score, and not so far that a kernel's own scaling overflows.
 _LOWEST_FILL = -1e30

@@ -17,9 +17,8 @@ from harness.engine.graph.codegen.program import Block
 from harness.engine.graph.codegen.text import Code, called, listed, operator_of
 from harness.engine.graph.layouts import Probe
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.patterns.attention.axes import running_dtype
-from harness.engine.graph.patterns.attention.formulas import aten
-from harness.engine.graph.products import factors_of
+from harness.engine.graph.operators import aten
+from harness.engine.graph.products import factors_of, running_dtype
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, copied_operand
 from harness.engine.internals import tree_leaves, tree_map_only, tree_structure, tree_unflatten
@@ -66,10 +65,10 @@ def origin(graph: Graph, view: View) -> Step | None:
 
 
 class Body:
-    def __init__(self, block: Block, rows: list[int], total: list[int], is_careful: bool) -> None:
+    def __init__(self, block: Block, rows: list[int], total: list[int], in_fp32: bool) -> None:
         """`rows` are those of the turns that are read, and `total` those of every turn."""
         self._block, self._graph = block, block.program.graph
-        self._rows, self._total, self._is_careful = rows, total, is_careful
+        self._rows, self._total, self._in_fp32 = rows, total, in_fp32
         self._terms: dict[object, Term] = {}
         self._named: dict[str, str] = {}
         self._ids: list[int] = []
@@ -204,7 +203,7 @@ class Body:
         mask, total = self.read(views), sum(self._total)
         if mask.kind is not Kind.STACKED:
             raise Mismatch(_UNLIKE)
-        self.is_static &= not self._is_careful and total % max(views[0].shape) == 0
+        self.is_static &= not self._in_fp32 and total % max(views[0].shape) == 0
         method = f"nonzero_static(size={total})" if self.is_static else "nonzero()"
         picks = self._let("picks", f"{mask.text}.{method}")
         if not self._ends:

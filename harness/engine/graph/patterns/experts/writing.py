@@ -6,15 +6,14 @@ from harness.engine.graph.codegen.program import Block, Program
 from harness.engine.graph.codegen.text import listed
 from harness.engine.graph.layouts import Layout, Probe
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.patterns.attention.axes import offsets_of
 from harness.engine.graph.patterns.experts.groups import Body, Kind, origin
 from harness.engine.graph.patterns.experts.reading import Experts
 from harness.engine.graph.products import factors_of
 from harness.engine.graph.steps import Graph, Step, View
-from harness.engine.graph.tracing import At
+from harness.engine.graph.tracing import At, offsets_of
 
 
-def write_experts(program: Program, loop: Experts, careful: bool) -> None:
+def write_experts(program: Program, loop: Experts, in_fp32: bool) -> None:
     firsts = [factors_of(steps[0]) if steps else None for steps in loop.own]
     rows = [each.m if each else 0 for each in firsts]
     # With a single row, many a view does nothing and is not recorded.
@@ -23,7 +22,7 @@ def write_experts(program: Program, loop: Experts, careful: bool) -> None:
         raise Mismatch("hardly any of its experts has more than one row")
     block, last = program.block(loop.products[0]), loop.writes[-1]
     block.is_plain = False
-    body = Body(block, [rows[turn] for turn in turns], rows, careful)
+    body = Body(block, [rows[turn] for turn in turns], rows, in_fp32)
     body.read([each.right for each in firsts if each and each.m > 1])
     results = [loop.results[turn] for turn in turns]
     adds = last.name.endswith("_add") or last.argument(3, "accumulate") is True

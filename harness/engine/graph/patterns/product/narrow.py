@@ -5,7 +5,6 @@ import torch
 from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.layouts import Probe
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.patterns.attention.axes import offsets_of, running_dtype
 from harness.engine.graph.patterns.product.epilogues import (
     BATCH,
     COLUMNS,
@@ -13,20 +12,21 @@ from harness.engine.graph.patterns.product.epilogues import (
     epilogue_of,
     is_returned_wide,
 )
-from harness.engine.graph.products import Factors
+from harness.engine.graph.products import Factors, running_dtype
+from harness.engine.graph.tracing import offsets_of
 
 
-def write_narrow(program: Program, factors: Factors, careful: bool) -> None:
-    """With `careful`, its result is not rounded either."""
+def write_narrow(program: Program, factors: Factors, in_fp32: bool) -> None:
+    """With `in_fp32`, its result is not rounded either."""
     step, block = factors.step, program.block(factors.step)
     dtype, probe = running_dtype(step.precision), Probe(factors.batch, factors.m, factors.n)
     axes = (BATCH, ROWS, COLUMNS) if factors.batch > 1 else (ROWS, COLUMNS)
     a, b = (block.locate(*each).only(*axes).tensor(dtype) for each in factors.operands())
     after = epilogue_of(block, factors, probe, takes_scales=False)
     on_gpu = program.device.type == "cuda"
-    if careful and not on_gpu:
+    if in_fp32 and not on_gpu:
         raise Mismatch("a CPU has no narrow product with an fp32 result")
-    stays_wide = careful or (on_gpu and is_returned_wide(program.graph, after.result))
+    stays_wide = in_fp32 or (on_gpu and is_returned_wide(program.graph, after.result))
     stays_wide &= step.result.dtype == torch.float32 and dtype.itemsize == 2
 
     if after.bias and not stays_wide and factors.batch == 1 and after.factor == 1:

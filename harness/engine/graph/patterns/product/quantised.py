@@ -9,7 +9,6 @@ from harness.engine.graph.codegen.program import Block, Program
 from harness.engine.graph.codegen.text import Located
 from harness.engine.graph.layouts import Layout, Probe
 from harness.engine.graph.obstacles import Mismatch, Unserved
-from harness.engine.graph.patterns.attention.axes import offsets_of
 from harness.engine.graph.patterns.product.epilogues import (
     COLUMNS,
     ROWS,
@@ -18,7 +17,7 @@ from harness.engine.graph.patterns.product.epilogues import (
 )
 from harness.engine.graph.products import EIGHT_BIT, Factors
 from harness.engine.graph.steps import View
-from harness.engine.graph.tracing import At, copied_operand
+from harness.engine.graph.tracing import At, copied_operand, offsets_of
 
 _SCALE_BLOCK = 128  # the one that cuBLAS has kernels for
 _ONE_BLOCK = (_SCALE_BLOCK, 0)
@@ -44,7 +43,7 @@ class _Scales:
         return found if self.number == 1 else [*found, repr(self.number)]
 
 
-def write_quantised(program: Program, factors: Factors, option: str, careful: bool) -> None:
+def write_quantised(program: Program, factors: Factors, option: str, in_fp32: bool) -> None:
     step, block = factors.step, program.block(factors.step)
     if (step.precision == "int8") != (option == "int_mm"):
         raise Unserved(f"{option} is not for {step.precision}")
@@ -57,7 +56,7 @@ def write_quantised(program: Program, factors: Factors, option: str, careful: bo
     (a, of_a), (b, of_b) = (_dequantised(block, *each) for each in factors.operands())
     operands = f"{a.only(ROWS, COLUMNS).tensor()}.contiguous(), "
     operands += f"{b.only(COLUMNS, ROWS).tensor()}.contiguous().mT"
-    is_wide = careful or is_returned_wide(program.graph, after.result)
+    is_wide = in_fp32 or is_returned_wide(program.graph, after.result)
     dtype, bias = torch.float32 if is_wide else torch.bfloat16, after.bias
     rest = _Scales(after.scales, after.factor)  # what is left to do after the call
 

@@ -1,17 +1,11 @@
 """The operations that a whole task may be, each with its plain definition in torch.
 
-They are known by their answers, so any spelling will do. The kinds, with their operands:
+Those that are also patterns take the operands in graph/patterns/_operation.py, and serve a task
+that only comes close to one, or that cannot be recorded. The others are:
 
-    softmax, log_softmax    x, dim
-    rms_norm                rows, weight or None, eps
-    layer_norm              rows, weight or None, bias or None, eps
-    add_rms_norm            rows, residual, weight, eps -> normalised rows, sums
-    swiglu                  gate, up
-    cross_entropy           logits, targets, reduction
-    linear_cross_entropy    rows, weight, targets, reduction
-    topk                    rows, k -> values, indices
-    top_p                   rows, p, whether the rows are logits
-    gated_delta             q, k, v, log decay, beta, scale, state or None -> outputs, state
+    topk           rows, k -> values, indices
+    top_p          rows, p, whether the rows are logits
+    gated_delta    q, k, v, log decay, beta, scale, state or None -> outputs, state
 """
 
 import functools
@@ -40,7 +34,7 @@ class Clues:
 
 
 @dataclass(frozen=True)
-class Operation:
+class Guess:
     kind: str
     name: str
     plain: Callable[..., Any]
@@ -50,8 +44,8 @@ class Operation:
     heads_first: bool = False  # the task has its first result that way, unlike the kernels
 
 
-def possible_operations(clues: Clues) -> Iterator[Operation]:
-    families: list[Callable[[Clues], Iterator[Operation]]] = [_losses, _gated_deltas]
+def guesses_for(clues: Clues) -> Iterator[Guess]:
+    families: list[Callable[[Clues], Iterator[Guess]]] = [_losses, _gated_deltas]
     if not clues.has_products:
         families += [_softmaxes, _norms, _swiglus, _selections]
     for family in families if clues.tensors else ():
@@ -59,7 +53,7 @@ def possible_operations(clues: Clues) -> Iterator[Operation]:
 
 
 def _taking(*arguments: Any) -> Callable[[list[Tensor]], tuple[Any, ...]]:
-    """Each is a function of the task's tensors, or stands as it is."""
+    """Returns what picks the operands. Each argument picks one, or stands as it is."""
     return lambda tensors: tuple(each(tensors) if callable(each) else each for each in arguments)
 
 
@@ -72,7 +66,7 @@ def _flat(position: int) -> Callable[[list[Tensor]], Tensor]:
 
 
 def _rows(position: int, dims: int = 1) -> Callable[[list[Tensor]], Tensor]:
-    """Its last `dims` dimensions are one row."""
+    """Picks a tensor as a matrix, whose rows are its last `dims` dimensions."""
     return lambda tensors: tensors[position].reshape(-1, tensors[position].shape[-dims:].numel())
 
 
@@ -81,15 +75,15 @@ def _orders(clues: Clues, *counts: int) -> Iterator[tuple[int, ...]]:
         yield from itertools.permutations(range(len(clues.tensors)))
 
 
-def _softmaxes(clues: Clues) -> Iterator[Operation]:
+def _softmaxes(clues: Clues) -> Iterator[Guess]:
     for (x,) in _orders(clues, 1):
         for dim in range(-1, -1 - clues.tensors[x].dim(), -1):
             for plain in (torch.softmax, torch.log_softmax):
                 kind = plain.__name__
-                yield Operation(kind, f"{kind}(x, {dim})", plain, _taking(_whole(x), dim))
+                yield Guess(kind, f"{kind}(x, {dim})", plain, _taking(_whole(x), dim))
 
 
-def _norms(clues: Clues) -> Iterator[Operation]:
+def _norms(clues: Clues) -> Iterator[Guess]:
     given = [each for each in clues.numbers if 0 < each <= _LARGEST_EPS]
     for eps, (x, *rest) in itertools.product(given or _USUAL_EPS, _orders(clues, 1, 2, 3)):
         shape, others = clues.tensors[x].shape, [clues.tensors[each].shape for each in rest]
@@ -100,14 +94,14 @@ def _norms(clues: Clues) -> Iterator[Operation]:
         rows, weights = _rows(x, dims), [*map(_flat, rest), None, None]
         if len(rest) < 2:
             operands = _taking(rows, weights[0], eps)
-            yield Operation("rms_norm", f"rms_norm(eps={eps:g})", _rms_norm, operands)
+            yield Guess("rms_norm", f"rms_norm(eps={eps:g})", _rms_norm, operands)
         if len(set(others)) < 2:
             operands = _taking(rows, *weights[:2], eps)
-            yield Operation("layer_norm", f"layer_norm(eps={eps:g})", _layer_norm, operands)
+            yield Guess("layer_norm", f"layer_norm(eps={eps:g})", _layer_norm, operands)
         elif others[0] == shape and x < rest[0]:
             operands = _taking(rows, _rows(rest[0], dims), weights[1], eps)
             name = f"add_rms_norm(eps={eps:g})"
-            yield Operation("add_rms_norm", name, _add_rms_norm, operands, is_one_call=False)
+            yield Guess("add_rms_norm", name, _add_rms_norm, operands, is_one_call=False)
 
 
 def _rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
@@ -123,18 +117,18 @@ def _add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tu
     return _rms_norm(total, weight, eps), total
 
 
-def _swiglus(clues: Clues) -> Iterator[Operation]:
+def _swiglus(clues: Clues) -> Iterator[Guess]:
     for gate, up in _orders(clues, 2):
         if clues.tensors[gate].shape == clues.tensors[up].shape != ():
             operands = _taking(_rows(gate), _rows(up))
-            yield Operation("swiglu", "swiglu", _swiglu, operands, is_one_call=False)
+            yield Guess("swiglu", "swiglu", _swiglu, operands, is_one_call=False)
 
 
 def _swiglu(gate: Tensor, up: Tensor) -> Tensor:
     return F.silu(gate) * up
 
 
-def _losses(clues: Clues) -> Iterator[Operation]:
+def _losses(clues: Clues) -> Iterator[Guess]:
     for x, *weight, targets in _orders(clues, 3 if clues.has_products else 2):
         rows, classes = clues.tensors[x], clues.tensors[targets]
         if classes.dtype != torch.int64 or not rows.dim() or classes.shape != rows.shape[:-1]:
@@ -149,7 +143,7 @@ def _losses(clues: Clues) -> Iterator[Operation]:
         plain = _linear_cross_entropy if weight else _cross_entropy
         for how in ("none", "mean", "sum"):
             operands = _taking(_rows(x), *map(_whole, weight), _flat(targets), how)
-            yield Operation(kind, f"{kind}({how})", plain, operands, is_one_call=not weight)
+            yield Guess(kind, f"{kind}({how})", plain, operands, is_one_call=not weight)
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor, reduction: str) -> Tensor:
@@ -160,7 +154,7 @@ def _linear_cross_entropy(x: Tensor, weight: Tensor, targets: Tensor, reduction:
     return _cross_entropy(F.linear(x, weight), targets, reduction)
 
 
-def _selections(clues: Clues) -> Iterator[Operation]:
+def _selections(clues: Clues) -> Iterator[Guess]:
     x, *rest = clues.tensors
     if not (x.is_floating_point() and x.dim()):
         return
@@ -169,18 +163,18 @@ def _selections(clues: Clues) -> Iterator[Operation]:
         if [each.shape for each in rest] == [x.shape[:-1]] or (given and not rest):
             is_logits = bool(clues.steps & {"_softmax", "exp"})
             operands = _taking(_rows(0), _flat(1) if rest else given[0], is_logits)
-            yield Operation("top_p", "top_p", _any_token, operands, False, is_random=True)
+            yield Guess("top_p", "top_p", _any_token, operands, False, is_random=True)
     elif clues.steps & {"topk", "sort"} and not rest and clues.shapes[0]:
         k = clues.shapes[0][-1]
-        yield Operation("topk", f"topk({k})", torch.topk, _taking(_rows(0), k))
+        yield Guess("topk", f"topk({k})", torch.topk, _taking(_rows(0), k))
 
 
 def _any_token(rows: Tensor, p: Tensor | float, is_logits: bool) -> Tensor:
-    """Only the form of its result is used."""
+    """Returns a result of the right form, whose values are not used."""
     return rows.argmax(-1)
 
 
-def _gated_deltas(clues: Clues) -> Iterator[Operation]:
+def _gated_deltas(clues: Clues) -> Iterator[Guess]:
     wide, narrow = (
         [at for at, each in enumerate(clues.tensors) if each.dim() == dims] for dims in (4, 3)
     )
@@ -194,7 +188,7 @@ def _gated_deltas(clues: Clues) -> Iterator[Operation]:
     for heads_first, scale in itertools.product(layouts, (q.shape[-1] ** -0.5, 1.0)):
         each_token = [functools.partial(_by_token, heads_first, at) for at in (*wide[:3], *narrow)]
         operands, name = _taking(*each_token, scale, state), f"gated_delta(scale={scale:g})"
-        yield Operation("gated_delta", name, _gated_delta, operands, False, heads_first=heads_first)
+        yield Guess("gated_delta", name, _gated_delta, operands, False, heads_first=heads_first)
 
 
 def _by_token(heads_first: bool, position: int, tensors: list[Tensor]) -> Tensor:
