@@ -81,6 +81,9 @@ def lean_python(folder):
             (*wanted.split(), "fsspec", "nvidia", "setuptools", "_dist")
         ):
             (packages / entry.name).symlink_to(entry)
+    # Inductor would precompile torch's headers for each such folder, at 150 MB and ten seconds.
+    unprepared = "os.environ['TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS'] = '0'"
+    (packages / "lean.pth").write_text(f"import os; {unprepared}\n")
     return Path(folder, "bin/python")
 
 

@@ -1,13 +1,15 @@
+import contextlib
 import os
 import pty
 import xml.etree.ElementTree
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 
 import harness
-from tests.kit import BRIEF, QUICK, TINY, artifacts_of, mlflow_client, start
+from tests.kit import BRIEF, QUICK, TINY, artifacts_of, mlflow_client
 
 
 def test_a_run_reaches_mlflow_under_the_documented_names(bare):
@@ -41,16 +43,21 @@ def test_the_terminal_gives_the_tier_its_caveats_and_the_id(cli):
 @pytest.mark.slow
 def test_a_terminal_shows_a_sweeps_progress(cli):
     ours, theirs = pty.openpty()
-    launcher = start("-m", *QUICK, *TINY, "seed=1,2,3", "timer.max_s=0.5", stderr=theirs)
-    os.close(theirs)
-    seen = b""
-    try:
-        while data := os.read(ours, 65536):
-            seen += data
-    except OSError:  # the other end has closed
+
+    def screen():
+        seen = b""
+        with contextlib.suppress(OSError):  # the other end has closed
+            while data := os.read(ours, 65536):
+                seen += data
         os.close(ours)
-    assert "3 points" in launcher.communicate()[0]
-    assert b"of 3, about" in seen
+        return seen
+
+    with ThreadPoolExecutor() as pool, os.fdopen(theirs, "w") as terminal:
+        shown = pool.submit(screen)
+        with contextlib.redirect_stderr(terminal):
+            done = cli("-m", *QUICK, *TINY, "seed=1,2,3", "timer.max_s=0.5")
+    assert "3 points" in done.out
+    assert b"of 3, about" in shown.result()
 
 
 def test_a_projected_run_has_a_floor_but_no_time(cli):

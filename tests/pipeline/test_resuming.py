@@ -2,10 +2,12 @@
 
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+import harness
 from tests.kit import BRIEF, TINY, eventually, is_running, mlflow_client, start
 
 pytestmark = pytest.mark.slow
@@ -76,11 +78,14 @@ def test_what_cannot_be_resumed_is_refused(cli, quick, steered, seen, move_to, t
 
 def test_an_export_from_the_middle_of_a_sweep_does_not_reopen_it(cli, steered, seen, monkeypatch):
     Path("hold-2").touch()
-    launcher = start("-m", *steered, *BRIEF, "task.shape.n=1,2")
-    assert eventually(lambda: len(seen()) == 2)
-    assert cli("export", "early.zip").status == 0
-    Path("hold-2").unlink()
-    launcher.communicate()
+    with ThreadPoolExecutor() as pool:
+        swept = pool.submit(harness.sweep, *steered, *BRIEF, "task.shape.n=1,2")
+        try:
+            assert eventually(lambda: len(seen()) == 2)
+            early = cli("export", "early.zip", "--json").lines
+        finally:
+            Path("hold-2").unlink()
+    assert (len(early), len(swept.result())) == (2, 2)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('.harness/mlflow.db').absolute()}")
     monkeypatch.setenv("HARNESS_HOME", "colleague")
     assert cli("import", "early.zip").status == 0

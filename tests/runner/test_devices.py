@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -54,13 +56,19 @@ def test_a_run_waits_for_the_device_until_its_holder_is_killed(cli, steered, see
     Path("hold-1").touch()
     first = start(*steered, *BRIEF, "task.shape.n=1")
     assert eventually(seen)
-    second = start(*steered, *BRIEF, "task.shape.n=2")
-    assert "waiting for another run" in second.stderr.readline()
-    assert len(seen()) == 1
-    first.kill()
-    first.communicate()
-    second.communicate()
-    assert (second.returncode, len(seen())) == (0, 2)
+
+    def kill_the_holder():
+        """Returns how many runs had begun when the second said that it waits."""
+        is_said = eventually(lambda: "waiting for another run" in sys.stderr.getvalue())
+        begun = len(seen())
+        first.kill()
+        first.communicate()
+        return is_said and begun
+
+    with ThreadPoolExecutor() as pool:
+        killed = pool.submit(kill_the_holder)
+        second = cli(*steered, *BRIEF, "task.shape.n=2")
+    assert (killed.result(), second.status, len(seen())) == (1, 0, 2)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
