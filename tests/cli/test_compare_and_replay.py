@@ -52,6 +52,7 @@ def test_what_cannot_be_compared_is_refused(cli, quick):
     assert cli("compare", base).refused("two runs")
 
 
+@pytest.mark.slow
 def test_an_ambiguous_prefix_is_refused(cli):
     runs = cli("-m", "hardware=b200", "seed=range(17)", "--json").lines
     firsts = [run["run_id"][0] for run in runs]
@@ -109,6 +110,7 @@ def test_bisect_answers_as_git_expects(cli, sleeper, delay, status):
     assert (done.status, done.run["params"]["cache"]) == (status, "cold")
 
 
+@pytest.mark.slow
 def test_someone_elses_code_is_shown_and_needs_trust(cli, quick, task_file, move_to, monkeypatch):
     own_code = quick(*task_file("open('ran', 'w')\n")).run["run_id"]
     built_in = quick(*TINY).run["run_id"]

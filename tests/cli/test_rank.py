@@ -137,6 +137,7 @@ def test_each_region_is_a_run_under_one_parent_that_sums_them(cli, model):
     assert (again["params"]["region"], again["metrics"]["calls"]) == ("product_1", 2)
 
 
+@pytest.mark.slow
 def test_a_ranking_is_projected_from_floors_and_two_stand_side_by_side(cli, model):
     for rows in (2**20, 2**21):
         regions = by_region(
@@ -290,6 +291,7 @@ def test_each_kernel_gets_the_strides_that_it_was_timed_on(ranked, monkeypatch):
     assert strides_seen(lambda tensor: torch.stack([tensor, tensor], -1)[..., 0]) == as_ranked
 
 
+@pytest.mark.slow
 def test_a_live_model_gives_a_frame_and_is_left_as_it_was(cli):
     live = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8))
     frame = harness.rank(live, torch.randn(4, 8), incumbent="eager", timer={"max_s": 0.01})

@@ -79,6 +79,7 @@ def test_every_built_in_sweep_can_be_sized(sweep):
     assert all(spec_from(point.request, Path()).work.bytes for point in points)
 
 
+@pytest.mark.slow
 def test_the_catalogues_sweep_has_each_built_in_task_once_and_no_users():
     Path("conf/task").mkdir(parents=True)
     Path("conf/task/mine.yaml").write_text("path: mine.py")

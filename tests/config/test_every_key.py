@@ -44,6 +44,7 @@ def other_value(field, now, rng):
 
 
 @pytest.mark.parametrize("base", BASES)
+@pytest.mark.slow
 def test_each_setting_is_logged_refused_or_only_says_where(base):
     rng, before = random.Random(0), points_of(base)[0].request
     silent, refused = [], []

@@ -78,6 +78,7 @@ def test_tiers_and_sizes_change_exactly_at_their_boundaries(value, just_under):
 
 @seeded
 @given(works, shapes, st.text(max_size=99), st.integers(0, 2**63 - 1), st.floats(1e-3, 1e9))
+@pytest.mark.slow
 def test_a_spec_comes_back_from_json_as_it_was(work, shape, text, seed, us):
     task = TaskRequest(text, shape=shape, args=(text,))
     request = Request(task, candidate=Candidate("k", args={"A": shape}), seed=seed, label=text)

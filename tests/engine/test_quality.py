@@ -68,6 +68,7 @@ def test_each_flaw_is_found_and_nothing_else(reference, draw, flaws):
 
 
 @pytest.mark.parametrize("name", catalogue_names())
+@pytest.mark.slow
 def test_no_built_in_task_has_a_flaw(name, tmp_path):
     spec = spec_for([f"task={name}", f"task.shape={{{SMALL.get(name, '')}}}"], tmp_path)
     found = flaws_of(dataclasses.replace(load_task(spec, tmp_path, CPU), slices=None), spec, CPU)

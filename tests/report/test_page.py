@@ -62,6 +62,7 @@ def test_a_report_needs_runs_and_overwrites_no_other_kind_of_file(cli):
     assert cli("report", "--out", "kernel.py").refused("must end in")
 
 
+@pytest.mark.slow
 def test_a_sweep_logs_its_plots_against_the_size_that_it_varies(cli, quick):
     runs = quick("-m", *TINY, "task.shape.rows=4,16", "task.dtype=bf16,fp32").lines
     [parent] = [r for r in cli("runs", "--json").lines if r["run_id"] == runs[0]["tags"]["sweep"]]

@@ -192,6 +192,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_each_right_answer_passes_and_no_other(name):
     reference, sizes, honest, wrong = CASES[name]
     for seed in range(3):

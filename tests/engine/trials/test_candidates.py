@@ -123,12 +123,14 @@ def test_a_program_that_a_candidate_leaves_behind_is_ended(judge):
     assert eventually(lambda: not is_running(int(Path("pid").read_text())), 5)
 
 
+@pytest.mark.slow
 def test_an_output_argument_starts_poisoned_unless_it_is_zeroed(judge):
     adds, words = "def run(x, out): out += 2 * x\n", ["candidate.out_param=true"]
     assert "nan" in verdict(judge(adds, *words))[1]
     assert verdict(judge(adds, *words, "candidate.zeroed=true")) == ("ok", "")
 
 
+@pytest.mark.slow
 def test_an_input_that_the_reference_updates_must_be_updated_alike(judge):
     task = "def reference(x):\n    x[:4] = 0\n    return x * 2\n"
     assert verdict(judge("def run(x):\n    x[:4] = 0\n    return x + x", task=task))[0] == "ok"
@@ -143,6 +145,7 @@ def test_an_input_that_the_reference_updates_must_be_updated_alike(judge):
         "def reference(x): return (x * x).mean() * 1e-6 + x.abs().max() // 100 + x.sign().abs()\n",
     ],
 )
+@pytest.mark.slow
 def test_inputs_are_rescaled_where_a_new_seed_is_not_enough(judge, task):
     Path("like.py").write_text("import torch\ndef reference(x): return x * 2\n" + task)
     done = judge("from like import reference as run", task=task)
@@ -180,6 +183,7 @@ def test_a_time_far_under_the_floor_is_flagged(judge):
     "text",
     [MODEL_NEW, "import torch\ndef run(x, w, b, *_): return torch.nn.BatchNorm1d(8)(x @ w.T)"],
 )
+@pytest.mark.slow
 def test_a_kernelbench_candidate_gets_the_references_weights(quick, text):
     Path("problem.py").write_text(PROBLEM)
     Path("new.py").write_text(text)
@@ -212,6 +216,7 @@ def test_a_sweep_logs_its_geometric_mean_and_worst_shape(cli, judge):
     assert parent["metrics"]["candidate.speedup_worst"] == min(ups)
 
 
+@pytest.mark.slow
 def test_a_replay_has_the_candidate_as_it_was_or_a_new_one(cli, judge, move_to):
     Path("helper.py").write_text("FACTOR = 2\n")
     old = judge("from helper import FACTOR\ndef run(x): return x * FACTOR").run
