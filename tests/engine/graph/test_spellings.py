@@ -7,7 +7,7 @@ import pytest
 from tests.engine.graph import spellings
 from tests.engine.graph.rewriting import is_whole, rewrites
 
-SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 80))]
+SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 80))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -34,6 +34,7 @@ def test_each_spec_is_rewritten_whole(trial, path):
     assert "upper_bound" not in run.caveats
 
 
+@pytest.mark.slow
 def test_the_patterns_are_logged_and_the_code_is_kept(quick, task_file):
     done = quick(*task_file(WITH_LSE), "incumbent=rewritten")
     assert done.run["tags"]["rewritten.patterns"] == "attention"
@@ -57,6 +58,7 @@ def test_the_likely_time_lies_between_the_floor_and_the_best(trial, task_file):
     assert run.tags["likely_tier"] >= run.tier
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_is_right_leaves_no_doubt(trial, task_file):
     run = trial(*task_file(WITH_LSE), "incumbent=[eager,rewritten]")
     assert "upper_bound" not in run.caveats
@@ -66,10 +68,11 @@ def test_a_rewrite_that_is_right_leaves_no_doubt(trial, task_file):
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        pytest.param(SQUARED, "go through pow", marks=pytest.mark.slow),
+        (SQUARED, "go through pow"),
         (BRANCHING, "reads its inputs' values in Python"),
     ],
 )
+@pytest.mark.slow
 def test_a_pattern_that_could_not_be_rewritten_is_named(trial, task_file, text, why):
     run = trial(*task_file(text), "incumbent=[eager,rewritten]")
     assert "upper_bound" in run.caveats
@@ -84,6 +87,7 @@ def test_a_task_without_patterns_is_in_no_doubt(trial, task_file):
     assert "upper_bound" not in run.caveats
 
 
+@pytest.mark.slow
 def test_quick_skips_a_compile_whose_own_floor_is_above_the_best_time(tmp_path, task_file):
     # The fp32 products' 2**20 FLOPs take 10 s on this card.
     card = dataclasses.replace(H100, flops_per_s=H100.flops_per_s | {"fp32": 2**20 / 10})
