@@ -11,7 +11,7 @@ from harness.engine.quality.flaws import flaws_of
 from harness.engine.tasks.catalogue import catalogue_names
 from harness.engine.tasks.loading import load_task
 from harness.engine.tasks.task import Task
-from tests.engine.tasks.test_catalogue import SMALL
+from tests.engine.tasks.test_catalogue import small
 from tests.inline import spec_for
 from tests.kit import spec_of
 
@@ -68,9 +68,8 @@ def test_each_flaw_is_found_and_nothing_else(reference, draw, flaws):
 
 
 @pytest.mark.parametrize("name", catalogue_names())
-@pytest.mark.slow
 def test_no_built_in_task_has_a_flaw(name, tmp_path):
-    spec = spec_for([f"task={name}", f"task.shape={{{SMALL.get(name, '')}}}"], tmp_path)
+    spec = spec_for(small(name), tmp_path)
     found = flaws_of(dataclasses.replace(load_task(spec, tmp_path, CPU), slices=None), spec, CPU)
     # A kernel may take from a tensor the lengths that the reference is given as numbers.
     twice = name in ("grouped_gemm", "paged_decode", "ragged_prefill")

@@ -132,9 +132,17 @@ BOTH_WAYS = [
 ]
 
 
+def small(name):
+    """Returns the overrides for a built-in task at a small shape.
+
+    `task.name=` says what the task's YAML does, and spares Hydra a composition for each task.
+    """
+    return f"task.name={name}", f"task.shape={{{SMALL.get(name, '')}}}"
+
+
 @pytest.mark.parametrize("name", MODULES)
 def test_the_default_shape_passes_the_audit_on_an_h100(trial, name):
-    assert trial(f"task={name}", "hardware=h100_sxm").tags["size"] == "ok"
+    assert trial(f"task.name={name}", "hardware=h100_sxm").tags["size"] == "ok"
 
 
 # The reference of this one does more than the rule needs.
@@ -163,8 +171,8 @@ def assert_agreement(name, tags):
 
 @pytest.mark.parametrize(("name", "backward"), BOTH_WAYS)
 def test_each_task_runs_and_its_library_agrees(trial, name, backward):
-    words = f"task={name}", f"task.shape={{{SMALL.get(name, '')}}}", f"task.backward={backward}"
-    assert_agreement(name, trial(*words, "incumbent=[eager,library]").tags)
+    words = *small(name), f"task.backward={backward}", "incumbent=[eager,library]"
+    assert_agreement(name, trial(*words).tags)
 
 
 @pytest.mark.gpu
