@@ -256,7 +256,7 @@ def test_the_library_call_of_an_fp32_attention_spec_is_found(trial):
     [
         ("(a.float().T @ b.float()).to(a.dtype)", "a:[32,32],b:[32,32]", "a.mT @ b"),
         ("x.exp() / x.exp().sum(0)", "x:[16,16]", "softmax(x, -2)"),
-        ("x * (x * x).mean(-1, True).rsqrt() * w", "x:[4,64],w:[64]", "rms_norm(eps=1e-06)"),
+        ("x * (x * x).mean(-1, True).rsqrt() * w", "x:[4,64],w:[64]", "rms_norm(eps=0)"),
         ("(a @ b).relu()", "a:[32,32],b:[32,32]", None),
     ],
 )
