@@ -9,6 +9,7 @@ from harness.core.measurement import Libraries, Outcome, Patterns
 from harness.core.regions import ModelTime, RegionFile
 from harness.core.sizing import Sizing
 from harness.core.spec import Spec
+from harness.core.work import Waste
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ class PatternsFound(Event):
 class GraphListed(Event):
     text: str  # the reference's operators, for people to read
     patterns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class WasteFound(Event):
+    waste: tuple[Waste, ...]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ def moved_bytes(result: Result, work: Work) -> int | None:
     return moved if result.time_us and moved and moved >= 0.9 * work.bytes else None
 
 
-def why(result: Result, work: Work, floor: Floor, ceilings: Ceilings) -> str | None:
+def why(
+    result: Result, work: Work, floor: Floor, ceilings: Ceilings, is_floor_sure: bool = True
+) -> str | None:
     if not (time_us := result.time_us) or floor.bound not in ("memory", "compute", "balanced"):
         return None
     if time_us < FAR_BELOW_FLOOR * floor.us:
@@ -35,7 +37,8 @@ def why(result: Result, work: Work, floor: Floor, ceilings: Ceilings) -> str | N
     if time_us < floor.us:
         return "It is under the floor: L2 helped, or the work is overstated."
     if time_us < _NEAR_FLOOR * floor.us:
-        return f"It reaches {reached}, which leaves little."
+        left = "which leaves little" if is_floor_sure else "but on work that need not all be done"
+        return f"It reaches {reached}, {left}."
 
     launches = round(sum(kernel.launches for kernel in result.kernels))
     causes: list[tuple[float, str]] = []

@@ -37,5 +37,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def headroom_of(run: "Run") -> str:
-    is_bound = run.headroom and {"incumbent_failed", "upper_bound"} & set(run.caveats)
-    return f"at most {times(run.headroom)}" if is_bound else times(run.headroom)
+    """Returns its headroom, with a word on which way it may be off."""
+    is_upper = bool({"incumbent_failed", "upper_bound"} & set(run.caveats))
+    is_lower = "avoidable_work" in run.caveats
+    word = {(True, False): "at most ", (False, True): "at least ", (True, True): "roughly "}
+    return f"{word.get((is_upper, is_lower), '') if run.headroom else ''}{times(run.headroom)}"

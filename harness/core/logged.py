@@ -88,6 +88,8 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
     metrics = roofline_metrics(spec.work, verdict.floor, verdict.time_us)
     if verdict.time_us:
         metrics["recoverable_us"] = max(0.0, verdict.time_us - verdict.floor.us)
+    if spec.work_as_written:
+        metrics["flops_as_written"] = float(spec.work_as_written.flops)
     if verdict.torch_headroom:
         metrics["torch_headroom"] = verdict.torch_headroom
     if verdict.likely_us:
@@ -162,6 +164,7 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         "work": spec.work_source,
         "unit": spec.unit,
         "caveats": ",".join(verdict.caveats),
+        "waste": "\n".join(each.text for each in verdict.waste),
         "warnings": "\n".join(warnings),
         # MLflow's charts average params that look like numbers, so they are grouped by this.
         "compiler": " ".join(
@@ -171,9 +174,12 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         ),
         "error": verdict.error,
     }
+    is_floor_sure = "avoidable_work" not in verdict.caveats
     for name, result in _named_results(verdict).items():
         tags |= {f"{name}.status": result.status, f"{name}.reason": result.reason}
-        tags[f"{name}.why"] = why(result, spec.work, verdict.floor, measurement.ceilings)
+        tags[f"{name}.why"] = why(
+            result, spec.work, verdict.floor, measurement.ceilings, is_floor_sure
+        )
         tags[f"{name}.version"] = result.outcomes[0].version
         tags[f"{name}.untimed"] = result.outcomes[0].untimed
         if result is verdict.best:

@@ -52,6 +52,12 @@ class LoggedGate:
     tolerance: float = derived(lambda run: float(run.params.get("gate.tolerance", Gate.tolerance)))
 
 
+def _patterns_of(run: Run) -> tuple[str, ...]:
+    """Returns every kind or, for a run from before those were logged, the rewritten ones."""
+    names = run.tags.get("patterns") or run.tags.get("rewritten.patterns", "")
+    return tuple(filter(None, names.split(",")))
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoggedRun(Run):
     """A Run with typed fields. It is private, so it can have fields that Run must not get."""
@@ -69,6 +75,7 @@ class LoggedRun(Run):
     incumbent: str = param("incumbent")  # the choice that was made, such as "all"
 
     flops: float | None = metric("flops")
+    flops_as_written: float | None = metric("flops_as_written")
     bytes: float | None = metric("bytes")
     intensity: float | None = metric("intensity")
     work_source: str = tag("work")
@@ -91,13 +98,14 @@ class LoggedRun(Run):
     likely_tier: str = tag("likely_tier")
     likely_us: float | None = metric("likely_us")
     untried: tuple[str, ...] = tag_names("untried")
-    rewritten_patterns: tuple[str, ...] = tag_names("rewritten.patterns")
+    patterns: tuple[str, ...] = derived(_patterns_of)
     library_call: str = tag("library.call")
 
     candidate: LoggedCandidate = nested(LoggedCandidate)
     gate: LoggedGate = nested(LoggedGate)
 
     error: str = tag("error")
+    waste: tuple[str, ...] = tag_lines("waste")
     warnings: tuple[str, ...] = tag_lines("warnings")
     notes: str = tag("notes")
     sweep_id: str = tag("sweep")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from harness.core.ceilings import Ceilings
 from harness.core.device import Platform
 from harness.core.spec import FORMAT_VERSION
+from harness.core.work import Waste
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Trial:
     patterns: Patterns = Patterns()
     libraries: Libraries = Libraries()
     every_pattern: tuple[str, ...] = ()  # the reference's kinds, if its Spec does not have them
+    waste: tuple[Waste, ...] | None = None  # None if it was not looked for
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.core.regions import Region
 from harness.core.request import Request
-from harness.core.work import Work
+from harness.core.work import Waste, Work
 from harness.system.errors import BadInput
 
 # Of everything that is stored: Specs, Measurements, the journal and exports.
@@ -72,6 +72,13 @@ class Spec:
     region: Region | None = None  # if it is one of a model's
     # The kinds that its reference has. None if that can be recorded only when it is timed.
     patterns: tuple[str, ...] | None = None
+    work_as_written: Work | None = None  # where `work` is that of a cheaper order
+    waste: tuple[Waste, ...] = ()  # as far as it shows without timing anything
+
+    @property
+    def is_built_in(self) -> bool:
+        asked = self.request.task
+        return not (asked.path or asked.expr or asked.model or self.region)
 
     @property
     def spans_devices(self) -> bool:

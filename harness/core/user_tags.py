@@ -4,7 +4,8 @@ import re
 
 from harness.system.errors import BadInput
 
-# Any that the harness adds later has a dot in its name, so a name that is free stays free.
+# A name that is free stays free. The harness's later tags have a dot in their name or, like
+# `patterns` and `waste`, give way to a user's.
 _OWN = (
     *("arguments", "audit", "baseline", "best", "bound", "calibration", "caveats", "ceilings"),
     *("compiler", "entrant", "error", "flaws", "former_ids", "gate", "journal_id", "kind"),

@@ -10,7 +10,7 @@ from harness.core.roofline import Floor, floor_of
 from harness.core.spec import Spec
 from harness.core.statistics import Z_95, process_noise
 from harness.core.tiers import tier_of
-from harness.core.work import Work
+from harness.core.work import Waste, Work
 
 # A launch costs 5 to 10 µs, so no kernel gets near a floor under this.
 LAUNCH_US = 10.0
@@ -25,8 +25,10 @@ _LEAST_CHAIN = 16
 
 CAVEAT_MEANINGS = {
     "incumbent_failed": "An incumbent has no time, so the headroom is only an upper bound.",
-    "upper_bound": "A better call, a narrower precision or a kernel library was not tried, so "
-    "the headroom is only an upper bound.",
+    "upper_bound": "A better call or order, a narrower precision or a kernel library was not "
+    "tried, so the headroom is only an upper bound.",
+    "avoidable_work": "The floor counts work that need not be done, so more may be left than the "
+    "headroom says.",
     "wrong_floor": "The time is far under the floor, so the floor is wrong and the tier means "
     "nothing. Check the task's work.",
     "serial_chain": "Each of many steps needs the one before, so no kernel can reach the floor.",
@@ -58,6 +60,7 @@ class Verdict:
     gate_us: float | None = None
     likely_us: float | None = None  # where the best time is only an upper bound
     torch_best: Result | None = None  # the best of the incumbents that are torch's
+    waste: tuple[Waste, ...] = ()
 
     @property
     def every_result(self) -> list[Result]:
@@ -97,7 +100,7 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     torch_best = _fastest(of_torch)
 
     as_written = [each for each in results if each.incumbent != "rewritten"]
-    found = [
+    flags = [
         {
             "estimated_work": spec.work.estimated,
             "launch_bound": floor.us < LAUNCH_US,
@@ -108,18 +111,35 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
         }
     ]
     if best:
-        found += [_tier_caveats(best, results, floor, measurement), _conditions(best, measurement)]
+        flags += [_tier_caveats(best, results, floor, measurement), _conditions(best, measurement)]
     if candidate and candidate.time_us:
         own = {name: True for each in candidate.outcomes for name in each.caveats}
         own["candidate_below_floor"] = candidate.time_us < FAR_BELOW_FLOOR * floor.us
-        found += [own, _conditions(candidate, measurement)]
-    found.append({f"task_{flaw}": True for flaw in measurement.flaws})
-    caveats = tuple(name for name in CAVEAT_MEANINGS if any(each.get(name) for each in found))
+        flags += [own, _conditions(candidate, measurement)]
+    waste = _waste(spec, measurement, best, floor)
+    flags += [{"avoidable_work" if each.raises_floor else "upper_bound": True} for each in waste]
+    flags.append({f"task_{flaw}": True for flaw in measurement.flaws})
+    caveats = tuple(name for name in CAVEAT_MEANINGS if any(each.get(name) for each in flags))
     status = "projected" if not measurement.trials else "failed" if results and not best else "ok"
     gate = _gate(spec, measurement, candidate, best)
     likely_us = measurement.patterns.likely_us
     likely_us = min(likely_us, best.time_us) if likely_us and best and best.time_us else None
-    return Verdict(status, floor, results, best, caveats, candidate, *gate, likely_us, torch_best)
+    return Verdict(
+        status, floor, results, best, caveats, candidate, *gate, likely_us, torch_best, waste
+    )
+
+
+def _waste(
+    spec: Spec, measurement: Measurement, best: Result | None, floor: Floor
+) -> tuple[Waste, ...]:
+    """Returns a trial's findings, which saw real values, or else the Spec's own."""
+    waste = next((e.waste for e in measurement.trials if e.waste is not None), spec.waste)
+    # Waste in torch's incumbents is no doubt where the best time is a T4's, or a library's.
+    if best and best.time_us:
+        is_served = tier_of(best.time_us / floor.us) == "T4" or best.outcomes[0].is_library
+    else:
+        is_served = bool(measurement.trials)
+    return tuple(e for e in waste if (not floor.given_us if e.raises_floor else not is_served))
 
 
 def _fastest(results: list[Result]) -> Result | None:

@@ -27,3 +27,12 @@ class Work:
         """The peaks that the floor of this work depends on."""
         vector = [self.vector_precision] if self.vector_flops else []
         return tuple(dict.fromkeys([*self.matrix_flops, *vector]))
+
+
+@dataclass(frozen=True)
+class Waste:
+    """Something in a reference that a better one would not do, and that nothing has removed."""
+
+    text: str  # it names the line
+    raises_floor: bool = False  # or else it only takes time
+    bytes: float = 0  # of a tensor that is too large

@@ -6,6 +6,7 @@ is raised before anything has been changed, and the caller goes on without that 
 """
 
 import contextlib
+import functools
 import logging
 import pkgutil
 from collections.abc import Callable, Iterator
@@ -37,6 +38,7 @@ IMPORTED_BY_COMPILES = (
 # These hash torch's and Triton's own files, once in a process.
 CACHE_KEYS = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
 SPIN = "_sleep"  # of torch.cuda
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 Context = contextlib.AbstractContextManager[Any]
 
@@ -94,6 +96,36 @@ def write_count(tensor: torch.Tensor) -> int:
 
 def is_mutating(operator: Any) -> bool:
     return bool(operator._schema.is_mutable)
+
+
+def written_arguments(operator: Any) -> list[str]:
+    """Returns the names of the arguments that an operator declares it writes to."""
+    every = operator._schema.arguments if operator._schema.is_mutable else ()
+    return [each.name for each in every if each.alias_info and each.alias_info.is_write]
+
+
+@functools.cache
+def is_composite(operator: Any) -> bool:
+    """Returns whether an operator has no kernel of its own, and only calls others."""
+    if not torch._C._dispatch_has_kernel(operator.name()):
+        return False
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    own = ("CPU", "CUDA", "CompositeExplicitAutograd")
+    return has(_COMPOSITE) and not any(has(getattr(torch._C.DispatchKey, key)) for key in own)
+
+
+def decomposed(operator: Any, args: Any, kwargs: Any) -> Any:
+    """Runs a composite operator as the calls that it consists of."""
+    return operator._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def group_size(group: Any) -> int:
+    """Returns the number of devices in a collective's process group, or in the one of this name."""
+    if isinstance(group, str):
+        group = _find("torch.distributed.distributed_c10d:_resolve_process_group")(group)
+    elif isinstance(group, torch.ScriptObject):
+        group = _find("torch.distributed:ProcessGroup").unbox(group)
+    return int(group.size())
 
 
 def change_weights(module: torch.nn.Module, change: Callable[[torch.Tensor], Any]) -> Any:

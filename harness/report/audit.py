@@ -30,6 +30,10 @@ def print_audit(stored: Sequence[Run], hardware: str, quality: bool = False) -> 
         if run.error:
             label = "Failed" if run.status == "failed" else "No floor"
             facts.append((label, f"{name}: {run.error.splitlines()[0]}"))
+        if run.flops_as_written and run.flops:
+            amounts = f"{prefixed(run.flops, 'FLOP')}, not {prefixed(run.flops_as_written, 'FLOP')}"
+            facts.append(("Reordered", f"{name}: in a cheaper order it takes {amounts}."))
+        facts += [("Waste", f"{name}: {line}.") for line in run.waste]
         facts += [("Warning", f"{name}: {line}") for line in run.warnings]
     sizes = Counter(map(_size, runs)).most_common()
     facts.append(("Sizes", ", ".join(f"{count} {size}" for size, count in sizes)))
@@ -57,9 +61,11 @@ def audit_csv(runs: Sequence[Run], quality: bool = False) -> str:
     def row(run: Run) -> list[object]:
         shape = " ".join(f"{dim}={size}" for dim, size in LoggedSizing.of(run).shape.items())
         figures = map(run.metrics.get, _CSV_METRICS)
-        return [*map(run.params.get, _CSV_PARAMS), shape, *figures, *map(run.tags.get, tags)]
+        usual = [*map(run.params.get, _CSV_PARAMS), shape, *figures, *map(run.tags.get, tags)]
+        return [*usual, run.metrics.get("flops_as_written"), run.tags.get("waste")]
 
-    return csv_text((*_CSV_PARAMS, "shape", *_CSV_METRICS, *tags), map(row, runs))
+    headers = *_CSV_PARAMS, "shape", *_CSV_METRICS, *tags, "flops_as_written", "waste"
+    return csv_text(headers, map(row, runs))
 
 
 def _names(runs: Sequence[LoggedSizing]) -> list[str]:

@@ -25,6 +25,7 @@ def description_of(stored: Run, can_replay: bool) -> str:
         parts.append(f"To measure it again: `harness replay {run.run_id}`")
     said = [("Notes", run.notes)]
     said += [(label, text) for label, text, _ in candidate_statements(run)]
+    said += [("Waste", each) for each in run.waste]
     said += [(f"Caveat {name}", CAVEAT_MEANINGS.get(name, "")) for name in run.caveats]
     parts += [f"**{markdown_text(label)}:** {markdown_text(text)}" for label, text in said if text]
     return "\n\n".join(parts)[:_MOST_CHARACTERS]

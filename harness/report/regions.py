@@ -31,7 +31,14 @@ _TIMED = (*_GAINS, "eager µs", "best µs", "floor µs", "headroom", "tier")
 _PROJECTED = ("all calls µs", "share", "floor µs", "bound")
 _FIGURES = ("calls", "headroom", "share", *(e for e in _TIMED + _PROJECTED if e.endswith("µs")))
 _FAR = 0.1  # from the model's own time, for the sum of its regions or a prediction
-_ON_THE_SUMS = ("cpu", "shared_gpu", "throttled", "wrong_floor", "incumbent_failed")
+_ON_THE_SUMS = (
+    "cpu",
+    "shared_gpu",
+    "throttled",
+    "wrong_floor",
+    "avoidable_work",
+    "incumbent_failed",
+)
 _SHOWN_MODULES, _DESCRIBED_ROWS = 60, 12
 _MEANINGS = (
     "switch is what an existing kernel saves today, and new kernel is what is left for a new one, "

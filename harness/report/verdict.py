@@ -80,7 +80,12 @@ def floor_facts(run: LoggedRun) -> Facts:
         if run.link_floor_us is not None:
             facts.append(("Link", f"{digits(run.link_floor_us)} µs"))
     if run.work_source not in ("", "declared"):
-        facts.append(("Work", "Counted from the reference."))
+        order = ""
+        if run.flops_as_written:
+            written = prefixed(run.flops_as_written, "FLOP")
+            order = f", in a cheaper order. As it is written, it has {written}"
+        facts.append(("Work", f"Counted from the reference{order}."))
+    facts += [("Waste", styled(f"{each}.", "yellow")) for each in run.waste]
     if size := _SIZES.get(run.size):
         facts.append(("Size", size))
     return facts + [
@@ -152,9 +157,9 @@ def _verdict(run: LoggedRun) -> Facts:
         facts.append(("Likely", f"{likely}: {evidence}."))
     if run.why:
         facts.append(("Why", f"{run.best}: {run.why}"))
-    if (tried := run.incumbent) == "quick" and run.tier == "T4":
+    if (tried := run.incumbent) == "quick" and _is_sure_t4(run):
         facts.append(("Tried", "incumbent=quick stops at T4, so the headroom may be lower still."))
-    elif tried not in ("all", "quick") and run.tier != "T4":
+    elif tried not in ("all", "quick") and not _is_sure_t4(run):
         every = ",".join(incumbents_asked(run))
         facts.append(("Tried", f"incumbent={every} alone. Another standard tool may be faster."))
     if run.library_call:
@@ -162,9 +167,13 @@ def _verdict(run: LoggedRun) -> Facts:
     for each in implementations_in(run) if tried == "quick" else ():
         if each.status == "skipped" and each.reason.startswith(SURE_TO_LOSE):
             facts.append(("Skipped", f"{each.name} was {each.reason}."))
-    if run.rewritten_patterns:
-        facts.append(("Patterns", ", ".join(run.rewritten_patterns)))
+    if run.patterns:
+        facts.append(("Patterns", ", ".join(run.patterns)))
     return facts
+
+
+def _is_sure_t4(run: LoggedRun) -> bool:
+    return run.tier == "T4" and "avoidable_work" not in run.caveats
 
 
 def _untried(run: LoggedRun) -> Facts:
@@ -187,7 +196,7 @@ def _headline(run: LoggedRun) -> Cell:
 
 def _fits_its_tier(run: LoggedRun) -> bool:
     """Says whether what is usual for the tier agrees with what this run showed."""
-    if set(run.caveats) & {"launch_bound", "serial_chain", "upper_bound"}:
+    if set(run.caveats) & {"launch_bound", "serial_chain", "upper_bound", "avoidable_work"}:
         return False
     best = run.implementation(run.best)
     moved, needed, launches = best.moved_bytes, run.bytes, best.kernels

@@ -52,6 +52,8 @@ def describe(
     described = report.one(Described)
     spec = described.spec
     require_no_secret(spec)
+    if spec.work_as_written and not set(spec.work.precisions) <= set(offered):
+        spec = dataclasses.replace(spec, work=spec.work_as_written, work_as_written=None)
     for precision in spec.work.precisions:
         if precision not in offered:
             raise lacks_precision(owner, precision, offered)

@@ -17,6 +17,7 @@ from harness.core.events import (
     PatternsFound,
     TimerChosen,
     Warned,
+    WasteFound,
 )
 from harness.core.jobs import JudgeCandidate, TimeExtra, TimeIncumbents
 from harness.core.measurement import Libraries, Outcome, Patterns, Trial
@@ -146,4 +147,5 @@ def _trial_of(outcomes: Iterable[Outcome], report: Report) -> Trial:
     patterns = next((event.patterns for event in report.every(PatternsFound)), Patterns())
     libraries = next((event.libraries for event in report.every(LibrariesFound)), Libraries())
     kinds = next((event.patterns for event in report.every(GraphListed)), ())
-    return Trial(tuple(outcomes), timer, warnings, patterns, libraries, kinds)
+    waste = next((event.waste for event in report.every(WasteFound)), None)
+    return Trial(tuple(outcomes), timer, warnings, patterns, libraries, kinds, waste)

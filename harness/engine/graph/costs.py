@@ -1,5 +1,7 @@
 """What each step of a graph costs in the best kernel. The graph itself stays as it was recorded."""
 
+import copy
+import dataclasses
 from dataclasses import dataclass
 
 from harness.engine.graph.steps import Graph, Step, View
@@ -25,6 +27,13 @@ class Costs:
 
     def __getitem__(self, step: Step) -> Cost:
         return self._steps[step]
+
+    def without(self, steps: list[Step]) -> "Costs":
+        """Returns the same costs, but with no FLOPs for these steps."""
+        costs = copy.copy(self)
+        idle = {e: dataclasses.replace(self[e], matrix_flops=0, vector_flops=0) for e in steps}
+        costs._steps = self._steps | idle
+        return costs
 
     def share_of(self, operand: View) -> float:
         """Returns the share of an operand's elements that its step has to read."""

@@ -9,12 +9,11 @@ from typing import Any
 from harness.core.work import Work
 from harness.engine.graph.costs import Costs
 from harness.engine.graph.listing import listing_of
-from harness.engine.graph.obstacles import contained
 from harness.engine.graph.operators import GATHERS
-from harness.engine.graph.patterns import Pattern, find_patterns, kinds_of
-from harness.engine.graph.recording import record
+from harness.engine.graph.patterns import kinds_of
+from harness.engine.graph.recording import Watcher, record, record_with_gradients
 from harness.engine.graph.steps import Buffer, Graph, Step, View
-from harness.engine.internals import without_function_modes
+from harness.engine.graph.versions import Version
 from harness.engine.tensors import Inputs, storage_bytes
 
 
@@ -29,25 +28,36 @@ class Count:
     listing: Callable[[], str] = str  # writes the graph for people to read
 
 
+def version_of(
+    reference: Callable[..., Any], inputs: Inputs, has_tf32: bool, backward: bool = False
+) -> Version:
+    """Returns the reference as it is to be counted, with every operator of a backward pass."""
+    call = functools.partial(reference, *inputs)
+
+    def recording(watcher: Watcher) -> Graph:
+        if backward:
+            return record(call, inputs, has_tf32, whole_calls=False, watcher=watcher)
+        return record_with_gradients(call, inputs, has_tf32, watcher)
+
+    return Version(recording, lambda: inputs, has_tf32, [])
+
+
 def count_work(
     reference: Callable[..., Any], inputs: Inputs, has_tf32: bool, backward: bool = False
 ) -> Count:
-    """Records the reference, and counts what its answer or a change to an input depends on.
+    return count_version(version_of(reference, inputs, has_tf32, backward), backward)
+
+
+def count_version(version: Version, backward: bool = False) -> Count:
+    """Counts what the answer, or a change to an input, depends on.
 
     With `backward`, the forward pass that comes first has no FLOPs.
     """
-    graph = record(lambda: reference(*inputs), inputs, has_tf32, whole_calls=not backward)
-    return count_graph(graph, inputs, backward)
-
-
-def count_graph(graph: Graph, inputs: Inputs, backward: bool = False) -> Count:
-    faults: list[str] = []
-    patterns = find_patterns(graph, faults)
-    costs = costs_of(graph, patterns, faults)
-    forward = set(graph.steps[: graph.forward_steps if backward else 0])
-    for step in forward:
-        costs[step].matrix_flops = costs[step].vector_flops = 0
-    outputs = graph.outputs
+    graph, patterns, costs = version.graph, version.patterns, version.costs
+    if backward:
+        costs = costs.without(graph.steps[: graph.forward_steps])
+    outputs = [*graph.outputs, *graph.left_in_grad]
+    given_bytes = storage_bytes(list(graph.tensors.values()))
     demand, written = _Regions(), _Regions()
     for view in outputs:
         # Returning an input, or a view of one, moves nothing.
@@ -55,14 +65,15 @@ def count_graph(graph: Graph, inputs: Inputs, backward: bool = False) -> Count:
             demand.add(view, view.bytes)
             written.add(view, view.bytes)
     live = _live_steps(graph.steps, costs, demand, written)
-    doubts = [*faults, *(costs[step].doubt for step, _ in live if costs[step].doubt)]
-    names = {step.name for step, _ in live}
-    if graph.forward_steps and {"_softmax_backward_data", "bmm"} <= names:
-        doubts.append("in attention's gradient, every score is counted, masked or not")
+    doubts = [
+        *(version.faults or ()),
+        *graph.doubts,
+        *(costs[step].doubt for step, _ in live if costs[step].doubt),
+    ]
     read = demand.total(inputs_only=True)
     # What such a kernel fills looks as if it had been allocated and never written.
     if not read and any("empty" in step.name for step, _ in live):
-        read = storage_bytes(inputs)
+        read = given_bytes
         doubts.append("the reference works outside torch's operators, so no FLOPs are counted")
     matrix: dict[str, float] = defaultdict(float)
     for step, _ in live:
@@ -74,12 +85,13 @@ def count_graph(graph: Graph, inputs: Inputs, backward: bool = False) -> Count:
         vector_flops=round(sum(costs[step].vector_flops * share for step, share in live)),
         vector_precision="fp64" if wide else "fp32",
         bytes=round(read + written.total()),
+        link_bytes=round(sum(step.link_bytes for step in graph.steps)),
         estimated=bool(doubts),
-        serial_products=_longest_chain([e for e, _ in reversed(live) if e not in forward]),
+        serial_products=_longest_chain([step for step, _ in reversed(live)], costs),
     )
     needs_data = any(costs[step].needs_data for step, _ in live)
     returned = {view.buffer for view in outputs if not view.buffer.is_input}
-    held = storage_bytes(inputs) + sum(buffer.bytes for buffer in returned)
+    held = given_bytes + sum(buffer.bytes for buffer in returned)
     return Count(
         work,
         held,
@@ -91,20 +103,12 @@ def count_graph(graph: Graph, inputs: Inputs, backward: bool = False) -> Count:
     )
 
 
-def costs_of(graph: Graph, patterns: list[Pattern], faults: list[str]) -> Costs:
-    costs = Costs(graph)
-    with contained(faults, "counting the patterns"), without_function_modes():
-        for pattern in patterns:
-            pattern.recount(costs)
-    return costs
-
-
-def _longest_chain(steps: list[Step]) -> int:
+def _longest_chain(steps: list[Step], costs: Costs) -> int:
     """Returns the most matrix products of which each needs the result of the one before."""
     depths: dict[Step | None, int] = {}
     for step in steps:
         before = max((depths.get(view.source, 0) for view in step.reads), default=0)
-        depths[step] = before + step.serial
+        depths[step] = before + (step.serial if costs[step].matrix_flops else 0)
     return max(depths.values(), default=0)
 
 
@@ -147,7 +151,7 @@ def _live_steps(
                 )
             used = view.bytes if view.buffer.is_input else demand.of(view.buffer)
             share = max(share, min(1, used / view.bytes) if view.bytes else 0)
-        if not share:
+        if not share and not step.link_bytes:
             continue
         # A gather reads only the rows whose copies are used.
         is_partial = step.elementwise or step.name in GATHERS or step.name == "repeat"

@@ -1,6 +1,7 @@
 """The FLOPs of factorisations and solves: the leading terms of the usual direct methods.
 
-Eigenvalues and singular values are found by iterating, so they have no rule.
+A symmetric matrix's eigenvalues count what is direct in finding them. Others, and singular values,
+are mostly found by iterating, and have no rule.
 """
 
 import math
@@ -13,7 +14,7 @@ Rule = Callable[[tuple[Any, ...], Tensor], float]
 
 
 def _sizes(matrices: Tensor) -> tuple[int, int, int]:
-    """How many there are, their longer side and their shorter."""
+    """Returns how many there are, their longer side and their shorter."""
     return math.prod(matrices.shape[:-2]), max(matrices.shape[-2:]), min(matrices.shape[-2:])
 
 
@@ -27,12 +28,18 @@ def _times_lu(factor: float) -> Rule:
 
 
 def _qr(args: tuple[Any, ...], result: Tensor) -> float:
-    """Householder's reflections, and as much again where Q is formed from them."""
+    """Counts Householder's reflections, and as much again where Q is formed from them."""
     return (4 if result.numel() else 2) * _lu(args, result)
 
 
+def _eigh(args: tuple[Any, ...], result: Tensor) -> float:
+    """Counts 4n³/3 to make it tridiagonal, and 2n³ to carry the eigenvectors back."""
+    has_vectors = args[2] if args[2:] else True
+    return (5 if has_vectors else 2) * _lu(args, result)
+
+
 def _substitutions(count: int, position: int) -> Rule:
-    """Each takes n² for a right-hand side. `position` is that of the n × n matrix."""
+    """Returns a rule of n² for each right-hand side. `position` is that of the n × n matrix."""
     return lambda args, result: float(count * result.numel() * args[position].shape[-1])
 
 
@@ -40,6 +47,7 @@ FACTORISATIONS: dict[str, Rule] = {
     **dict.fromkeys(["linalg_lu_factor_ex", "linalg_lu", "_linalg_det", "_linalg_slogdet"], _lu),
     **dict.fromkeys(["linalg_cholesky_ex", "cholesky", "linalg_ldl_factor_ex"], _times_lu(0.5)),
     **dict.fromkeys(["geqrf", "linalg_householder_product"], _times_lu(2)),
+    "_linalg_eigh": _eigh,
     "linalg_qr": _qr,
     "linalg_inv_ex": _times_lu(3),
     "cholesky_inverse": _lu,

@@ -11,6 +11,8 @@ _ENGINE, _TORCH = Path(__file__).parents[1], Path(torch.__file__).parent
 _OUR_TASKS = _ENGINE / "tasks/catalogue"
 # Like torch, these only carry out what their caller wrote.
 _NOTATIONS = {"einops", "opt_einsum", "contextlib.py"}
+# Code that the harness wrote has this global, with the reference's line for each of its own.
+ORIGINS = "__origins__"
 
 
 def running_line(outermost: CodeType) -> str:
@@ -22,6 +24,8 @@ def running_line(outermost: CodeType) -> str:
     in_torch = ""
     while frame and frame.f_code is not outermost:
         name, is_own, is_torch = _kind_of(frame.f_code.co_filename)
+        if origins := frame.f_globals.get(ORIGINS):
+            return str(origins.get(frame.f_lineno, ""))
         if is_own:
             return f"{name}:{frame.f_lineno}"
         if is_torch and name != "module.py":

@@ -11,6 +11,8 @@ from harness.system.errors import explain
 
 # With this variable set, a fault in the harness's own reading of a graph ends the job.
 DEBUG = "HARNESS_DEBUG"
+# How torch refuses a call. Any other error in code that the harness wrote is the harness's fault.
+REFUSALS = (RuntimeError, ValueError, AssertionError)
 
 
 class Mismatch(Exception):
@@ -29,6 +31,7 @@ class Cause(enum.Enum):
     FOREIGN_TENSOR = "it makes a tensor outside torch's operators"
     OWN_KERNEL = "it launches a kernel of its own"
     HIDDEN_WRITE = "an operator writes into its arguments and returns nothing"
+    COLLECTIVE = "it sends data to other devices"
     NOT_RECORDED = "it could not be recorded"
 
 

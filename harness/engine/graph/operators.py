@@ -131,6 +131,9 @@ def attention_flops(name: str, given: dict[str, Any]) -> tuple[float, float]:
 def vector_flops(
     name: str, args: tuple[Any, ...], operands: list[torch.Tensor], results: list[torch.Tensor]
 ) -> float:
+    if name.startswith("_foreach_"):  # one operator on each tensor of a list
+        own = name.removeprefix("_foreach_")
+        return sum(vector_flops(own, args, [each], [each]) for each in args[0])
     size = results[0].numel() if results else 0
     if name in MATRIX_WORK:
         biased = args[2] is not None if name == "convolution" else MATRIX_WORK[name] == (1, 2)
@@ -162,7 +165,9 @@ def _only_moves(name: str) -> bool:
 def has_rule(name: str, func: Any) -> bool:
     tables = _KNOWN, _PER_ELEMENT, MATRIX_WORK, SCATTERS, _FFTS
     listed = _only_moves(name) or any(name in table for table in tables)
-    by_kind = re.search(r"pool\d|^upsample_|^nll_loss", name) or FUSED_ATTENTION.match(name)
+    by_kind = re.search(r"pool\d|^upsample_|^nll_loss|^_foreach_", name) or FUSED_ATTENTION.match(
+        name
+    )
     # The gradient of an operator that is counted for each element is counted so too.
     is_gradient = name.endswith("_backward") and not re.search("attention|rnn|linalg", name)
     known = listed or by_kind or is_gradient or torch.Tag.pointwise in func.tags

@@ -9,21 +9,24 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from harness.engine.graph import operators
+from harness.engine.graph import effects, operators
 from harness.engine.graph.evaluating import Unknown, evaluate
 from harness.engine.graph.factorisations import FACTORISATIONS
 from harness.engine.graph.lines import running_line
 from harness.engine.graph.obstacles import Cause, Obstacle
-from harness.engine.graph.steps import Buffer, Graph, Step, Value, View, views_in
+from harness.engine.graph.steps import Buffer, Gradient, Graph, Step, Value, View, views_in
 from harness.engine.graph.whole_calls import rule_for
 from harness.engine.internals import (
     TorchDispatchMode,
     arguments_of,
     autograd_number,
+    decomposed,
     dense_parts,
+    is_composite,
     is_mutating,
     reserving_id,
     storage_id,
+    tree_leaves,
     tree_map_only,
     without_function_modes,
 )
@@ -32,6 +35,7 @@ from harness.engine.tf32 import convolution_uses_tf32, matmul_uses_tf32
 
 _ELEMENTWISE = ("_to_copy", "clone", "copy", "masked_fill", "where")
 _FILLS = {"zeros": 0, "zero": 0, "ones": 1, "empty": 0, "empty_strided": 0}
+_BACKWARD_PASSES = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 _TO_THE_HOST = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
 # Random picks of more than this share of a table hit the same rows noticeably often.
 _FEW_PICKS = 0.04
@@ -43,23 +47,40 @@ _ROWS_A_GROUP = 4
 Watcher = Callable[[Step, list[Tensor]], None]
 
 
+class GradientOfWholeCall(Exception):
+    pass
+
+
+def record_with_gradients(
+    call: Callable[[], Any], inputs: Inputs, has_tf32: bool, watcher: Watcher = lambda *_: None
+) -> Graph:
+    """Records whole calls as one step each, unless the call goes on to take a gradient."""
+    try:
+        return record(call, inputs, has_tf32, True, watcher, stops_at_gradients=True)
+    except GradientOfWholeCall:
+        return record(call, inputs, has_tf32, False, watcher)
+
+
 def record(
     call: Callable[[], Any],
     inputs: Inputs,
     has_tf32: bool,
     whole_calls: bool = True,
     watcher: Watcher = lambda step, tensors: None,
+    stops_at_gradients: bool = False,
 ) -> Graph:
     """Runs the call, and returns its graph.
 
-    With `whole_calls`, attention and a recurrent layer are one step each.
+    With `whole_calls`, attention and a recurrent layer are one step each. Their gradients cannot be
+    followed, and with `stops_at_gradients` a backward pass after one raises GradientOfWholeCall.
     """
-    recorder = _Recorder(inputs, has_tf32, whole_calls, watcher)
+    recorder = _Recorder(inputs, has_tf32, whole_calls, watcher, stops_at_gradients)
     # A reference may call torch.compile itself, as flex_attention does.
     uncompiled = torch.compiler.set_stance("force_eager")
     with uncompiled, _Functions(recorder.on_function), _Operators(recorder.on_operator):
         answer = call()
     _settle(recorder.graph, answer=recorder.with_views(answer))
+    recorder.keep_gradients()
     return recorder.graph
 
 
@@ -69,7 +90,14 @@ def _settle(part: Graph | Step | View | Buffer, **facts: Any) -> None:
 
 
 class _Recorder:
-    def __init__(self, inputs: Inputs, has_tf32: bool, whole_calls: bool, watcher: Watcher) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        has_tf32: bool,
+        whole_calls: bool,
+        watcher: Watcher,
+        stops_at_gradients: bool,
+    ) -> None:
         tensors = tensors_in(inputs)
         devices = [each.device for each in tensors if each.device.type != "cpu"]
         self.graph = Graph(next(iter(devices), torch.device("cpu")))
@@ -77,6 +105,7 @@ class _Recorder:
         self._buffers: dict[int, Buffer] = {}
         self._reserved: list[object] = []
         self._paused, self._watcher = False, watcher
+        self._stops_at_gradients, self._has_whole_call = stops_at_gradients, False
         self._unseen: set[int] = set()  # the storages that were made within a whole call
         self._forward: dict[int, Step] = {}  # by the number of its autograd node
         for tensor in tensors:
@@ -106,6 +135,14 @@ class _Recorder:
     def _obstruct(self, cause: Cause) -> None:
         if all(each.cause is not cause for each in self.graph.obstacles):
             self.graph.obstacles.append(Obstacle(cause, running_line(record.__code__)))
+
+    def keep_gradients(self) -> None:
+        """Notes those that `backward()` has left in `.grad`, which are results like any other."""
+        given = [each for each in self.graph.tensors.values() if each.is_leaf]
+        for gradient in (each.grad for each in given if each.grad is not None):
+            if gradient.layout == torch.strided and storage_id(gradient) in self._buffers:
+                view = self.with_views(gradient)
+                self.graph.left_in_grad.extend([] if view.buffer.is_input else [view])
 
     def with_views(self, tree: Any) -> Any:
         return tree_map_only(Tensor, lambda tensor: self._views_of(tensor)[0], tree)
@@ -139,19 +176,28 @@ class _Recorder:
         return View(value, buffer.writer, buffer.constant)
 
     def on_function(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if func in _BACKWARD_PASSES and self._stops_at_gradients and self._has_whole_call:
+            raise GradientOfWholeCall
         if func is torch.autograd.grad:
-            _settle(self.graph, forward_steps=len(self.graph.steps))
-        elif func in _TO_THE_HOST:
+            return self._gradient(*args, **kwargs)
+        if func in _TO_THE_HOST:
             self.graph.host_reads.append(self.with_views(args[0]))
         elif func is Tensor.data_ptr:
             self._obstruct(Cause.OWN_KERNEL)
+        elif (
+            func is torch.nn.functional.one_hot
+            and args
+            and (classes := _classes_of(*args, **kwargs)) > 0
+        ):
+            # As on meta tensors. On others, torch checks the indices in Python and then scatters.
+            return (args[0][..., None] == torch.arange(classes, device=args[0].device)).long()
         rule = rule_for(func) if self._whole_calls else None
         if rule is None:
             return func(*args, **kwargs)
         if func is torch.nn.functional.scaled_dot_product_attention:
             args, kwargs = _autocast((args, kwargs))
         call = rule(func, *args, **kwargs)
-        self._paused = True
+        self._paused = self._has_whole_call = True
         try:
             step = self._step(call.name, call.func, call.args, call.kwargs)
             step.reads.extend(step.operands)
@@ -159,10 +205,21 @@ class _Recorder:
             _settle(step, serial=call.serial, **flops)
             self._watcher(step, data_in((call.args, call.kwargs)))
             result = call.run()
-            self._finish(step, result, step.reads[:2], by_cudnn=call.name == "recurrent")
+            self._finish(step, result, tensors_in(result), step.reads[:2])
         finally:
             self._paused = False
         return result
+
+    def _gradient(
+        self, outputs: Any, inputs: Any, grad_outputs: Any = None, *rest: Any, **options: Any
+    ) -> Any:
+        _settle(self.graph, forward_steps=len(self.graph.steps))
+        heads, leaves = self.with_views((data_in(outputs), data_in(inputs)))
+        given = [None] * len(heads) if grad_outputs is None else tree_leaves(grad_outputs)
+        results = torch.autograd.grad(outputs, inputs, grad_outputs, *rest, **options)
+        gradient = Gradient(heads, leaves, *self.with_views((given, tree_leaves(results))))
+        self.graph.gradients.append(gradient)
+        return results
 
     def on_operator(self, func: Any, args: Any, kwargs: Any) -> Any:
         if self._paused:
@@ -179,21 +236,27 @@ class _Recorder:
         self._watcher(step, data_in((tuple(args), kwargs)))
         result = operators.run(name, func, self._with_values(step, args), kwargs)
         results = tensors_in(result)
+        written = effects.written_by(func, args, kwargs)
         if not results:
             if torch.Tag.data_dependent_output in func.tags:
                 self.graph.host_reads.extend(step.reads)
-            if not is_mutating(func):
-                return result
-            self._obstruct(Cause.HIDDEN_WRITE)
+            if written:
+                self._obstruct(Cause.HIDDEN_WRITE)
         aliases = held >= {storage_id(part) for each in results for part in dense_parts(each)}
-        if aliases and (not is_mutating(func) or torch.Tag.inplace_view in func.tags):
+        if aliases and (not written or torch.Tag.inplace_view in func.tags):
+            if not effects.is_idle(func) and not (results and func.is_view):
+                self.graph.doubts.append(f"what {name} does is not known")
             step.reads.clear()
             views = tree_map_only(Tensor, lambda each: self._views_of(each, step)[0], result)
             _settle(step, result=views)
             return result
+        results = results or written
         self._count(step, args, tensors, results)
         factors = self._read_partly(step, args, results)
-        self._finish(step, result, factors, by_cudnn="convolution" in name)
+        if (sent := effects.link_bytes(func, args, kwargs, results)) is not None:
+            self._obstruct(Cause.COLLECTIVE)
+            _settle(step, link_bytes=sent, vector_flops=0, doubt="")
+        self._finish(step, result, results, factors)
         return result
 
     def _with_values(self, step: Step, args: Any) -> Any:
@@ -263,15 +326,20 @@ class _Recorder:
             picks = torch.stack([each.flatten() for each in torch.broadcast_tensors(*indices)], 1)
             unique = picks.unique(dim=0) if len(indices) > 1 else picks.unique()
             _settle(table, share=min(1, len(unique) / max(1, len(picks)) * share))
-        elif table.share > _FEW_PICKS and not all(view.constant for view in step.reads[1:]):
+        elif (
+            table.share > _FEW_PICKS
+            and _is_given(table)
+            and not all(view.constant for view in step.reads[1:])
+        ):
             _settle(step, doubt="a gather is taken to pick no row twice", needs_data=True)
 
-    def _finish(self, step: Step, result: Any, factors: list[View], by_cudnn: bool) -> None:
-        graph, results = self.graph, tensors_in(result)
+    def _finish(self, step: Step, result: Any, results: list[Tensor], factors: list[View]) -> None:
+        """Adds the step to the graph. `results` are the tensors that it made or wrote to."""
+        graph = self.graph
         typed = [view for view in step.reads if view.buffer.precision]
         precision = max(typed, key=lambda view: view.elements).buffer.precision if typed else None
         if factors:
-            precision = self._set_precision(step, factors, by_cudnn)
+            precision = self._set_precision(step, factors)
         is_random = torch.Tag.nondeterministic_seeded in getattr(step.func, "tags", ())
         constant = not is_random and all(view.constant for view in step.reads)
         known = {view.buffer for view in step.operands}
@@ -294,10 +362,13 @@ class _Recorder:
             graph.readers[buffer].append(step)
         graph.steps.append(step)
 
-    def _set_precision(self, step: Step, factors: list[View], by_cudnn: bool) -> str:
+    def _set_precision(self, step: Step, factors: list[View]) -> str:
         """Sets the precision of a step's matrix work, and returns that of its result."""
-        if any("float4" in str(each.dtype) for each in factors):
-            _settle(step, doubt="fp4 products are neither counted rightly nor given a peak")
+        if all("float4" in str(each.dtype) for each in factors):
+            # Each element holds two values, side by side along the sum.
+            _settle(step, precision="fp4", runs_in="fp4", matrix_flops=2 * step.matrix_flops)
+            return "bf16"
+        by_cudnn = step.name == "recurrent" or "convolution" in step.name
         written = _wider(*(_precision(each.dtype) for each in factors)) or "fp32"
         least = _wider(*(each.buffer.precision for each in factors)) or written
         tf32 = self._has_tf32 and (convolution_uses_tf32() if by_cudnn else matmul_uses_tf32())
@@ -318,6 +389,17 @@ def _read_used_groups(step: Step, args: Any) -> None:
     elif rows < _ROWS_A_GROUP * groups:
         _settle(step.reads[1], share=min(1, rows / groups))
         _settle(step, doubt="the rows are taken to spread over the groups", needs_data=True)
+
+
+def _is_given(table: View) -> bool:
+    """Returns whether a gather from it could save reading an input. A product has read it all."""
+    while (step := table.source) and step.reads and not step.matrix_flops:
+        table = max(step.reads, key=lambda each: each.elements)
+    return not (table.source and table.source.matrix_flops)
+
+
+def _classes_of(tensor: Tensor, num_classes: int = -1) -> int:
+    return num_classes
 
 
 def _autocast(operands: Any) -> Any:
@@ -362,4 +444,8 @@ class _Operators(TorchDispatchMode):
         self._handler = handler
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Under inference_mode, nothing has yet taken a linear layer or an einsum apart.
+        if is_composite(func):
+            with self:
+                return decomposed(func, args, kwargs or {})
         return self._handler(func, args, kwargs or {})

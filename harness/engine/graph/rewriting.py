@@ -7,15 +7,12 @@ from typing import Any
 
 import torch
 
-from harness.engine.graph.codegen.program import Program
+from harness.engine.graph.codegen.program import MOST_READS, Program
 from harness.engine.graph.obstacles import Mismatch, Unserved
 from harness.engine.graph.patterns import Pattern, with_options
 from harness.engine.graph.patterns.product import NARROW
 from harness.engine.graph.products import EIGHT_BIT, is_wide
 from harness.engine.graph.steps import Graph, Step
-
-# More reads of values in Python than this are those of a loop.
-_MOST_READS = 8
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ class Rewritten:
             for view in graph.host_reads
             if not view.constant and (view.dtype.is_floating_point or not has_loop)
         ]
-        if len(reads) > _MOST_READS or (self._has_loop_left and graph.is_sized_by_data):
+        if len(reads) > MOST_READS or (self._has_loop_left and graph.is_sized_by_data):
             whys = (each.why for each in self.unwritten.values())
             raise Mismatch(
                 next(whys, "the reference reads its inputs' values in Python, over and over")
@@ -132,6 +129,8 @@ def rewrite(
     """Writes the whole graph. Raises Mismatch if it cannot be run again from its steps."""
     if graph.obstacles:
         raise Mismatch(graph.obstacle)
+    if graph.left_in_grad:
+        raise Mismatch("it leaves gradients in .grad")
 
     def written(in_parts: list[Pattern]) -> Rewritten:
         rewritten = Rewritten(Program(graph, device), choice)

@@ -133,6 +133,7 @@ class Step:
     runs_in: str = ""  # the precision of its matrix work, as it is written
     serial: int = 0  # matrix products within it, of which each needs the one before
     write_share: float = 1
+    link_bytes: float = 0  # that a collective sends
     doubt: str = ""
     needs_data: bool = False
     line: str = ""  # FILE:LINE. In a backward pass, that of the forward step
@@ -156,6 +157,16 @@ class Step:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
 
+@dataclass(frozen=True)
+class Gradient:
+    """A call of `torch.autograd.grad`."""
+
+    heads: list[View]
+    leaves: list[View]
+    given: list[View | None]  # for each head
+    results: list[View | None]  # for each leaf
+
+
 State = tuple[Buffer, Step | None]  # a buffer, just after that step wrote it
 
 
@@ -174,6 +185,9 @@ class Graph:
     readers: dict[Buffer, list[Step]] = field(default_factory=lambda: defaultdict(list))
     host_reads: list[View] = field(default_factory=list)  # whose values Python has seen
     forward_steps: int = 0  # those before a gradient was asked for
+    gradients: list[Gradient] = field(default_factory=list)
+    left_in_grad: list[View] = field(default_factory=list)  # what `backward()` left on its inputs
+    doubts: list[str] = field(default_factory=list)  # of operators that are no steps
     obstacles: list[Obstacle] = field(default_factory=list)  # one for each cause
 
     @property
@@ -184,6 +198,10 @@ class Graph:
     @functools.cached_property
     def outputs(self) -> list[View]:
         return views_in(self.answer)
+
+    @functools.cached_property
+    def has_backward(self) -> bool:
+        return any(step.is_backward for step in self.steps)
 
     @property
     def is_sized_by_data(self) -> bool:
@@ -197,9 +215,14 @@ class Graph:
         return self.is_sized_by_data or not all(view.constant for view in self.host_reads)
 
     def live_steps(self) -> list[Step]:
-        """Returns those that the answer, or a change to an input, depends on."""
-        changed = [view for step in self.steps for view in step.writes if view.buffer.is_input]
-        return steps_behind([*self.outputs, *changed])
+        """Returns those that the answer, or a change to anything else, depends on."""
+        changed = [
+            view
+            for step in self.steps
+            for view in step.writes
+            if view.buffer.is_input or step.link_bytes
+        ]
+        return steps_behind([*self.outputs, *self.left_in_grad, *changed])
 
     def readers_of(self, view: View) -> list[Step]:
         """Returns the steps that read what this view's buffer holds at this moment."""

@@ -7,12 +7,10 @@ from typing import Any
 
 import torch
 
+from harness.engine.graph.versions import Version
 from harness.engine.kernels.recorded import Recorded, Shortfall
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs, OutputForm
-
-# How torch refuses a call. Any other error in code that the harness wrote is the harness's fault.
-REFUSALS = (RuntimeError, ValueError, AssertionError)
 
 
 class NotApplicable(Exception):
@@ -51,3 +49,4 @@ class Implementation:
     is_opaque: bool = False
     # It was matched by its answer alone, which cannot show a clamp that the values never reach.
     is_guess: bool = False
+    version: Version | None = field(default=None, repr=False)  # where it runs a plan's graph

@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 
+from harness.engine.graph.counting import count_version
 from harness.engine.graph.obstacles import Cause, Obstacle
-from harness.engine.graph.patterns import Pattern, find_patterns
+from harness.engine.graph.planning import Plans, plans_of
 from harness.engine.graph.products import is_wide
-from harness.engine.graph.recording import record
+from harness.engine.graph.recording import Watcher, record
 from harness.engine.graph.rewriting import Unwritten
 from harness.engine.graph.steps import Graph, Step
-from harness.engine.internals import tree_structure, tree_unflatten
+from harness.engine.graph.versions import Version
 from harness.engine.placing import placed_on
-from harness.engine.tensors import Inputs, map_tensors, tensors_in
+from harness.engine.tensors import Inputs, map_tensors
 from harness.system.errors import explain
 
 # Products with less of the task's matrix FLOPs than this, such as a router's, put no tier in doubt.
@@ -35,35 +36,34 @@ class Shortfall:
         return [*self.patterns, *(f"{each} product" for each in self.precisions)]
 
 
-class Recorded:
-    """Records the reference when first asked. If that fails, the graph only has an obstacle."""
+class Recorded(Version):
+    """The reference as it is written. If recording it fails, its graph only has an obstacle."""
 
     def __init__(
         self, reference: Callable[..., Any], inputs: Callable[[], Inputs], has_tf32: bool
     ) -> None:
-        self._reference, self._inputs, self.has_tf32 = reference, inputs, has_tf32
-        self.faults: list[str] = []  # the harness's own, in looking for patterns
+        super().__init__(self._record_safely, inputs, has_tf32, faults=[])
+        self._reference = reference
 
-    @functools.cached_property
-    def graph(self) -> Graph:
+    def _record_safely(self, watcher: Watcher) -> Graph:
         try:
-            return self._recorded()
+            return self._record(watcher)
         except Exception as error:  # not every reference can run while its operators are watched
             obstacle = Obstacle(Cause.NOT_RECORDED, explain(error, 200))
             return Graph(torch.device("cpu"), obstacles=[obstacle])
 
-    def _recorded(self) -> Graph:
-        inputs = self._inputs()
+    def _record(self, watcher: Watcher) -> Graph:
+        inputs = self.inputs()
         try:
-            return record(lambda: self._reference(*inputs), inputs, self.has_tf32)
+            return record(lambda: self._reference(*inputs), inputs, self.has_tf32, True, watcher)
         except torch.OutOfMemoryError:
-            on_meta = map_tensors(lambda each: each.to("meta"), self._inputs())
+            on_meta = map_tensors(lambda each: each.to("meta"), self.inputs())
         with placed_on(torch.device("meta")):
             return record(lambda: self._reference(*on_meta), on_meta, self.has_tf32)
 
     @functools.cached_property
-    def patterns(self) -> list[Pattern]:
-        return find_patterns(self.graph, self.faults)
+    def plans(self) -> Plans:
+        return plans_of(self, count_version(self))
 
     @property
     def upcasts(self) -> bool:
@@ -79,11 +79,6 @@ class Recorded:
         slow = {each.kind: Unwritten(each.line) for each in reversed(self.patterns) if each.is_slow}
         wide = too_wide(self.graph, filter(is_wide, self.graph.steps))
         return Shortfall(dict(reversed(slow.items())), wide)
-
-    def called_with_inputs(self, run: Callable[..., Any]) -> Callable[..., Any]:
-        """Turns a Program's function into one that takes and returns what the reference does."""
-        form = tree_structure(self.graph.answer)
-        return lambda *inputs: tree_unflatten(run(*tensors_in(inputs)), form)
 
 
 def too_wide(graph: Graph, steps: Iterable[Step]) -> tuple[str, ...]:

@@ -13,8 +13,7 @@ from harness.core.measurement import Trial
 from harness.core.request import Request
 from harness.core.spec import Sources, Spec
 from harness.engine.checking.correctness import Finding
-from harness.engine.graph.counting import Count, count_graph
-from harness.engine.graph.recording import record
+from harness.engine.graph.counting import Count, count_version, version_of
 from harness.engine.kernels.implementation import Implementation
 from harness.engine.live.device import made_current, opened
 from harness.engine.live.shapes import shape_of
@@ -39,9 +38,9 @@ class LiveFunction:
     def __init__(self, function: Function, inputs: Inputs, reference: Function | None) -> None:
         self._function, self._inputs, self._reference = function, inputs, reference
         has_tf32 = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
-        self._graph = record(lambda: (reference or function)(*inputs), inputs, has_tf32)
+        self._version = version_of(reference or function, inputs, has_tf32)
         # These include the tensors of a closure.
-        self._tensors = list(self._graph.tensors.values())
+        self._tensors = list(self._version.graph.tensors.values())
         on_gpus = {each.device for each in self._tensors if each.is_cuda}
         if len(on_gpus) > 1:
             raise BadInput("the function's tensors are on several GPUs, and it is timed on one.")
@@ -51,7 +50,7 @@ class LiveFunction:
 
     @functools.cached_property
     def count(self) -> Count:
-        return count_graph(self._graph, tuple(self._tensors))
+        return count_version(self._version)
 
     def spec(self, request: Request) -> Spec:
         count = self.count

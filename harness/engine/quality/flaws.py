@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,6 @@ from harness.engine.checking.differences import pieces_of
 from harness.engine.checking.inputs import SeededInputs, states_of
 from harness.engine.checking.reference import outputs_in, parts_of
 from harness.engine.checking.unread import unread_inputs
-from harness.engine.graph.recording import record
 from harness.engine.internals import tree_map_only
 from harness.engine.quality.branches import hidden_branch
 from harness.engine.quality.reductions import reducible_work
@@ -41,9 +39,7 @@ def flaws_of(task: Task, spec: Spec, device: torch.device) -> dict[str, str]:
     with contextlib.suppress(Exception):
         flaws["one_sided"] = hidden_branch(task.reference, trial.inputs)
     with contextlib.suppress(Exception):
-        inputs = trial.inputs()
-        graph = record(functools.partial(task.reference, *inputs), inputs, has_tf32=False)
-        flaws["reducible"] = reducible_work(graph)
+        flaws["reducible"] = reducible_work(task.reference, trial.inputs())
     return {name: why for name, why in flaws.items() if why}
 
 

@@ -62,6 +62,8 @@ def description_of(
     facts = sized.tensor_bytes, index, sized.source, sized.unit, warnings
     patterns = count.patterns if count else None
     spec = Spec(request, sources, sized.dtype, shape, work, *facts, patterns=patterns)
+    as_written = sized.as_written and dataclasses.replace(sized.as_written, floor_us=asked.floor_us)
+    spec = dataclasses.replace(spec, work_as_written=as_written, waste=sized.waste)
     return Description(spec, task, count)
 
 

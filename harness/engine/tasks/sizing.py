@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from harness.core.work import Work
-from harness.engine.graph.counting import Count, count_work
+from harness.core.work import Waste, Work
+from harness.engine.graph.counting import Count
 from harness.engine.placing import placed_on
 from harness.engine.tasks.declared_work import declared_work
+from harness.engine.tasks.least_work import Counted, counted_with_plans, plain_count
 from harness.engine.tasks.task import OneNumber, Task
 from harness.engine.tensors import Inputs, dtype_name, storage_bytes, tensors_in, torch_dtype
 from harness.engine.tf32 import matmul_uses_tf32
@@ -51,6 +52,8 @@ class Sized:
     unit: str | None = None  # of work that was declared as one number
     warnings: tuple[str, ...] = ()
     count: Count | None = None  # of the reference, if it was recorded
+    as_written: Work | None = None  # where `work` is that of a cheaper order
+    waste: tuple[Waste, ...] = ()
 
     @property
     def steps(self) -> int:
@@ -63,7 +66,7 @@ def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules
         return _with_one_number(task, task.work, shape, rules)
     inputs = _meta_inputs(task, shape, dtype, rules)
     if task.work is None:
-        return _counted(task, shape, dtype, rules, inputs)
+        return _counted(task, shape, dtype, rules, inputs)[0]
     assert dtype
     declared = task.work(**shape, dtype=torch_dtype(dtype))
     work = declared_work(declared, dtype, rules.has_tf32 and matmul_uses_tf32())
@@ -71,32 +74,47 @@ def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules
     if inputs is None:
         return sized
     try:
-        count = _count(task, inputs, META, rules)
+        counted = _count(task, inputs, META, rules, plans=rules.counts)
     except Exception:  # the run will report it, if it is more than a need for real values
         return sized
+    count = counted.written
     if not rules.counts:
         return dataclasses.replace(sized, tensor_bytes=count.tensor_bytes, count=count)
-    warnings = _far("bytes", work.bytes, count.work.bytes)
-    warnings += _far("matrix FLOPs", _matrix(work), _matrix(count.work))
-    warnings = () if count.doubts else warnings
+    # It may declare the work as it is written, or that of the cheapest order.
+    far = [
+        _far("bytes", work.bytes, each.bytes) + _far("matrix FLOPs", _matrix(work), _matrix(each))
+        for each in (count.work, counted.least.work)
+    ]
+    warnings = () if count.doubts else min(far, key=len)
     work = dataclasses.replace(work, serial_products=count.work.serial_products)
-    return Sized(work, dtype, "declared", count.tensor_bytes, None, warnings, count)
+    sized = Sized(work, dtype, "declared", count.tensor_bytes, None, warnings, count)
+    return _beside_declared(sized, counted)
+
+
+def _beside_declared(sized: Sized, counted: Counted) -> Sized:
+    """Adds what the count says against work that was declared, and so stands."""
+    waste, warnings = counted.waste(sized.work), sized.warnings
+    if cheaper := counted.cheaper_than(sized.work):
+        waste = (Waste(cheaper, raises_floor=True), *(e for e in waste if not e.raises_floor))
+        warnings += (f"The declared work gives the floor, though {cheaper}.",)
+    return dataclasses.replace(sized, warnings=warnings, waste=waste)
 
 
 def _counted(
     task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules, inputs: Inputs | None
-) -> Sized:
-    count, source, warnings = None, "counted", list[str]()
+) -> tuple[Sized, Counted]:
+    counted, source, warnings = None, "counted", list[str]()
     is_small = storage_bytes(inputs) <= MOST_CPU_BYTES
     try:
-        count = None if inputs is None else _count(task, inputs, META, rules)
+        counted = None if inputs is None else _count(task, inputs, META, rules)
     except BadInput:
         raise
     except Exception as error:
         # Real tensors tell whether it is the reference that is wrong.
         if not (is_about_meta(error) or rules.timed or (rules.tries_data and is_small)):
             raise
-    if count is None or (count.needs_data and (rules.timed or _is_cheap(count, rules))):
+    needs_data = counted is None or counted.written.needs_data or counted.least.needs_data
+    if counted is None or (needs_data and (rules.timed or _is_cheap(counted.written, rules))):
         if rules.device is None:
             raise NeedsData
         if not rules.timed and not is_small:
@@ -105,12 +123,25 @@ def _counted(
                 "Measure it on a GPU, or declare its work."
             )
         inputs = task.inputs(shape, dtype or "fp32", rules.device, rules.seed)
-        count, source = _count(task, inputs, rules.device, rules), "counted_on_data"
+        counted, source = _count(task, inputs, rules.device, rules), "counted_on_data"
         warnings.append("The work depends on the data, so it was counted on a real run.")
-    warnings += [f"The work is an estimate: {doubt}." for doubt in count.doubts]
-    work = dataclasses.replace(count.work, estimated=bool(warnings))
-    dtype = dtype or dtype_of(inputs)
-    return Sized(work, dtype, source, count.tensor_bytes, None, tuple(warnings), count)
+    count, least = counted.written, counted.least
+    warnings += [f"The work is an estimate: {doubt}." for doubt in least.doubts]
+    work = dataclasses.replace(least.work, estimated=bool(warnings))
+    if counted.is_too_large:
+        warnings.append("The reference is too large to be searched whole for a cheaper order.")
+    sized = Sized(
+        work,
+        dtype or dtype_of(inputs),
+        source,
+        count.tensor_bytes,
+        "link_bytes" if work.link_bytes else None,
+        tuple(warnings),
+        count,
+        None if least is count else count.work,
+        counted.waste(work),
+    )
+    return sized, counted
 
 
 def _is_cheap(count: Count, rules: Rules) -> bool:
@@ -122,28 +153,31 @@ def _with_one_number(task: Task, declared: OneNumber, shape: dict[str, Any], rul
     amount = declared_work({"bytes": declared.of(shape)}, "bf16", False).bytes  # checks it
     if declared.unit == "link_bytes":
         return Sized(Work(link_bytes=amount), "bf16", "declared", unit="link_bytes")
-    counted = _counted_beside(task, shape, rules, needed=rules.counts or declared.unit is None)
-    unit = declared.unit or _nearer_unit(amount, counted.work)
-    work = counted.work if rules.counts else Work()
+    needed = rules.counts or declared.unit is None
+    beside, counted = _counted_beside(task, shape, rules, needed)
+    written = beside.as_written or beside.work
+    unit = declared.unit or _nearer_unit(amount, written)
+    work = dataclasses.replace(written, estimated=beside.work.estimated) if rules.counts else Work()
     if unit == "bytes":
         warnings = _far("bytes", amount, work.bytes) if work.bytes else ()
-        work = dataclasses.replace(work, bytes=amount)
+        work = dataclasses.replace(beside.work if rules.counts else work, bytes=amount)
     else:
         warnings = _far("FLOPs", amount, _matrix(work) or work.flops) if work.flops else ()
         shares = {key: flops / _matrix(work) for key, flops in work.matrix_flops.items()}
-        matrix = {key: amount * share for key, share in (shares or {counted.dtype: 1}).items()}
+        matrix = {key: amount * share for key, share in (shares or {beside.dtype: 1}).items()}
         work = dataclasses.replace(work, matrix_flops=matrix, vector_flops=0)
-    warnings += counted.warnings
-    return Sized(
-        work, counted.dtype, "declared", counted.tensor_bytes, unit, warnings, counted.count
-    )
+    warnings += beside.warnings
+    sized = Sized(work, beside.dtype, "declared", beside.tensor_bytes, unit, warnings, beside.count)
+    return _beside_declared(sized, counted) if counted and rules.counts else sized
 
 
-def _counted_beside(task: Task, shape: dict[str, Any], rules: Rules, needed: bool) -> Sized:
+def _counted_beside(
+    task: Task, shape: dict[str, Any], rules: Rules, needed: bool
+) -> tuple[Sized, Counted | None]:
     """Counts beside a declared number. That number gives a floor, so a failure only warns."""
     dtype = "bf16"
     if not (needed or rules.timed):
-        return Sized(Work(), dtype, "declared")
+        return Sized(Work(), dtype, "declared"), None
     try:
         inputs = _meta_inputs(task, shape, None, rules)
         dtype = dtype_of(inputs)
@@ -156,8 +190,8 @@ def _counted_beside(task: Task, shape: dict[str, Any], rules: Rules, needed: boo
             raise
         cause = explain(error, 300).removeprefix("BadInput: ").partition("\n")[0]
         warning = f"Only the declared peak applies, since the work could not be counted: {cause}"
-        return Sized(Work(estimated=True), dtype, "declared", warnings=(warning,))
-    return Sized(Work(), dtype, "declared")
+        return Sized(Work(estimated=True), dtype, "declared", warnings=(warning,)), None
+    return Sized(Work(), dtype, "declared"), None
 
 
 def _nearer_unit(amount: float, counted: Work) -> str:
@@ -167,10 +201,17 @@ def _nearer_unit(amount: float, counted: Work) -> str:
     return "bytes" if nearer else "flops"
 
 
-def _count(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Count:
+def _count(
+    task: Task, inputs: Inputs, device: torch.device, rules: Rules, plans: bool = True
+) -> Counted:
+    counted = _as_written(task, inputs, device, rules)
+    return counted_with_plans(counted, task, inputs, device) if plans else counted
+
+
+def _as_written(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Counted:
     with placed_on(device):
         try:
-            return count_work(task.reference, inputs, rules.has_tf32, task.backward is not None)
+            return plain_count(task, inputs, rules.has_tf32)
         except Exception as error:
             if device.type == "cpu" and "active drivers" in str(error):
                 said = "its reference launches a Triton kernel, which takes a GPU."
@@ -181,7 +222,8 @@ def _count(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Co
         # This raises too if the fault is the reference's own.
         held = storage_bytes([inputs, task.reference(*inputs)])
     doubt = f"only its inputs and outputs are counted, since recording it failed ({cause})"
-    return Count(Work(bytes=held, estimated=True), held, (doubt,), False, 0)
+    count = Count(Work(bytes=held, estimated=True), held, (doubt,), False, 0)
+    return Counted(count, count)
 
 
 def _meta_inputs(

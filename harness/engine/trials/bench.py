@@ -16,6 +16,7 @@ from harness.core.spec import Spec
 from harness.engine.checking.correctness import Finding, Oracle
 from harness.engine.checking.inputs import SeededInputs
 from harness.engine.graph.counting import operator_bytes
+from harness.engine.graph.obstacles import REFUSALS
 from harness.engine.graph.products import is_wide
 from harness.engine.graph.recording import record
 from harness.engine.graph.rewriting import Unwritten
@@ -23,7 +24,7 @@ from harness.engine.graph.steps import Graph
 from harness.engine.graph.whole_calls import WHOLE_CALLS
 from harness.engine.kernels.compiling import CompileWatch, without_recompiles
 from harness.engine.kernels.cuda_graphs import GRAPHED
-from harness.engine.kernels.implementation import REFUSALS, Implementation, NotApplicable, Problem
+from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.incumbents import implementations_of
 from harness.engine.kernels.recorded import Recorded, Shortfall, too_wide
 from harness.engine.tasks.task import Task
@@ -73,8 +74,6 @@ class Bench:
 
     def problem(self) -> Problem:
         """Returns the task as incumbents see it: a forward pass, even if its gradient is timed."""
-        asked = self._spec.request.task
-        built_in = not (asked.path or asked.expr or asked.model or self._spec.region)
         return Problem(
             self._forward,
             self.forward_inputs(),
@@ -84,7 +83,7 @@ class Bench:
             lambda: self._forward_oracle.forms,
             self._accepts,
             self.correct.__contains__,
-            built_in,
+            self._spec.is_built_in,
             self._spec.request.env.inductor,
         )
 

@@ -1,4 +1,4 @@
-"""Says which patterns a task has, and whether one that was not served puts its tier in doubt."""
+"""Says what puts a tier in doubt: a pattern that was not served, or waste that is left."""
 
 import contextlib
 import functools
@@ -6,9 +6,11 @@ import functools
 import torch
 
 from harness.core.measurement import Patterns, Timing
-from harness.engine.graph.obstacles import Mismatch
+from harness.core.spec import Spec
+from harness.core.work import Waste
+from harness.engine.graph.obstacles import REFUSALS, Mismatch
 from harness.engine.graph.patterns import Pattern, kinds_of, with_options
-from harness.engine.kernels.implementation import REFUSALS
+from harness.engine.graph.waste import place_of, waste_in
 from harness.engine.kernels.recorded import Shortfall
 from harness.engine.trials.bench import Bench
 from harness.engine.trials.log import TrialLog
@@ -30,8 +32,8 @@ def report_patterns(
     for kind, unwritten in least.patterns.items():
         cause = unwritten.why or bench.unwritten.get(kind, unwritten).why or _why(log)
         log.warn(f"Its {kind} at {unwritten.line} could not be rewritten: {cause}.")
-    for fault in recorded.faults:
-        log.warn(f"A pattern may have been missed, since {fault}.")
+    for fault in recorded.faults or ():
+        log.warn(f"A faster way may have been missed, since {fault}.")
     patterns = (
         list(with_options(recorded.patterns, bench.device)) if rewrites or least.names else []
     )
@@ -42,6 +44,36 @@ def report_patterns(
             likely_us = min(best_us, max(floor_us, _stand_in_us(bench, patterns)))
     untried = (*least.names, *(["patterns"] if recorded.faults else []))
     log.patterns(Patterns(kinds_of(patterns) if rewrites else (), untried, likely_us))
+
+
+def floor_waste(bench: Bench, spec: Spec) -> list[Waste]:
+    """Returns what may raise the floor, now that the reference has run on real values."""
+    recorded = bench.recorded
+    if known := [each for each in spec.waste if each.raises_floor]:
+        return known
+    version = (recorded.plans.least if spec.work_as_written else None) or recorded
+    return [each for each in waste_in(version, spec.work) if each.raises_floor]
+
+
+def report_waste(bench: Bench, log: TrialLog, spec: Spec, timings: dict[str, Timing]) -> None:
+    """Logs what is wasted in the floor's work, and in the fastest implementation's."""
+    log.step("looking for waste")
+    best = bench.correct[min(timings, key=lambda name: timings[name].time_us)]
+    moved = next(each.moved_bytes for each in log.trial.outcomes if each.name == best.name)
+    waste = floor_waste(bench, spec)
+    # A compiler may have fused a large tensor away, and then it never goes to memory.
+    large = (e for e in waste_in(best.version or bench.recorded, spec.work) if not e.raises_floor)
+    waste += [each for each in large if not moved or moved > each.bytes]
+    if spec.work_as_written and not any(bench.correct[name].version for name in timings):
+        least = bench.recorded.plans.least
+        where = place_of(least.changed[-1] if least and least.changed else "")
+        waste.append(Waste(f"{where} has a cheaper order, which no incumbent that was timed has"))
+    for line in best.version.cancelling[:1] if best.version else ():
+        log.warn(
+            f"{best.name} multiplies out the square in {place_of(line)}. It is right on these "
+            "inputs, but loses digits on values that are far from zero and near each other."
+        )
+    log.waste(tuple(waste))
 
 
 def _stand_in_us(bench: Bench, patterns: list[Pattern]) -> float:

@@ -11,7 +11,6 @@ from harness.core.request import EVERY_LIBRARY
 from harness.core.roofline import floor_of
 from harness.core.spec import Spec
 from harness.core.verdict import LAUNCH_US
-from harness.engine.graph.counting import costs_of
 from harness.engine.graph.listing import listing_of
 from harness.engine.graph.patterns import kinds_of
 from harness.engine.internals import keeping_saved_tensors
@@ -22,7 +21,7 @@ from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.task import Task
 from harness.engine.timing.devices import Device
 from harness.engine.trials.bench import Bench
-from harness.engine.trials.doubts import report_patterns
+from harness.engine.trials.doubts import floor_waste, report_patterns, report_waste
 from harness.engine.trials.libraries import libraries_among, report_libraries, time_library
 from harness.engine.trials.log import TrialLog
 from harness.engine.trials.settings import applied
@@ -44,7 +43,10 @@ def time_incumbents(
     log, asked = TrialLog(send), spec.request.incumbent
     with _bench(log, task, spec, device) as bench:
         floor_us = floor_of(spec.work, ceilings).us
-        shortcuts = Shortcuts(bench, floor_us, ceilings) if asked.until_t4 else None
+        shortcuts = None
+        if asked.until_t4:
+            is_in_doubt = not spec.is_built_in and bool(floor_waste(bench, spec))
+            shortcuts = Shortcuts(bench, floor_us, ceilings, stops_at_t4=not is_in_doubt)
         rewrites = "rewritten" in asked.names
         libraries = libraries_among(asked.names, list(asked.extra))
         for incumbent in asked.names:
@@ -62,11 +64,11 @@ def time_incumbents(
         if spec.patterns is None:
             log.step("recording the reference")
             graph, patterns = bench.recorded.graph, bench.recorded.patterns
-            log.graph(
-                listing_of(graph, patterns, costs_of(graph, patterns, [])), kinds_of(patterns)
-            )
+            log.graph(listing_of(graph, patterns, bench.recorded.costs), kinds_of(patterns))
         if timings and (rewrites or spec.work.matrix_flops):
             report_patterns(bench, log, rewrites, floor_us, timings)
+        if timings and not spec.is_built_in:
+            report_waste(bench, log, spec, timings)
         if libraries and not (shortcuts and shortcuts.is_t4):
             unsettled = [name for name in libraries if name not in settled]
             report_libraries(bench, log, unsettled, asked.names, bool(task.backward))

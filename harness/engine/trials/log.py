@@ -12,8 +12,10 @@ from harness.core.events import (
     Sink,
     TimerChosen,
     Warned,
+    WasteFound,
 )
 from harness.core.measurement import Libraries, Outcome, Patterns, Trial
+from harness.core.work import Waste
 
 
 class TrialLog:
@@ -24,12 +26,21 @@ class TrialLog:
         self._timer: str | None = None
         self._warnings: list[str] = []
         self._patterns, self._libraries = Patterns(), Libraries()
+        self._waste: tuple[Waste, ...] | None = None
         self._kinds: tuple[str, ...] = ()
 
     @property
     def trial(self) -> Trial:
         outcomes, warnings = tuple(self._outcomes.values()), tuple(self._warnings)
-        return Trial(outcomes, self._timer, warnings, self._patterns, self._libraries, self._kinds)
+        return Trial(
+            outcomes,
+            self._timer,
+            warnings,
+            self._patterns,
+            self._libraries,
+            self._kinds,
+            self._waste,
+        )
 
     def step(self, doing: str, name: str = "") -> None:
         if (step := Activity(doing, name)) != self._step:
@@ -54,6 +65,10 @@ class TrialLog:
     def graph(self, listing: str, kinds: tuple[str, ...]) -> None:
         self._kinds = kinds
         self.send(GraphListed(listing, kinds))
+
+    def waste(self, waste: tuple[Waste, ...]) -> None:
+        self._waste = waste
+        self.send(WasteFound(waste))
 
     def libraries(self, libraries: Libraries) -> None:
         self._libraries = libraries

@@ -13,13 +13,16 @@ _CLEARLY_T4 = 0.95 * TIER_FROM["T3"]
 
 
 class Shortcuts:
-    def __init__(self, bench: Bench, floor_us: float, ceilings: Ceilings) -> None:
+    def __init__(
+        self, bench: Bench, floor_us: float, ceilings: Ceilings, stops_at_t4: bool
+    ) -> None:
         self._bench, self._floor_us, self._ceilings = bench, floor_us, ceilings
+        self._stops_at_t4 = stops_at_t4  # it does not, if the floor may be too high
         self._best_us = math.inf
 
     @property
     def is_t4(self) -> bool:
-        return self._best_us < _CLEARLY_T4 * self._floor_us
+        return self._stops_at_t4 and self._best_us < _CLEARLY_T4 * self._floor_us
 
     def look_at(self, name: str) -> None:
         self._best_us = min(self._best_us, self._bench.first_look_us(name) or math.inf)

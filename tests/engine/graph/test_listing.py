@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from harness.engine.graph import obstacles
-from harness.engine.graph.counting import count_graph, count_work
+from harness.engine.graph.counting import count_version, count_work, version_of
 from harness.engine.graph.patterns import softmax
 from harness.engine.graph.patterns.attention import backends
 from harness.engine.graph.recording import record
@@ -66,8 +66,8 @@ def test_a_backward_step_has_the_line_of_its_forward_step():
 
 def test_counting_leaves_the_graph_as_it_was():
     q, mask = torch.randn(1, 1, 8, 8), torch.full((8, 8), -torch.inf).triu(1)
-    graph = record(lambda: F.scaled_dot_product_attention(q, q, q, mask), (q,), False)
-    counts = [count_graph(graph, (q,)).work.matrix_flops for _ in range(2)]
+    version = version_of(lambda q: F.scaled_dot_product_attention(q, q, q, mask), (q,), False)
+    graph, counts = version.graph, [count_version(version).work.matrix_flops for _ in range(2)]
     assert counts == [{"fp32": 4 * 8 * 36}] * 2
     assert graph.steps[0].matrix_flops == 4 * 8 * 64
     with pytest.raises(dataclasses.FrozenInstanceError):

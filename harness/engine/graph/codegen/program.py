@@ -25,6 +25,7 @@ from harness.engine.graph.codegen.text import (
 )
 from harness.engine.graph.evaluating import evaluate
 from harness.engine.graph.layouts import Layout, Probe
+from harness.engine.graph.lines import ORIGINS
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Buffer, Graph, State, Step, Value, View
 from harness.engine.graph.tracing import At, Source, by_stride, copied_operand, copies, source_of
@@ -33,6 +34,8 @@ from harness.engine.internals import tree_leaves
 # Beyond this many points a Probe is sparse, and so does not follow elements through gathers.
 _LONGEST_PROBE = 2**18
 _MOST_COMPARED = 4096
+# More reads of values in Python than this are those of a loop.
+MOST_READS = 8
 _OTHER_VALUES = "this was written for other values"
 _IMPORTS = """\
 # The reference, rewritten. `prepare` is not timed, and `run` is. It takes the task's tensors.
@@ -95,6 +98,9 @@ class Block:
         return self.as_recorded(view)
 
     def as_recorded(self, view: View) -> str:
+        if part := self.program.parts.get((view.value, view.source)):
+            self.needs.append(part[0])
+            return part[1]
         self.needs.append((view.buffer, view.source))
         return self.program.spelled(view.value, self.is_setup)
 
@@ -109,7 +115,9 @@ class Block:
     def locate(self, probe: Probe, at: At, scaled: bool = False) -> Located:
         """Finds elements in the earliest tensor that has them. `scaled` looks past factors."""
         graph = self.program.graph
-        for each, factor in copies(graph, at, scaled, narrows=True, gathers=not probe.is_sparse):
+        for each, factor in copies(
+            graph, at, scaled, self.program.narrows, gathers=not probe.is_sparse
+        ):
             substitute = self.program.substitutes.get(each.view.state)
             if substitute and substitute.unit == each.view.dtype and not self.is_setup:
                 layout = substitute.layout_of(probe, each)
@@ -143,20 +151,34 @@ class Block:
         substitute = _Substitute(self, name, tuple(offsets.sizes), dtype, view.dtype, positions)
         self.program.substitutes[view.buffer, view.source] = substitute
 
+    def gives_part(self, view: View, name: str) -> None:
+        """Lets a variable stand for one view of a buffer, which nothing writes to afterwards."""
+        self.program.parts[view.value, view.source] = self, name
+
 
 class Program:
-    def __init__(self, graph: Graph, device: torch.device) -> None:
-        self.graph, self.device = graph, device
+    def __init__(self, graph: Graph, device: torch.device, keeps_roundings: bool = False) -> None:
+        """Unless it `keeps_roundings`, a cast of a substitute to 16 bits or more may fall away."""
+        self.graph, self.device, self.narrows = graph, device, not keeps_roundings
         self.substitutes: dict[State, _Substitute] = {}
+        self.parts: dict[tuple[Value, Step | None], tuple[Block, str]] = {}
         self.held: dict[str, Any] = {}  # the arguments of `prepare`
         self.steps: set[Step] = set()  # those that are written as they were recorded
         self.is_plain, self.convolves = True, False
         self.source = ""
+        self.differentiated: list[str] = []  # the inputs that the call takes gradients for
         self._counts: Counter[str] = Counter()
         self._names = {value: f"x{index}" for index, value in enumerate(graph.inputs)}
         self._inputs = set(graph.inputs)
+        self._origins: dict[int, str] = {}  # the reference's line for each of the source's
         self._checks: list[Block] = []
         self._blocks: dict[tuple[object, bool], Block] = {}
+
+    @property
+    def replaced_lines(self) -> list[str]:
+        """The reference's line of each step that other code stands for."""
+        steps = (step for _, step in (*self.substitutes, *self.parts))
+        return [step.line for step in steps if step]
 
     def name(self, stem: str) -> str:
         self._counts[stem] += 1
@@ -180,7 +202,7 @@ class Program:
         while view and view.source:
             if (view.buffer, view.source) in self.substitutes:
                 return True
-            view = copied_operand(view.source, narrows=True)
+            view = copied_operand(view.source, self.narrows)
         return False
 
     def spelled(self, value: Value, is_setup: bool) -> str:
@@ -194,7 +216,7 @@ class Program:
         if value not in self._names:
             self._names[value] = self.name("t" if maker else "held")
         if not maker and (is_setup or value not in self._inputs):
-            if self.graph.tensors[value].is_meta:
+            if self.graph.tensors[value].is_meta and self.device.type != "meta":
                 raise Mismatch("it was recorded without the values of a constant")
             self.held[self._names[value]] = self.graph.tensors[value]
         return self._names[value]
@@ -203,8 +225,10 @@ class Program:
         """Writes the source of `prepare`, which takes the device and `held`."""
         graph = self.graph
         last = Block(self, len(graph.steps))
+        detach = ".detach()" if self.differentiated else ""
         leaves = [
-            Code(last.tensor(e)) if isinstance(e, View) else e for e in tree_leaves(graph.answer)
+            Code(last.tensor(e) + detach) if isinstance(e, View) else e
+            for e in tree_leaves(graph.answer)
         ]
         last.lines.append(f"return {called('', leaves, {})[1:-1]},")
         last.needs += [(e, e.writer) for e in graph.bases if e.is_input and e.writer]
@@ -213,15 +237,21 @@ class Program:
         self.is_plain = all(each.is_plain or each.is_setup for each in blocks)
         self.convolves = any(each.convolves for each in blocks)
         inputs = [f"x{i}" for i in range(len(graph.inputs))]
-        lines = [_IMPORTS, "", f"def prepare({listed(['device', *self.held])}):"]
+        lines = [*_IMPORTS.splitlines(), "", "", f"def prepare({listed(['device', *self.held])}):"]
         lines += [f"    {line}" for each in blocks if each.is_setup for line in each.lines]
-        lines += ["", f"    def run({', '.join(inputs)}):"]
-        lines += [f"        {line}" for each in blocks if not each.is_setup for line in each.lines]
+        lines += ["", *["    @torch.enable_grad()"] * bool(self.differentiated)]
+        lines.append(f"    def run({', '.join(inputs)}):")
+        lines += [f"        {x} = {x}.detach().requires_grad_()" for x in self.differentiated]
+        for block in (each for each in blocks if not each.is_setup):
+            origin = graph.steps[min(block.position, len(graph.steps) - 1)] if graph.steps else None
+            for line in block.lines:
+                lines.append(f"        {line}")
+                self._origins[len(lines)] = origin.line if origin else ""
         self.source = "\n".join([*lines, "", "    return run", ""])
 
     def function(self) -> Callable[..., tuple[Any, ...]]:
         """Runs the set-up. Its result takes the task's tensors, and gives the answer's parts."""
-        names: dict[str, Any] = {}
+        names: dict[str, Any] = {ORIGINS: self._origins}
         exec(compile(self.source, "<rewritten>", "exec"), names)
         run: Callable[..., Any] = names["prepare"](self.device, **self.held)
         return run

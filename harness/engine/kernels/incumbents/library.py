@@ -11,11 +11,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.obstacles import REFUSALS, Mismatch
 from harness.engine.graph.rewriting import one_call
 from harness.engine.kernels.guessing.guesses import guesses_for
 from harness.engine.kernels.guessing.matching import clues_of, first_match, possible_attentions
-from harness.engine.kernels.implementation import REFUSALS, Implementation, NotApplicable, Problem
+from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.recorded import Shortfall
 
 _BACKENDS = {

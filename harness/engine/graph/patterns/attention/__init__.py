@@ -17,7 +17,7 @@ from harness.engine.graph.patterns.attention.batches import AttentionKernel
 from harness.engine.graph.patterns.attention.one_call import call_name
 from harness.engine.graph.patterns.attention.reading import MOST_READ, Attention, find_attention
 from harness.engine.graph.patterns.attention.sequences import write_sequences
-from harness.engine.graph.patterns.attention.softmax import row_factor, used_statistics
+from harness.engine.graph.patterns.attention.softmax import row_factor
 from harness.engine.graph.patterns.attention.writing import write_attention
 from harness.engine.graph.patterns.product import products_among
 from harness.engine.graph.products import running_dtype
@@ -109,7 +109,7 @@ class _Dense(_AsCalled):
             raise Mismatch("it is a loop")
         [attention] = self._turns
         write_attention(program, attention, "sdpa")
-        if used_statistics(attention) or row_factor(attention) is not None:
+        if attention.used_statistics or attention.zeroed_rows or row_factor(attention) is not None:
             raise Mismatch("it needs more than the call's result")
         return call_name(attention)
 
@@ -161,9 +161,15 @@ def _leave_out_hidden(attention: Attention, costs: Costs) -> None:
     if attention.values is None:
         last.doubt = f"every score of an attention is counted, since {attention.obstacle}"
         return
-    seen = attention.visibility
+    seen = attention.needed
     last.doubt, last.needs_data = seen.doubt, seen.needs_data
-    for step in attention.products:
+    own = set(attention.steps)
+    later = (
+        attention.graph.steps[attention.products[-1].index :]
+        if attention.graph.has_backward
+        else []
+    )
+    for step in (*attention.products, *(each for each in later if each.forward in own)):
         costs[step].matrix_flops *= seen.share
         costs[step].vector_flops *= seen.share
     for operand in (*attention.keys, attention.values):

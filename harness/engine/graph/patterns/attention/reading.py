@@ -58,6 +58,7 @@ class Attention:
     row_factors: list[Formula] = field(default_factory=list)
     statistics: list[Statistic] = field(default_factory=list)
     zeroed: list[Formula] = field(default_factory=list)
+    zeroed_rows: list[Formula] = field(default_factory=list)
     softmax_steps: list[Step] = field(default_factory=list)
 
     @functools.cached_property
@@ -74,6 +75,30 @@ class Attention:
         return self._settled[1]
 
     @property
+    def live_rows(self) -> list[Formula]:
+        """Masks that are true for the rows whose weights are not zeroed after the softmax."""
+        return [call(aten.bitwise_not, each) for each in self.zeroed_rows]
+
+    @functools.cached_property
+    def needed(self) -> Visibility:
+        """What is visible to the rows whose weights are kept."""
+        if not self.zeroed_rows or self.used_statistics:
+            return self.visibility
+        scores = dataclasses.replace(self.scores, masks=[*self.scores.masks, *self.live_rows])
+        return settle_masks(self.graph, self.sizes, scores)[1]
+
+    @property
+    def used_statistics(self) -> list[Statistic]:
+        """Those that more than the softmax itself reads."""
+        graph, own = self.graph, set(self.softmax_steps)
+        return [
+            each
+            for each in self.statistics
+            if graph.returns(each.view)
+            or any(e not in own and not e.is_backward for e in graph.readers_of(each.view))
+        ]
+
+    @property
     def steps(self) -> list[Step]:
         """Its products, and what is done to its scores and weights."""
         between = (*self.scores_as_written.steps, *self.softmax_steps)
@@ -82,69 +107,70 @@ class Attention:
 
 
 def find_attention(graph: Graph, steps: list[Step]) -> list[Attention]:
-    found: list[Attention] = []
+    every: list[Attention] = []
     for step in steps:
         if step.name == "attention" and step.matrix_flops:
             query, key = step.args[:2]
             sizes = math.prod(step.writes[0].shape[:-2]), query.shape[-2], key.shape[-2]
-            found.append(Attention(graph, [step], sizes))
-            _read(found, _read_call)
+            every.append(Attention(graph, [step], sizes))
+            _read(every, _read_call)
         elif (factors := factors_of(step)) and not factors.addend:
             for is_left, weights in ((True, factors.left), (False, factors.right)):
                 if could_be_weights(weights):
                     rows = factors.m if is_left else factors.n
-                    found.append(Attention(graph, [step], (factors.batch, rows, factors.k)))
-                    _read(found, functools.partial(_read_written_out, factors, is_left))
+                    every.append(Attention(graph, [step], (factors.batch, rows, factors.k)))
+                    _read(every, functools.partial(_read_written_out, factors, is_left))
                     break
-    return found
+    return every
 
 
-def _read(found: list[Attention], read: Callable[[Attention], bool]) -> None:
+def _read(every: list[Attention], read: Callable[[Attention], bool]) -> None:
     try:
-        if len(found) > MOST_READ:
+        if len(every) > MOST_READ:
             raise Mismatch(f"it is in more than {MOST_READ:,} parts")
-        if not read(found[-1]):
-            found.pop()
+        if not read(every[-1]):
+            every.pop()
     except Mismatch as why:
-        found[-1].obstacle = str(why)
+        every[-1].obstacle = str(why)
 
 
-def _read_written_out(second: Factors, is_left: bool, found: Attention) -> bool:
-    graph, probe = found.graph, Probe(*found.sizes)
+def _read_written_out(second: Factors, is_left: bool, attention: Attention) -> bool:
+    graph, probe = attention.graph, Probe(*attention.sizes)
     g, row, key = probe.coordinates
     reader = WeightsReader(graph, probe)
     weights = reader.read(second.left_at(g, row, key) if is_left else second.right_at(g, key, row))
     if weights is None:
         return False
-    found.scores_as_written = read_scores(graph, probe, weights.scores)
-    if not all(_add_term(found, term) for term in found.scores_as_written.terms):
+    attention.scores_as_written = read_scores(graph, probe, weights.scores)
+    if not all(_add_term(attention, term) for term in attention.scores_as_written.terms):
         return False
-    found.products[:0] = [term.factors.step for term in found.scores_as_written.terms]
+    attention.products[:0] = [term.factors.step for term in attention.scores_as_written.terms]
 
-    wide = Probe(*found.sizes, second.n if is_left else second.m)
+    wide = Probe(*attention.sizes, second.n if is_left else second.m)
     g, row, key, d = wide.coordinates
     if is_left:
         values, result = second.right_at(g, key, d), second.result_at(g, row, d)
     else:
         values, result = second.left_at(g, d, key), second.result_at(g, d, row)
-    found.values = Operand(wide, values)
-    found.result = Operand(wide, _after_division(graph, reader, weights, probe, wide, result))
-    found.row_factors, found.zeroed = weights.factors, weights.zeroed
-    found.statistics, found.softmax_steps = list(weights.statistics.values()), weights.steps
-    found.obstacle = weights.obstacle
+    attention.values = Operand(wide, values)
+    attention.result = Operand(wide, _after_division(graph, reader, weights, probe, wide, result))
+    attention.row_factors, attention.zeroed = weights.factors, weights.zeroed
+    attention.zeroed_rows = weights.zeroed_rows
+    attention.statistics, attention.softmax_steps = list(weights.statistics.values()), weights.steps
+    attention.obstacle = weights.obstacle
     return True
 
 
-def _add_term(found: Attention, term: Term) -> bool:
+def _add_term(attention: Attention, term: Term) -> bool:
     first, flat = term.factors, term.written.flat
-    probe = Probe(*found.sizes, first.k)
+    probe = Probe(*attention.sizes, first.k)
     g, m, n = (probe.widened(each) for each in unravel(flat, (first.batch, first.m, first.n)))
     d = probe.coordinates[-1]
     query, key = first.left_at(g, m, d), first.right_at(g, d, n)
     if probe.varies(query.flat, KEYS):
         query, key = key, query
-    found.queries.append(Operand(probe, query, term.factor))
-    found.keys.append(Operand(probe, key))
+    attention.queries.append(Operand(probe, query, term.factor))
+    attention.keys.append(Operand(probe, key))
     return not probe.varies(query.flat, KEYS)
 
 
@@ -173,10 +199,10 @@ def _after_division(
     return result
 
 
-def _read_call(found: Attention) -> bool:
-    [step] = found.products
+def _read_call(attention: Attention) -> bool:
+    [step] = attention.products
     query, key, value, mask, dropout, is_causal = step.args
-    batch_shape, graph = step.writes[0].shape[:-2], found.graph
+    batch_shape, graph = step.writes[0].shape[:-2], attention.graph
 
     def at(view: View, probe: Probe, *last: Tensor) -> At:
         batch = unravel(probe.coordinates[0], batch_shape)
@@ -185,25 +211,25 @@ def _read_call(found: Attention) -> bool:
         return At(view, ravel([*batch, *last], view.shape, last[0]))
 
     def operand(view: View, axis: int, factor: float = 1) -> Operand:
-        probe = Probe(*found.sizes, view.shape[-1])
+        probe = Probe(*attention.sizes, view.shape[-1])
         return Operand(
             probe, at(view, probe, probe.coordinates[axis], probe.coordinates[WIDTH]), factor
         )
 
     scale = step.kwargs.get("scale")
-    found.queries = [operand(query, 1, query.shape[-1] ** -0.5 if scale is None else scale)]
-    found.keys, found.values = [operand(key, KEYS)], operand(value, KEYS)
-    found.result = operand(step.writes[0], 1)
-    probe = Probe(*found.sizes)
+    attention.queries = [operand(query, 1, query.shape[-1] ** -0.5 if scale is None else scale)]
+    attention.keys, attention.values = [operand(key, KEYS)], operand(value, KEYS)
+    attention.result = operand(step.writes[0], 1)
+    probe = Probe(*attention.sizes)
     if is_causal:
         row, column = (Position(_own_axis(probe, axis)) for axis in (1, KEYS))
-        found.scores_as_written.masks.append(call(aten.ge, row, column))
+        attention.scores_as_written.masks.append(call(aten.ge, row, column))
     if mask is not None:
         formula = formula_of(graph, probe, at(mask, probe, *probe.coordinates[1:]))
-        scores = found.scores_as_written
+        scores = attention.scores_as_written
         (scores.masks if mask.dtype == torch.bool else scores.biases).append(formula)
     if dropout:
-        found.obstacle = "it has dropout"
+        attention.obstacle = "it has dropout"
     return True
 
 

@@ -29,7 +29,6 @@ from harness.engine.graph.patterns.attention.reading import WIDTH, Attention
 from harness.engine.graph.patterns.attention.softmax import (
     require_plain_weights,
     row_factor,
-    used_statistics,
 )
 from harness.engine.graph.patterns.attention.tokens import Destination, destination
 from harness.engine.graph.patterns.attention.weights import KEYS, with_statistics
@@ -101,7 +100,7 @@ class _Writer:
         self._places: list[tuple[Destination, Layout, Layout]] = []
         self._place(destination(graph, model.result.at, only_copies=True), model.result.probe)
         probe, self._statistic = Probe(*model.sizes), None
-        for each in used_statistics(model):
+        for each in model.used_statistics:
             at = At(each.view, each.layout.at(probe.coordinates))
             if found := destination(graph, at, only_copies=False):
                 self._statistic = with_statistics(graph, probe, found.written, model.statistics)

@@ -16,22 +16,21 @@ from harness.engine.graph.patterns.attention.formulas import (
 )
 from harness.engine.graph.patterns.attention.reading import Attention
 from harness.engine.graph.patterns.attention.visibility import Rows
-from harness.engine.graph.patterns.attention.weights import Statistic
 from harness.engine.graph.steps import steps_behind
 
 
-def require_plain_weights(attention: Attention) -> None:
+def require_plain_weights(attention: Attention, takes_zeroed_rows: bool = False) -> None:
+    """Raises Mismatch unless the weights are a softmax's, up to a factor for each row."""
     if attention.obstacle:
         raise Mismatch(attention.obstacle)
     scores, first = attention.scores, attention.products[0]
     formulas = [*attention.row_factors, *scores.masks, *scores.biases, scores.changed]
+    formulas += attention.zeroed_rows
     read = [view for formula in formulas for view in tensors_of(formula)]
     if first in steps_behind(e for e in read if e.source and e.source.index >= first.index):
         raise Mismatch("its weights depend on its scores in more ways than a softmax does")
-    if not attention.zeroed:
-        return
     # Zeroing a weight that was hidden already changes nothing.
-    for zeroed in attention.zeroed:
+    for zeroed in [*attention.zeroed, *(() if takes_zeroed_rows else attention.zeroed_rows)]:
         both = all_of([zeroed, *attention.scores.masks])
         rows = Rows(attention.graph, attention.sizes, both)
         try:
@@ -43,7 +42,7 @@ def require_plain_weights(attention: Attention) -> None:
 
 
 def row_factor(attention: Attention) -> Formula | None:
-    """What each row of a plain softmax is multiplied by, unless that cancels out."""
+    """Returns what each row of a plain softmax is multiplied by, unless that cancels out."""
     if not attention.row_factors:
         return None
     factor = functools.reduce(functools.partial(call, aten.mul), attention.row_factors)
@@ -52,13 +51,3 @@ def row_factor(attention: Attention) -> Formula | None:
     rows = Rows(attention.graph, attention.sizes, factor)
     found = [rows.of(factor, rows.sample(), lse=torch.tensor(each)) for each in (-2.0, 0.3, 9.0)]
     return None if all((each - 1).abs().max() < 1e-5 for each in found) else factor
-
-
-def used_statistics(attention: Attention) -> list[Statistic]:
-    """Those that more than the softmax itself reads."""
-    graph, own = attention.graph, set(attention.softmax_steps)
-    return [
-        each
-        for each in attention.statistics
-        if graph.returns(each.view) or set(graph.readers_of(each.view)) - own
-    ]

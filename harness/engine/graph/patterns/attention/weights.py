@@ -15,6 +15,7 @@ from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.operators import aten
 from harness.engine.graph.patterns.attention.formulas import Formula, Variable, call, formula_of
 from harness.engine.graph.patterns.attention.scores import carriers, comes_from
+from harness.engine.graph.sparsity import is_zero
 from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import At, Written, copied_operand, uncopied
 
@@ -38,6 +39,7 @@ class Weights:
     factors: list[Formula] = field(default_factory=list)
     statistics: dict[Step, Statistic] = field(default_factory=dict)
     zeroed: list[Formula] = field(default_factory=list)  # true where a weight is set to zero
+    zeroed_rows: list[Formula] = field(default_factory=list)  # the same, for whole rows
     steps: list[Step] = field(default_factory=list)
     obstacle: str = ""
 
@@ -138,9 +140,16 @@ class WeightsReader:
         if factor := self.row_factor(written, source):
             weights.factors.append(factor)
         elif step.name == "masked_fill" and step.args[2] == 0:
-            weights.zeroed.append(self.row_formula(written.operand(step.args[1])))
+            self._add_zeroed(written, step.args[1], is_inverted=False)
+        elif step.name == "where" and (is_zero(step.args[1]) or is_zero(step.args[2])):
+            self._add_zeroed(written, step.args[0], is_inverted=step.args[1] is source)
         else:
             weights.obstacle = f"its weights go through {step.name} after the softmax"
+
+    def _add_zeroed(self, written: Written, mask: View, is_inverted: bool) -> None:
+        formula = self.row_formula(written.operand(mask))
+        zeroed = self.weights.zeroed_rows if self._is_row(written, mask) else self.weights.zeroed
+        zeroed.append(call(aten.bitwise_not, formula) if is_inverted else formula)
 
     def row_factor(self, written: Written, source: View) -> Formula | None:
         """What the step multiplies `source` by, if that is the same along each row."""

@@ -35,7 +35,6 @@ from harness.engine.graph.patterns.attention.reading import WIDTH, Attention
 from harness.engine.graph.patterns.attention.softmax import (
     require_plain_weights,
     row_factor,
-    used_statistics,
 )
 from harness.engine.graph.patterns.attention.visibility import Band
 from harness.engine.graph.patterns.attention.weights import KEYS
@@ -47,7 +46,7 @@ _LOWEST_FILL = -1e30
 
 
 def write_attention(program: Program, attention: Attention, backend: str | AttentionKernel) -> None:
-    require_plain_weights(attention)
+    require_plain_weights(attention, takes_zeroed_rows=True)
     _Writer(program, attention, backend).write()
 
 
@@ -62,7 +61,10 @@ class _Writer:
         self._kernel = None if isinstance(backend, str) else backend
         self._block = block = program.block(attention.products[0])
         band = attention.visibility.band
-        self._mask = all_of(self._scores.masks) if self._scores.masks else None
+        masks = self._scores.masks
+        if self._backend == "flex" and not attention.used_statistics:  # it can skip whole rows
+            masks = [*masks, *(each for each in attention.live_rows if not is_constant(each))]
+        self._mask = all_of(masks) if masks else None
         self._band = band if self._mask and is_constant(self._mask) else None
         self._dtype = running_dtype(attention.products[0].precision)
         self._queries, self._keys = (
@@ -74,7 +76,7 @@ class _Writer:
         self._factor, probe = row_factor(attention), Probe(*attention.sizes)
         self._statistics = [
             (each, offsets_of(probe, At(each.view, each.layout.at(probe.coordinates))))
-            for each in used_statistics(attention)
+            for each in attention.used_statistics
         ]
         self._arrange()
 
@@ -83,6 +85,7 @@ class _Writer:
         scores, query = self._scores, self._queries[0].layout
         shared = [each.layout for each in (*self._keys, self._values)]
         formulas = [self._mask, scores.changed, self._factor, *scores.biases]
+        formulas += self._attention.zeroed_rows
         formulas += [each.formula for each, _ in self._statistics]
         layouts = [layout for each in formulas if each is not None for layout in layouts_in(each)]
         layouts += [*shared, self._result, *(each.layout for each in self._queries)]
@@ -149,6 +152,10 @@ class _Writer:
             block.is_plain = False
             factor = Formulas(block, self._axes, lse=f"{lse}[..., None]").text(self._factor)
             out = block.let("out", f"({out} * {factor}).to({self._dtype})")
+        if live_rows := self._attention.live_rows:
+            # A factor would not do, since a row that sees no key may be NaN.
+            block.is_plain, is_live = False, Formulas(block, self._axes).text(all_of(live_rows))
+            out = block.let("out", f"torch.where({is_live}, {out}, 0)")
         block.gives(view, out, self._dtype, regrouped(self._result, self._axes, WIDTH))
         for statistic, offsets in self._statistics:
             own, name = block.program.block(self._attention.products[0]), lse

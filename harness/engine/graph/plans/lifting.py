@@ -1,0 +1,216 @@
+"""Lifts a tensor of a graph to a network, by following its coordinates back through the steps."""
+
+import dataclasses
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.plans.networks import (
+    Affine,
+    Atom,
+    Index,
+    Leaf,
+    Network,
+    Term,
+    size_of,
+    weighted,
+    wider,
+)
+from harness.engine.graph.sparsity import densities_of
+from harness.engine.graph.steps import Graph, Step, Value, View
+from harness.engine.graph.tracing import by_stride
+
+Coordinates = Sequence[Affine]
+_MOST_TERMS, _MOST_FACTORS, _MOST_VISITS = 8, 16, 200
+_MOST_DENSE = 0.5
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How to lift one operator. It raises Mismatch for a form that it does not take."""
+
+    lift: Callable[["Lifter", Step, Coordinates], Network]
+    # Whether lifting the step can only help. The search decides for any other.
+    is_free: Callable[["Lifter", Step], bool] = lambda lifter, step: False
+
+
+@dataclass(frozen=True)
+class Lifted:
+    network: Network
+    coordinates: Coordinates  # of the root
+    frontier: list[Step]  # those that could be lifted too
+    visits: int
+
+
+class _Split(Exception):
+    """An index runs over two dimensions of some tensor, and has to be counted in two digits."""
+
+    def __init__(self, index: Index, inner: int) -> None:
+        self.index, self.inner = index, inner
+
+
+class Lifter:
+    def __init__(self, graph: Graph, rules: Mapping[str, Rule], elementwise: Rule) -> None:
+        self.graph, self._rules, self._elementwise = graph, rules, elementwise
+        self._densities = densities_of(graph)
+        self._splits: dict[Index, int] = {}
+        self._opened: frozenset[Step] | None = None
+        self._frontier: dict[Step, None] = {}
+        self._counts: Counter[int] = Counter()
+        self._partial_reads: Counter[Step] = Counter()
+        self._visits = 0
+
+    def is_one_hot(self, step: Step | None) -> bool:
+        """Returns whether its result is one-hot, or is made of a few tensors that are."""
+        return self._densities[step] <= _MOST_DENSE
+
+    def rule_for(self, step: Step) -> Rule | None:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(step.func, "tags", ())
+        if is_random or "out" in step.kwargs or step.writes[0].dtype.is_complex:
+            return None
+        name = "fill" if step.fill is not None else step.name
+        return self._rules.get(name, self._elementwise if step.elementwise else None)
+
+    @functools.cached_property
+    def input_widths(self) -> dict[Step | None, int]:
+        """For each step, the bytes of the widest floating-point input that it depends on."""
+        widths: dict[Step | None, int] = {}
+        for step in self.graph.steps:
+            given = (e for e in step.reads if e.buffer.is_input and e.dtype.is_floating_point)
+            behind = (widths.get(each.source, 0) for each in step.reads)
+            widths[step] = max([0, *(each.dtype.itemsize for each in given), *behind])
+        return widths
+
+    def lift(self, root: View, opened: frozenset[Step] | None) -> Lifted:
+        """Lifts the root through the free steps and these others, or through all if None."""
+        self._opened, self._splits = opened, {}
+        while True:
+            self._frontier, self._visits = {}, 0
+            self._counts, self._partial_reads = Counter(), Counter()
+            coordinates = [self.index(None, size) for size in root.shape]
+            try:
+                network = self.read(root, coordinates).simplified()
+            except _Split as split:
+                self._splits[split.index] = split.inner
+                continue
+            if any(count > 1 for count in self._partial_reads.values()):
+                # A later pass finds one gather that serves both.
+                raise Mismatch("it would take parts of one product apart")
+            return Lifted(network, coordinates, list(self._frontier), self._visits)
+
+    def index(self, step: Step | None, size: int) -> Affine:
+        """Returns a new index, in as many digits as it is known to need."""
+        number = step.index if step else -1
+        self._counts[number] += 1
+        return Affine.of(*self._digits_of(Index((number, self._counts[number]), size)))
+
+    def _digits_of(self, index: Index) -> list[Index]:
+        if index not in self._splits:
+            return [index]
+        return [e for part in index.digits(self._splits[index]) for e in self._digits_of(part)]
+
+    def operand(self, view: View | float, at: Coordinates) -> Network:
+        """Reads an operand that is broadcast to a result's coordinates."""
+        if not isinstance(view, View):
+            if isinstance(view, complex) or not math.isfinite(view):
+                raise Mismatch
+            return Network((Term(view),), torch.bool)
+        return self.read(view, broadcast(at, view.shape))
+
+    def read(self, view: View, at: Coordinates) -> Network:
+        """Returns the network of these elements: that of their step, or else the tensor itself."""
+        step, self._visits = view.source, self._visits + 1
+        rule = self.rule_for(step) if step and self._visits < _MOST_VISITS else None
+        if step and rule and (inner := self.moved(view, at, step.writes[0].value)) is not None:
+            is_partial = _is_partial(step, inner)
+            is_free = rule.is_free(self, step) or (step.elementwise and is_partial)
+            if is_free or self._opened is None or step in self._opened:
+                try:
+                    return self._lifted(step, rule, inner, is_partial)
+                except Mismatch:
+                    pass
+            else:
+                self._frontier[step] = None
+        return Network((Term(1, (self.leaf(view, at),)),), view.dtype)
+
+    def _lifted(self, step: Step, rule: Rule, at: Coordinates, is_partial: bool) -> Network:
+        network = rule.lift(self, step, at)
+        if len(network.terms) > _MOST_TERMS:
+            network = network.simplified()
+        if len(network.terms) > _MOST_TERMS or any(
+            len(term.factors) > _MOST_FACTORS for term in network.terms
+        ):
+            raise Mismatch
+        if step.matrix_flops and is_partial and any(each.picks for each in at):
+            self._partial_reads[step] += 1
+        dtype = wider(network.dtype, step.writes[0].dtype)
+        return dataclasses.replace(network, dtype=dtype, steps=network.steps | {step})
+
+    def leaf(self, view: View, at: Coordinates) -> Leaf:
+        """Returns the elements as those of the whole tensor that they lie in, where it can."""
+        for base in self.graph.bases[view.buffer]:
+            if (inner := self.moved(view, at, base)) is not None:
+                return Leaf(base, view.source, tuple(inner))
+        own = (e if stride else Affine() for e, stride in zip(at, view.value.strides, strict=True))
+        return Leaf(view.value, view.source, tuple(own))
+
+    def moved(self, view: View, at: Coordinates, to: Value) -> list[Affine] | None:
+        """Returns the coordinates that elements of a view have in another view of the buffer."""
+        value = view.value
+        if (to.buffer, to.dtype, to.lazily) != (value.buffer, value.dtype, value.lazily):
+            return None
+        if to == value and all(value.strides):
+            return list(at)
+        position, order = weighted(at, value.strides) + (value.offset - to.offset), by_stride(to)
+        try:
+            parts = _divided(position, [(to.shape[dim], to.strides[dim]) for dim in order])
+        except Mismatch:
+            return None
+        return [parts[order.index(dim)] for dim in range(len(order))]
+
+
+def broadcast(at: Coordinates, shape: Sequence[int]) -> list[Affine]:
+    last = at[len(at) - len(shape) :]
+    return [each if size > 1 else Affine() for each, size in zip(last, shape, strict=True)]
+
+
+def unravelled(coordinate: Affine, sizes: Sequence[int]) -> list[Affine]:
+    """Returns the digits of a coordinate that runs over several dimensions."""
+    return _divided(coordinate, [(n, math.prod(sizes[at + 1 :])) for at, n in enumerate(sizes)])
+
+
+def _divided(position: Affine, dims: Sequence[tuple[int, int]]) -> list[Affine]:
+    """Returns a coordinate for each size and stride, of which the largest stride comes first."""
+    offset, steps, coordinates = position.offset, dict(position.steps), []
+    if offset < 0 or min(steps.values(), default=0) < 0:
+        raise Mismatch
+    for size, stride in dims:
+        own: dict[Atom, int] = {}
+        start = 0
+        if size > 1 and stride:
+            start, offset = divmod(offset, stride)
+            for atom in steps:
+                own[atom], steps[atom] = divmod(steps[atom], stride)
+        coordinates.append(Affine(start, own))
+    if offset or any(steps.values()):
+        raise Mismatch
+    for coordinate, (size, _) in reversed(list(zip(coordinates, dims, strict=True))):
+        if not coordinate.is_under(size):
+            for atom, by in coordinate.steps.items():
+                inner = size // by
+                is_even = size % by == 0 and 1 < inner < atom.size and atom.size % inner == 0
+                if isinstance(atom, Index) and is_even:
+                    raise _Split(atom, inner)
+            raise Mismatch
+    return coordinates
+
+
+def _is_partial(step: Step, at: Coordinates) -> bool:
+    """Returns whether no more than half of the step's result is read."""
+    indices = frozenset[Index]().union(*(each.indices for each in at))
+    return 2 * size_of(indices) <= step.writes[0].elements

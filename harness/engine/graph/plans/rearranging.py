@@ -1,0 +1,157 @@
+"""What an expert does to any graph: merges products, chooses layouts, and avoids updates."""
+
+from collections import defaultdict
+
+from harness.engine.graph.codegen.program import Program
+from harness.engine.graph.codegen.text import called, listed, operator_of
+from harness.engine.graph.layouts import Probe
+from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.products import EIGHT_BIT, Factors, factors_of
+from harness.engine.graph.steps import Step, View
+from harness.engine.graph.tracing import At, copied_operand, offsets_of, source_of
+from harness.engine.graph.versions import Version
+from harness.engine.internals import is_mutating
+
+BATCH, ROWS, COLUMNS = range(3)
+# Joining the weights takes a copy, so the shared operand must save this many times their bytes.
+_LEAST_SAVING = 4
+# A batched product gets a layout of its own only if its operands are this share of the traffic.
+_NOTABLE_SHARE = 0.02
+
+
+def without_updates(version: Version) -> Version | None:
+    """Returns the graph with each in-place operator on a result of its own as a pure one."""
+    program, count = version.new_program(), 0
+    for step in version.graph.live_steps():
+        if not (step.elementwise and step.fill is None and step.name != "copy"):
+            continue
+        result = step.writes[0]
+        is_whole = result.elements * result.dtype.itemsize == result.buffer.bytes
+        if is_mutating(step.func) and is_whole and result.shape and not result.buffer.is_input:
+            block, probe = program.block(step), Probe(*result.shape, sparse=True)
+            text = called(operator_of(step, in_place=False), step.args, step.kwargs, block.tensor)
+            offsets = offsets_of(probe, At(result, probe.whole()))
+            block.gives(result, block.let("y", f"{text}.to({result.dtype})"), result.dtype, offsets)
+            block.is_plain, count = False, count + 1
+    return version.rewritten_as(program) if count else None
+
+
+def merged(version: Version) -> Version | None:
+    """Returns the graph with the products that share an operand as one."""
+    groups = [each for each in _sharing(version) if len(each) > 1]
+    program = version.new_program()
+    for group in groups:
+        _write_together(program, group, is_transposed=False)
+    return version.rewritten_as(program) if groups else None
+
+
+def batch_first(version: Version) -> Version | None:
+    """Returns the graph with each batched product's operands made with their batch outermost.
+
+    A product whose columns become that batch gives its result transposed, which costs it nothing.
+    """
+    graph, program = version.graph, version.new_program()
+    least = _NOTABLE_SHARE * sum(step.moved_bytes for step in graph.steps)
+    batched = [
+        each
+        for each in _products(version)
+        if min(each.batch, each.m, each.k, each.n) > 1 and each.step.moved_bytes > least and _has_batch_innermost(version, each)
+    ]
+    behind = {step for each in batched for step in _products_behind([each.left, each.right])}
+    for group in _sharing(version):
+        if behind.intersection(each.step for each in group):
+            _write_together(program, group, is_transposed=True)
+    for factors in batched:
+        _write_batched(program, factors)
+    return version.rewritten_as(program) if behind else None
+
+
+def _products(version: Version) -> list[Factors]:
+    """Returns the products that are no part of a larger pattern."""
+    alone = (each.steps[0] for each in version.patterns if len(each.steps) == 1)
+    products = filter(None, map(factors_of, alone))
+    return [e for e in products if e.step.precision not in EIGHT_BIT and not e.step.kwargs]
+
+
+def _sharing(version: Version) -> list[list[Factors]]:
+    """Groups the plain products by their left operand, where merging them pays."""
+    by_operand: dict[object, list[Factors]] = defaultdict(list)
+    for each in _products(version):
+        if len(each.left.shape) == len(each.right.shape) == 2:
+            by_operand[_origin(each.left), each.left.shape, each.right.dtype].append(each)
+    groups = []
+    for group in by_operand.values():
+        saved = (len(group) - 1) * group[0].left.bytes
+        pays = saved > _LEAST_SAVING * sum(each.right.bytes for each in group)
+        groups += [group] if pays else [[each] for each in group]
+    return groups
+
+
+def _origin(view: View) -> object:
+    """Returns a key that is equal for the same elements, also if each use widens them again."""
+    step = view.source
+    source = copied_operand(step) if step and step.name == "_to_copy" else None
+    if step and source and source.value.strides == step.writes[0].value.strides:
+        return _origin(source), view.value.strides, view.value.offset
+    return view.value, view.source
+
+
+def _write_together(program: Program, group: list[Factors], is_transposed: bool) -> None:
+    block = program.block(group[0].step)
+    block.is_plain, x = False, block.tensor(group[0].left)
+    weights = [f"{block.tensor(each.right)}.mT" for each in group]
+    joined = f"torch.cat([{listed(weights)}])" if len(group) > 1 else weights[0]
+    whole = block.let("y", f"({joined} @ {x}.mT).mT" if is_transposed else f"{x} @ {joined}.mT")
+    start = 0
+    for each in group:
+        own, probe = program.block(each.step), Probe(each.m, each.n, sparse=True)
+        own.needs.append(block)
+        text = f"{whole}[:, {start}:{start + each.n}]"
+        text += f" + {own.tensor(each.addend)}" if each.addend else ""
+        result, start = each.step.result, start + each.n
+        offsets = offsets_of(probe, At(result, probe.whole()))
+        own.gives(result, own.let("part", text), result.dtype, offsets)
+
+
+def _operands(factors: Factors) -> list[tuple[Probe, At]]:
+    left = Probe(factors.batch, factors.m, factors.k, sparse=True)
+    right = Probe(factors.batch, factors.k, factors.n, sparse=True)
+    return [
+        (left, factors.left_at(*left.coordinates)),
+        (right, factors.right_at(*right.coordinates)),
+    ]
+
+
+def _has_batch_innermost(version: Version, factors: Factors) -> bool:
+    sources = [source_of(version.graph, *each) for each in _operands(factors)]
+    innermost = (e is not None and any(by == 1 for _, by in e.layout.axes[BATCH]) for e in sources)
+    return factors.addend is None and any(innermost)
+
+
+def _products_behind(views: list[View]) -> set[Step]:
+    """Returns the products whose results reach these tensors through elementwise steps alone."""
+    products, seen, pending = set[Step](), set[Step](), list(views)
+    while pending:
+        step = pending.pop().source
+        if step is None or step in seen:
+            continue
+        seen.add(step)
+        if factors_of(step):
+            products.add(step)
+        elif step.elementwise:
+            pending += (e for e in step.reads if e.value.distinct == step.writes[0].elements)
+    return products
+
+
+def _write_batched(program: Program, factors: Factors) -> None:
+    """Keeps each operand's rows and columns in the order that they have, which a product takes."""
+    block, texts = program.block(factors.step), []
+    for probe, at in _operands(factors):
+        located = block.locate(probe, at)
+        is_turned = located.layout.along(ROWS, 1) < located.layout.along(COLUMNS, 1)
+        axes = (BATCH, COLUMNS, ROWS) if is_turned else (BATCH, ROWS, COLUMNS)
+        text = located.only(*axes).tensor(at.view.dtype)
+        texts.append(f"{text}.contiguous(){'.mT' if is_turned else ''}")
+    probe, result = Probe(factors.batch, factors.m, factors.n, sparse=True), factors.step.result
+    block.is_plain, name = False, block.let("y", f"torch.bmm({listed(texts)})")
+    block.gives(result, name, result.dtype, offsets_of(probe, At(result, probe.whole())))
