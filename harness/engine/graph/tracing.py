@@ -13,6 +13,9 @@ from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Graph, Step, Value, View
 from harness.engine.internals import tree_map_only
 
+# The position of `training` among the arguments of each batch norm.
+_TRAINING_AT = {"native_batch_norm": 5, "cudnn_batch_norm": 5, "miopen_batch_norm": 5}
+
 
 @dataclass(frozen=True)
 class At:
@@ -110,6 +113,13 @@ def scalar_factor(step: Step) -> tuple[View, float] | None:
     if isinstance(right, int | float) and isinstance(left, View) and right:
         return left, 1 / right if step.name == "div" else right
     return None
+
+
+def scales_channels(step: Step) -> bool:
+    """Returns whether it is a batch norm on running statistics, which is a scale and a shift."""
+    if step.name in _TRAINING_AT:
+        return not step.args[_TRAINING_AT[step.name]]
+    return step.name == "_native_batch_norm_legit_no_training"
 
 
 def uncopied(at: At, narrows: bool = True) -> At:

@@ -1,12 +1,14 @@
 """Signs of waste that no pattern and no plan has removed, so that no tier is sure by mistake."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from harness.core.figures import prefixed
 from harness.core.work import Waste, Work
+from harness.engine.graph.plans.model import floor_parts_us
 from harness.engine.graph.products import factors_of
 from harness.engine.graph.sparsity import densities_of
-from harness.engine.graph.steps import Step, View
+from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.versions import Version
 
 # An operand is mostly zeros up to this density. ReLU's results and a causal mask have 0.5.
@@ -24,8 +26,15 @@ def waste_in(version: Version, work: Work) -> tuple[Waste, ...]:
     served = {
         step for each in version.patterns if each.is_slow or each.is_loop for step in each.steps
     }
-    steps = [step for step in version.graph.live_steps() if step not in served]
-    return (*_on_zeros(version, steps, work), *_too_large(steps, work))
+    graph, steps = version.graph, []
+    for step in reversed(graph.live_steps()):
+        readers = {each for view in step.writes for each in graph.readers_of(view)}
+        # A mask or a bias that only a pattern reads is that pattern's to work out.
+        if step in served or (step.elementwise and readers and readers <= served):
+            served.add(step)
+        else:
+            steps.append(step)
+    return (*_on_zeros(version, steps, work), *_too_wide(graph, work), *_too_large(steps, work))
 
 
 def place_of(line: str) -> str:
@@ -71,9 +80,26 @@ def _on_zeros(version: Version, steps: list[Step], work: Work) -> Iterator[Waste
         yield Waste(f"{said}, in {' and '.join(lines)}", raises_floor=True)
 
 
+def _too_wide(graph: Graph, work: Work) -> Iterator[Waste]:
+    """Yields fp32 products that set the floor of a task whose data and answers have 16 bits."""
+    given = [each for each in graph.inputs if each.dtype.is_floating_point]
+    ends = [*sorted(given, key=lambda each: -each.distinct)[:1], *graph.outputs]
+    is_narrow = all(each.dtype.itemsize <= 2 for each in ends if each.dtype.is_floating_point)
+    products = [step for step in graph.steps if step.precision == "fp32" and factors_of(step)]
+    narrow = {name: flops for name, flops in work.matrix_flops.items() if name != "fp32"}
+    without_us = max(floor_parts_us(dataclasses.replace(work, matrix_flops=narrow)))
+    is_bound = without_us < (1 - _AVOIDABLE_SHARE) * max(floor_parts_us(work))
+    if given and is_narrow and products and is_bound:
+        where = place_of(max(products, key=lambda step: step.matrix_flops).line)
+        said = "in fp32, which sets the floor, though the task's data and answers have 16 bits"
+        yield Waste(f"{where} multiplies {said}", raises_floor=True)
+
+
 def _too_large(steps: list[Step], work: Work) -> Iterator[Waste]:
     """Yields the largest result that is far larger than both the task and its own operands."""
-    grown = [step for step in steps if _grows(step) and not step.writes[0].buffer.is_input]
+    # One that is no larger than a deep product's result adds little to what that needs anyway.
+    needed = max((e.writes[0].elements for e in steps if _is_deep_product(e)), default=0)
+    grown = [step for step in steps if _grows(step) and step.writes[0].elements > needed]
     step = max(grown, key=lambda each: each.writes[0].bytes, default=None)
     if step and work.bytes and (size := step.writes[0].bytes) >= _LEAST_TIMES * work.bytes:
         said = (
@@ -82,8 +108,11 @@ def _too_large(steps: list[Step], work: Work) -> Iterator[Waste]:
         yield Waste(f"{place_of(step.line)} {said}", bytes=size)
 
 
-def _grows(step: Step) -> bool:
+def _is_deep_product(step: Step) -> bool:
     factors = factors_of(step)
-    is_served = factors.k >= _DEEP_PRODUCT if factors else step.matrix_flops
+    return factors.k >= _DEEP_PRODUCT if factors else bool(step.matrix_flops)
+
+
+def _grows(step: Step) -> bool:
     largest = max((each.value.distinct for each in step.reads), default=0)
-    return not is_served and step.writes[0].elements >= 2 * largest
+    return not step.writes[0].buffer.is_input and step.writes[0].elements >= 2 * largest

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from harness.engine.graph.operators import FUSED_ATTENTION, GATHERS, MOVES
 from harness.engine.graph.patterns import Pattern
 from harness.engine.graph.steps import State, Step, View
-from harness.engine.graph.tracing import copied_operand, scalar_factor
+from harness.engine.graph.tracing import copied_operand, scalar_factor, scales_channels
 from harness.engine.regions.gathering import Order
 from harness.engine.regions.watching import Watched
 
@@ -23,8 +23,6 @@ _SOFTMAX = re.compile(r"softmax|logsumexp|nll_loss")
 _REDUCTIONS = ("sum", "mean", "var", "var_mean", "std", "amax", "amin", "max", "linalg_vector_norm")
 _ALSO_LIGHT = re.compile(r"_backward$|dropout|hard|^glu$|prelu|_like$|^new_|^cumsum$|^all$|^any$")
 _NOT_LIGHT = re.compile(r"pool|embedding|upsample|rnn")
-# In running statistics, a batch norm is a scale and a shift. These are the positions of `training`.
-_TRAINING_AT = {"native_batch_norm": 5, "cudnn_batch_norm": 5, "miopen_batch_norm": 5}
 
 
 @dataclass(frozen=True)
@@ -218,14 +216,8 @@ def _is_light(step: Step) -> bool:
     return step.elementwise or step.name in (*MOVES, *_REDUCTIONS) or any(by_name)
 
 
-def _scales_channels(step: Step) -> bool:
-    if step.name in _TRAINING_AT:
-        return not step.args[_TRAINING_AT[step.name]]
-    return step.name == "_native_batch_norm_legit_no_training"
-
-
 def _kind_of(steps: list[Step]) -> str:
-    names = {step.name for step in steps if not _scales_channels(step)}
+    names = {step.name for step in steps if not scales_channels(step)}
     reduces = bool(names.intersection(_REDUCTIONS))
     if any(map(_NORM.search, names)) or (reduces and names & {"rsqrt", "sqrt"}):
         return "norm"
@@ -249,6 +241,6 @@ def _prepares(step: Step, kind: str) -> bool:
 
 
 def _is_epilogue(step: Step, before: set[Step], product: Step) -> bool:
-    is_pointwise = step.elementwise or _scales_channels(step)
+    is_pointwise = step.elementwise or scales_channels(step)
     follows = any(view.source in before for view in step.operands)
     return is_pointwise and follows and step.writes[0].elements == product.writes[0].elements

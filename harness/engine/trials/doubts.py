@@ -61,9 +61,9 @@ def report_waste(bench: Bench, log: TrialLog, spec: Spec, timings: dict[str, Tim
     best = bench.correct[min(timings, key=lambda name: timings[name].time_us)]
     moved = next(each.moved_bytes for each in log.trial.outcomes if each.name == best.name)
     waste = floor_waste(bench, spec)
-    # A compiler may have fused a large tensor away, and then it never goes to memory.
+    # A compiler may have fused a large tensor away, and then it is neither written nor read.
     large = (e for e in waste_in(best.version or bench.recorded, spec.work) if not e.raises_floor)
-    waste += [each for each in large if not moved or moved > each.bytes]
+    waste += [each for each in large if not moved or moved > 2 * each.bytes]
     if spec.work_as_written and not any(bench.correct[name].version for name in timings):
         least = bench.recorded.plans.least
         where = place_of(least.changed[-1] if least and least.changed else "")

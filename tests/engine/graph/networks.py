@@ -36,6 +36,7 @@ class Builder:
         y, pick, new = self.names["y"], self.random.choice, self.new
         dim, (n, m) = self.random.randrange(y.dim()), self.sizes(2)
         last, size, shape = y.shape[-1], y.shape[dim], y.shape
+        rows = shape[:-1] or [2]
         return pick(
             [
                 *[lambda: f"y @ {new(last, n)}"] * 4,
@@ -69,16 +70,14 @@ class Builder:
                 lambda: f"y[{self.indices(-shape[0], shape[0], n, 2)}]",
                 lambda: f"y[:, {self.indices(0, shape[1], n)}]",
                 lambda: f"y.gather(-1, {self.indices(0, last, *shape[:-1], 1)})",
-                lambda: f"(y[..., None, :] @ {new(3, last, n)}[{self.indices(0, 3, *shape[:-1] or [2])}])",
+                lambda: f"y[..., None, :] @ {new(3, last, n)}[{self.indices(0, 3, *rows)}]",
                 lambda: f"y @ F.one_hot({self.indices(0, 48, last)}, 48).double()",
                 lambda: f"y @ F.one_hot({self.indices(0, last, 48)}, {last}).double().T",
                 lambda: f"y @ ({self.indices(-2, 30, last, 1)} == torch.arange(24)).double()",
                 lambda: "y * torch.zeros_like(y).scatter(-1, *y.topk(2)[::-1])",
                 lambda: f"y @ F.one_hot({self.indices(0, 16, last, 3)}, 16).sum(1).bool().double()",
                 lambda: f"y @ F.one_hot({new(last, 32)}.topk(3)[1], 32).sum(1).bool().double()",
-                lambda: (
-                    f"y.new_zeros(5, *y.shape[1:]).index_add(0, {self.indices(0, 5, len(y))}, y)"
-                ),
+                lambda: f"(0 * y[:2]).index_add(0, {self.indices(0, 2, len(y))}, y)",
                 lambda: f"F.conv1d(y, {new(n, shape[1], 2)}, {new(n)}, {pick([1, 2])}, 1)",
                 lambda: f"F.conv2d(y, {new(2 * n, shape[1] // 2, 3, 2)}, None, 1, 1, 2, groups=2)",
                 lambda: f"F.conv_transpose2d(y, {new(shape[1], n, 3, 2)}, {new(n)}, 2, 1, 1)",
@@ -89,6 +88,8 @@ class Builder:
                 lambda: "y.float().double()",
                 lambda: "y.clone().mul_(3).add_(1)",
                 lambda: "y * y.sigmoid()",
+                lambda: f"F.layer_norm(y, [{last}], {new(last)})",
+                lambda: f"y.softmax({dim})",
                 lambda: f"y.amax({dim}, keepdim=True)",
                 lambda: "torch.where(y > 0, y, 0)",
                 lambda: "F.avg_pool2d(y, 2, 2, 1, count_include_pad=False)",

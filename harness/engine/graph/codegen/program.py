@@ -137,8 +137,15 @@ class Block:
         text = permuted(self.as_recorded(view), order)
         return Located(text, shape, view.dtype, source.layout, source.factor)
 
-    def gives(self, view: View, name: str, dtype: torch.dtype, offsets: Layout) -> None:
-        """Lets a variable stand for all of the view's buffer. Each dimension of it is an axis."""
+    def gives(
+        self, view: View, name: str, dtype: torch.dtype, offsets: Layout | None = None
+    ) -> None:
+        """Lets a variable stand for all of the view's buffer.
+
+        Its dimensions are the axes of `offsets` or, without those, the view's own.
+        """
+        sides = zip(view.shape, view.value.strides, strict=True)
+        offsets = offsets or Layout(view.value.offset, tuple((side,) for side in sides))
         runs = [run for axis in offsets.axes for run in axis if run[0] > 1]
         own = [math.prod(size for size, _ in runs[index + 1 :]) for index in range(len(runs))]
         ordered = sorted(zip(runs, own, strict=True), key=lambda each: -each[0][1])

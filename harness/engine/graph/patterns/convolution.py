@@ -4,12 +4,10 @@ import torch
 
 from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.codegen.text import Code, called
-from harness.engine.graph.layouts import Probe
 from harness.engine.graph.obstacles import Unserved
 from harness.engine.graph.patterns._protocol import Pattern
 from harness.engine.graph.products import running_dtype
 from harness.engine.graph.steps import Graph, Step
-from harness.engine.graph.tracing import At, offsets_of
 
 ORDER = 90
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -50,8 +48,7 @@ def _write(program: Program, step: Step, option: str) -> None:
         tensors = Code(source), Code(weight), bias and Code(bias)
         text = called("aten.convolution", [*tensors, *step.args[3:]], {})
         block.convolves = True
-    name, probe = block.let("y", text), Probe(*shape)
-    block.gives(step.result, name, dtype, offsets_of(probe, At(step.result, probe.whole())))
+    block.gives(step.result, block.let("y", text), dtype)
 
 
 def _patches(source: str, step: Step) -> str:

@@ -43,7 +43,8 @@ def find(graph: Graph, steps: list[Step]) -> Iterator[Pattern]:
         return loss and _with_linear(row, loss, free)
 
     has_picks = any(step.name in _PICKS for step in steps)
-    return find_on_rows(graph, steps, OF_SOFTMAXES if has_picks else (), read)
+    has_logarithm = any("log" in step.name for step in steps)
+    return find_on_rows(graph, steps, OF_SOFTMAXES if has_picks and has_logarithm else (), read)
 
 
 @dataclass

@@ -9,7 +9,6 @@ import torch
 
 from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.codegen.text import listed
-from harness.engine.graph.layouts import Layout
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.patterns._protocol import Pattern
 from harness.engine.graph.steps import Gradient, Graph, Step
@@ -49,7 +48,5 @@ class _ByAutograd(Pattern):
         name = block.let("gradients", text)
         for at, view in enumerate(gradient.results):
             if view and view.source and view.source.is_backward:
-                sides = zip(view.shape, view.value.strides, strict=True)
-                offsets = Layout(view.value.offset, tuple((side,) for side in sides))
-                block.gives(view, block.let("gradient", f"{name}[{at}]"), view.dtype, offsets)
+                block.gives(view, block.let("gradient", f"{name}[{at}]"), view.dtype)
         program.differentiated = leaves

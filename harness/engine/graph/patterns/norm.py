@@ -33,7 +33,12 @@ def find(graph: Graph, steps: list[Step]) -> Iterator[Pattern]:
         norm = row.longest(anchor, functools.partial(_norm, row))
         return norm and _with_residual(row, norm, free)
 
-    return find_on_rows(graph, steps, OF_NORMS, read)
+    return find_on_rows(graph, steps, OF_NORMS if any(map(_takes_root, steps)) else (), read)
+
+
+def _takes_root(step: Step) -> bool:
+    is_power = step.name == "pow" and step.args[1] in (0.5, -0.5)
+    return is_power or any(word in step.name for word in ("sqrt", "norm", "std"))
 
 
 def _norm(row: Row, result: Derived) -> Operation | None:

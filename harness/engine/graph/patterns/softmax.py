@@ -16,7 +16,8 @@ def find(graph: Graph, steps: list[Step]) -> Iterator[Pattern]:
         row = Row(graph, probe, x, free)
         return row.longest(anchor, functools.partial(_softmax, row))
 
-    return find_on_rows(graph, steps, OF_SOFTMAXES, read)
+    has_exponential = any("exp" in step.name or "softmax" in step.name for step in steps)
+    return find_on_rows(graph, steps, OF_SOFTMAXES if has_exponential else (), read)
 
 
 def _softmax(row: Row, result: Derived) -> Operation | None:

@@ -13,27 +13,29 @@ from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.plans.lowering import Lowering, Shared
 from harness.engine.graph.plans.model import Model
 from harness.engine.graph.plans.networks import weighted
-from harness.engine.graph.plans.search import Effort, Reordering, Search
+from harness.engine.graph.plans.rearranging import without_repeats
+from harness.engine.graph.plans.search import Effort as Effort
+from harness.engine.graph.plans.search import Reordering, Search
 from harness.engine.graph.plans.search import TooLarge as TooLarge
 from harness.engine.graph.steps import Step
 from harness.engine.graph.versions import Version
 
 _MOST_STEPS, _MOST_PASSES = 5000, 5
-_MOST_EFFORT = 20_000  # about two seconds
 # A pass must bring the modelled time down to the first share, and a whole plan to the second.
 _PASS_SHARE, _PLAN_SHARE = 0.98, 0.9
 
 
-def plan_for(start: Version, model: Model, in_fp32: bool = False) -> Version | None:
+def plan_for(start: Version, model: Model, effort: Effort, in_fp32: bool = False) -> Version | None:
     """Returns the graph in a clearly cheaper order, if there is one. Raises TooLarge."""
     graph = start.graph
     if not graph.steps or not start.can_change:
         return None
     if len(graph.steps) > _MOST_STEPS:
         raise TooLarge
-    effort, best = Effort(_MOST_EFFORT), start
+    best = start
     first_us = best_us = _modelled_us(start, model)
-    for _ in range(_MOST_PASSES):
+    passes = 0
+    while passes < _MOST_PASSES:
         search, tried = Search(best.graph, model, _times(best, model), effort), []
         choices = {tuple(search.reorderings(is_hopeful)): None for is_hopeful in (False, True)}
         for chosen in filter(None, choices):
@@ -42,9 +44,13 @@ def plan_for(start: Version, model: Model, in_fp32: bool = False) -> Version | N
         times = [_modelled_us(each, model) for each in tried]
         if min(times, default=math.inf) > _PASS_SHARE * best_us:
             break
-        best_us = min(times)
+        best_us, passes = min(times), passes + 1
         best = tried[times.index(best_us)]
-    return best if best_us < _PLAN_SHARE * first_us else None
+    if best_us >= _PLAN_SHARE * first_us:
+        return None
+    with contextlib.suppress(Mismatch):  # each pass sorts its rows anew
+        best = (passes > 1 and without_repeats(best)) or best
+    return best
 
 
 def _times(version: Version, model: Model) -> dict[Step, float]:

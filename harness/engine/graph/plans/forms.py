@@ -104,7 +104,7 @@ def _convolved(term: Term) -> Iterator[TermForm]:
         if window := _transposed_window(term, relation):
             windows.append(window)
             rest = rest.without(relation)
-    if 0 < len(windows) <= _MOST_WINDOWS:
+    if 0 < len(windows) == len({each.place for each in windows}) <= _MOST_WINDOWS:
         yield TermForm((rest,), tuple(windows))
     for leaf in (each for each in term.factors if isinstance(each, Leaf)):
         others = term.without(leaf)
@@ -129,6 +129,8 @@ def _window(coordinate: Affine, taps: frozenset[Index], summed: frozenset[Index]
         return None
     [tap], [place] = own, places
     stride, dilation = coordinate.steps[place], coordinate.steps[tap]
+    if stride >= dilation * tap.size:  # the windows lie apart, and a plain product takes them
+        return None
     span = stride * (place.size - 1) + dilation * (tap.size - 1) + 1
     return Window(Index((_SPREAD, *place.name), span), tap, place, stride, dilation)
 

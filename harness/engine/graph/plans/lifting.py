@@ -1,9 +1,10 @@
 """Lifts a tensor of a graph to a network, by following its coordinates back through the steps."""
 
+import contextlib
 import dataclasses
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,7 @@ from harness.engine.graph.tracing import by_stride
 
 Coordinates = Sequence[Affine]
 _MOST_TERMS, _MOST_FACTORS, _MOST_VISITS = 8, 16, 200
-_MOST_DENSE = 0.5
+_MOST_DENSE, _MOST_SLICES = 0.5, 4
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Lifter:
         self._opened: frozenset[Step] | None = None
         self._frontier: dict[Step, None] = {}
         self._counts: Counter[int] = Counter()
-        self._partial_reads: Counter[Step] = Counter()
+        self._parts_read: dict[Step, set[object]] = defaultdict(set)  # of each product
         self._visits = 0
 
     def is_one_hot(self, step: Step | None) -> bool:
@@ -91,14 +92,14 @@ class Lifter:
         self._opened, self._splits = opened, {}
         while True:
             self._frontier, self._visits = {}, 0
-            self._counts, self._partial_reads = Counter(), Counter()
+            self._counts, self._parts_read = Counter(), defaultdict(set)
             coordinates = [self.index(None, size) for size in root.shape]
             try:
                 network = self.read(root, coordinates).simplified()
             except _Split as split:
                 self._splits[split.index] = split.inner
                 continue
-            if any(count > 1 for count in self._partial_reads.values()):
+            if any(len(parts) > 1 for parts in self._parts_read.values()):
                 # A later pass finds one gather that serves both.
                 raise Mismatch("it would take parts of one product apart")
             return Lifted(network, coordinates, list(self._frontier), self._visits)
@@ -127,18 +128,20 @@ class Lifter:
         step, self._visits = view.source, self._visits + 1
         rule = self.rule_for(step) if step and self._visits < _MOST_VISITS else None
         if step and rule and (inner := self.moved(view, at, step.writes[0].value)) is not None:
-            is_partial = _is_partial(step, inner)
-            is_free = rule.is_free(self, step) or (step.elementwise and is_partial)
-            if is_free or self._opened is None or step in self._opened:
-                try:
-                    return self._lifted(step, rule, inner, is_partial)
-                except Mismatch:
-                    pass
-            else:
+            is_partial = reads_part(step, inner)
+            is_open = rule.is_free(self, step) or self._opened is None or step in self._opened
+            if not is_open:
                 self._frontier[step] = None
+            # Of any elementwise step, only the part that is read needs to be worked out.
+            rules = [rule] * is_open + [self._elementwise] * (is_partial and step.elementwise)
+            for each in rules:
+                with contextlib.suppress(Mismatch):
+                    return self._lifted(step, each, inner, is_partial)
         return Network((Term(1, (self.leaf(view, at),)),), view.dtype)
 
     def _lifted(self, step: Step, rule: Rule, at: Coordinates, is_partial: bool) -> Network:
+        if step.matrix_flops and _picks_from_slices(step, at):
+            raise Mismatch  # a later pass finds one gather of whole rows, for all their slices
         network = rule.lift(self, step, at)
         if len(network.terms) > _MOST_TERMS:
             network = network.simplified()
@@ -146,8 +149,8 @@ class Lifter:
             len(term.factors) > _MOST_FACTORS for term in network.terms
         ):
             raise Mismatch
-        if step.matrix_flops and is_partial and any(each.picks for each in at):
-            self._partial_reads[step] += 1
+        if step.matrix_flops and is_partial:
+            self._parts_read[step].add(tuple(at))
         dtype = wider(network.dtype, step.writes[0].dtype)
         return dataclasses.replace(network, dtype=dtype, steps=network.steps | {step})
 
@@ -210,7 +213,15 @@ def _divided(position: Affine, dims: Sequence[tuple[int, int]]) -> list[Affine]:
     return coordinates
 
 
-def _is_partial(step: Step, at: Coordinates) -> bool:
+def reads_part(step: Step, at: Coordinates) -> bool:
     """Returns whether no more than half of the step's result is read."""
     indices = frozenset[Index]().union(*(each.indices for each in at))
     return 2 * size_of(indices) <= step.writes[0].elements
+
+
+def _picks_from_slices(step: Step, at: Coordinates) -> bool:
+    sides = zip(at, step.writes[0].shape, strict=True)
+    has_slice = any(
+        not e.picks and 1 < size / size_of(e.indices) <= _MOST_SLICES for e, size in sides
+    )
+    return has_slice and any(each.picks for each in at)

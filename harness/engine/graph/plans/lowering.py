@@ -160,19 +160,28 @@ class Lowering:
             return self._gather(node.operands[0], dtype, windows).to(dtype)
         if node.factor is not None:
             return self._factor(node).to(dtype)
+        if node.making is Making.MULTIPLY:
+            return self._multiply(*node.operands, dtype=dtype, windows=windows)
         first, *others = (self._node(each, dtype, windows) for each in node.operands)
         if node.making is Making.SUM:
             dims = [at for at, each in enumerate(first.indices) if each not in node.indices]
             return self._named(
                 "total", f"{first.text}.sum({dims})", first.only(node.indices), dtype
             )
-        if node.making is Making.MULTIPLY:
-            return self._pointwise("*", first, others[0])
         if node.making is Making.MATMUL:
             return self._matmul(first, others[0], node.indices)
         if node.making is Making.GROUPED:
             return self._grouped(first, others[0], *node.operands[1].picks[0]).to(dtype)
         return self._convolve(first, others[0], node.indices, windows)
+
+    def _multiply(self, *nodes: Node, dtype: torch.dtype, windows: tuple[Window, ...]) -> Named:
+        """Has a product give its result in the layout of the tensor that it is multiplied by."""
+        one, other = sorted(nodes, key=lambda each: each.making is Making.MATMUL)
+        first, before = self._node(one, dtype, windows), self._strides
+        if one.indices == other.indices:
+            self._strides = dict(Affine.of(*first.indices).steps)
+        second, self._strides = self._node(other, dtype, windows), before
+        return self._pointwise("*", first, second)
 
     def _factor(self, node: Node) -> Named:
         factor = node.factor
@@ -186,12 +195,23 @@ class Lowering:
         operands = [self.network(each).to(each.network.dtype) for each in node.inner]
         if not factor.operator:
             return operands[0].to(factor.dtype)
+        if factor.along:
+            return self._on_rows(factor, operands)
         order, pending = _order_of(operands), iter(operands)
         args = [
             Code(next(pending).aligned(order)) if isinstance(e, Network) else e for e in factor.args
         ]
         text = called(factor.operator, args, dict(factor.options))
         return self._named("y", f"{text}.to({factor.dtype})", order, factor.dtype)
+
+    def _on_rows(self, factor: Applied, operands: list[Named]) -> Named:
+        rows = [each for each in operands[0].indices if each not in factor.along]
+        texts = [operands[0].grouped(rows, factor.along)]
+        pending = iter([*texts, *(each.grouped(factor.along) for each in operands[1:])])
+        args = [Code(next(pending)) if isinstance(e, Network) else e for e in factor.args]
+        indices = [*rows, *factor.along]
+        text = f"{called(factor.operator, args, {})}.reshape({_sizes(indices)})"
+        return self._named("y", text, indices, factor.dtype)
 
     def _leaf(self, leaf: Leaf) -> Named:
         """Returns a leaf without picks as a view, with its indices in the order of its memory."""

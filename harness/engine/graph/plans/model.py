@@ -5,6 +5,7 @@ matter. It knows that a compiler fuses light steps, and nothing of launches.
 """
 
 import math
+import re
 from dataclasses import dataclass
 
 from harness.core.work import Work
@@ -13,7 +14,7 @@ from harness.engine.graph.operators import GATHERS
 from harness.engine.graph.patterns import Pattern
 from harness.engine.graph.products import factors_of
 from harness.engine.graph.steps import Graph, Step, View
-from harness.engine.graph.tracing import copied_operand, scalar_factor
+from harness.engine.graph.tracing import copied_operand, scalar_factor, scales_channels
 from harness.engine.tensors import torch_dtype
 
 # FLOPs and bytes in a microsecond.
@@ -22,6 +23,7 @@ _PLAIN_PEAK, _FUSED_VECTOR, _BANDWIDTH = 5e7, 1.5e7, 3e6
 # The share of the peak that a convolution in groups reaches, and what an atomic addition costs.
 _IN_GROUPS, ATOMIC_BYTES = 0.4, 8
 _LIGHT = ("repeat", "cat", "stack", "constant_pad_nd", "tril", "triu", "arange", "im2col", "eye")
+_DECOMPOSED = re.compile(r"avg_pool|softmax|layer_norm|rms_norm")
 _REDUCTIONS = (
     "sum",
     "mean",
@@ -64,7 +66,7 @@ class Model:
                 if is_within or _is_looked_through(maker):
                     return True
             is_narrowed = copied_operand(maker) is not None and maker.name == "_to_copy"
-            return _is_light(maker) and (_can_fuse(reader) or is_narrowed)
+            return _is_light(maker) and (can_fuse(reader) or is_narrowed)
 
         times = {}
         for step in graph.live_steps():
@@ -111,11 +113,17 @@ def _is_looked_through(step: Step) -> bool:
 
 
 def _is_light(step: Step) -> bool:
-    return step.elementwise or step.fill is not None or step.name in (*_LIGHT, *GATHERS)
+    return (
+        step.elementwise
+        or step.fill is not None
+        or step.name in (*_LIGHT, *GATHERS)
+        or scales_channels(step)
+    )
 
 
-def _can_fuse(step: Step) -> bool:
-    return _is_light(step) or step.name in _REDUCTIONS or "avg_pool" in step.name
+def can_fuse(step: Step) -> bool:
+    """Returns whether a compiler works out its light operands as it goes, and stores none."""
+    return _is_light(step) or step.name in _REDUCTIONS or bool(_DECOMPOSED.search(step.name))
 
 
 def floor_parts_us(work: Work) -> tuple[float, float]:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import torch
 
+from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.steps import Step, Value, View
 
 
@@ -96,6 +97,8 @@ class Affine:
         return self.bounds[0] >= 0 and self.bounds[1] < size
 
     def renamed(self, new: Renaming) -> "Affine":
+        if not any(isinstance(each, Pick) or each in self.indices for each in new):
+            return self
         total = Affine(self.offset)
         for atom, by in self.steps.items():
             if atom not in new and isinstance(atom, Pick):
@@ -179,12 +182,16 @@ class Relation:
 
 @dataclass(frozen=True)
 class Applied:
-    """An elementwise operator that is not linear, on operands that are networks or plain values."""
+    """An operator that is not linear, on operands that are networks or plain values.
+
+    It is elementwise, or else it works on each row, whose indices are `along`.
+    """
 
     operator: str
     args: tuple[Any, ...]
     options: tuple[tuple[str, Any], ...]
     dtype: torch.dtype
+    along: tuple[Index, ...] = ()
 
     @property
     def operands(self) -> list["Network"]:
@@ -192,9 +199,11 @@ class Applied:
 
     @functools.cached_property
     def indices(self) -> frozenset[Index]:
-        return frozenset[Index]().union(*(each.indices for each in self.operands))
+        return frozenset(self.along).union(*(each.indices for each in self.operands))
 
     def renamed(self, new: Renaming) -> "Applied":
+        if any(each in new for each in self.along):
+            raise Mismatch("only a part of a row is wanted")
         args = tuple(each.renamed(new) if isinstance(each, Network) else each for each in self.args)
         return dataclasses.replace(self, args=args)
 
@@ -288,6 +297,8 @@ class Network:
         return self * Term(1, (), frozenset[Index]().union(*(e.indices for e in coordinates)))
 
     def renamed(self, new: Renaming) -> "Network":
+        if not any(isinstance(each, Pick) or each in self.indices for each in new):
+            return self
         terms = tuple(each.renamed(new) for each in self.terms)
         return dataclasses.replace(self, terms=terms).simplified()
 

@@ -1,6 +1,7 @@
 """Finds the cheapest order in which to contract a network, by an exact search over subsets."""
 
 import enum
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,11 +53,24 @@ class Node:
     factor: Factor | None = None
     inner: tuple["Order", ...] = ()  # of an Applied's operands
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return size_of(self.indices)
 
-    @property
+    @functools.cached_property
+    def key(self) -> object:
+        """Equal for nodes that make the same of the same tensors, whatever their indices' names."""
+        if isinstance(leaf := self.factor, Leaf):
+            return leaf.value, leaf.source, self.size, tuple(e.offset for e in leaf.coordinates)
+        return (self.making, self.size, *(e.key for e in self.operands)) if self.operands else self
+
+    def results_us(self) -> Iterator[tuple[object, float]]:
+        """Yields the key and the own time of itself, and of all that it is made from."""
+        yield self.key, self.us - sum(each.us for each in self.operands)
+        for each in self.operands:
+            yield from each.results_us()
+
+    @functools.cached_property
     def rows(self) -> Indices:
         """The indices that its picks depend on."""
         return Indices().union(*(pick.source.indices for _, pick in self.picks))
@@ -163,7 +177,7 @@ class _Search:
         leaf = _unpicked(factor, picks)
         if not _needs_copy(leaf):
             return Node(Making.FACTOR, leaf.indices, 0, False, picks=picks, factor=leaf)
-        read = min(size_of(leaf.indices), leaf.value.elements) * leaf.value.dtype.itemsize
+        read = min(size, size_of(leaf.indices), leaf.value.elements) * leaf.value.dtype.itemsize
         return Node(
             Making.FACTOR, leaf.indices, model.moving_us(read), True, picks=picks, factor=leaf
         )

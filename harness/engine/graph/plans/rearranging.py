@@ -1,39 +1,70 @@
 """What an expert does to any graph: merges products, chooses layouts, and avoids updates."""
 
+import dataclasses
 from collections import defaultdict
 
+from harness.engine.graph.codegen.function import draws
 from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.codegen.text import called, listed, operator_of
 from harness.engine.graph.layouts import Probe
-from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.products import EIGHT_BIT, Factors, factors_of
-from harness.engine.graph.steps import Step, View
-from harness.engine.graph.tracing import At, copied_operand, offsets_of, source_of
+from harness.engine.graph.steps import Buffer, Step, View
+from harness.engine.graph.tracing import At, copied_operand, source_of
 from harness.engine.graph.versions import Version
-from harness.engine.internals import is_mutating
+from harness.engine.internals import is_mutating, tree_leaves
 
 BATCH, ROWS, COLUMNS = range(3)
 # Joining the weights takes a copy, so the shared operand must save this many times their bytes.
 _LEAST_SAVING = 4
-# A batched product gets a layout of its own only if its operands are this share of the traffic.
+# A product gets a layout of its own only if its operands are this share of the traffic.
 _NOTABLE_SHARE = 0.02
+_DEFAULTED = ("layout", "pin_memory")  # one spelling of an operator gives these, and another not
+_ALIGNMENT = 8  # elements
 
 
 def without_updates(version: Version) -> Version | None:
     """Returns the graph with each in-place operator on a result of its own as a pure one."""
     program, count = version.new_program(), 0
+    replaced = {step for each in version.patterns if each.is_slow for step in each.steps}
     for step in version.graph.live_steps():
-        if not (step.elementwise and step.fill is None and step.name != "copy"):
+        if step in replaced or not (step.elementwise and step.fill is None and step.name != "copy"):
             continue
         result = step.writes[0]
         is_whole = result.elements * result.dtype.itemsize == result.buffer.bytes
         if is_mutating(step.func) and is_whole and result.shape and not result.buffer.is_input:
-            block, probe = program.block(step), Probe(*result.shape, sparse=True)
+            block = program.block(step)
             text = called(operator_of(step, in_place=False), step.args, step.kwargs, block.tensor)
-            offsets = offsets_of(probe, At(result, probe.whole()))
-            block.gives(result, block.let("y", f"{text}.to({result.dtype})"), result.dtype, offsets)
+            block.gives(result, block.let("y", f"{text}.to({result.dtype})"), result.dtype)
             block.is_plain, count = False, count + 1
     return version.rewritten_as(program) if count else None
+
+
+def without_repeats(version: Version) -> Version | None:
+    """Returns the graph with each result that is worked out twice as the first of them."""
+    graph, program = version.graph, version.new_program()
+    first: dict[object, Step] = {}
+    same: dict[Buffer, Buffer] = {}
+
+    def key_of(view: View) -> object:
+        buffer = same.get(view.buffer, view.buffer)
+        return dataclasses.replace(view.value, buffer=buffer), view.buffer.is_input and view.source
+
+    for step in graph.live_steps():
+        views = (*step.operands, *step.writes)
+        if draws(step) or not all(e.is_final and e.elements for e in views) or step.func is None:
+            continue
+        options = {name: each for name, each in step.kwargs.items() if name not in _DEFAULTED}
+        leaves = [
+            key_of(e) if isinstance(e, View) else e for e in tree_leaves((step.args, options))
+        ]
+        forms = [(each.shape, each.value.strides, each.dtype) for each in step.writes]
+        key = step.func, step.fill, *((type(e), e) for e in leaves), *forms
+        earlier = first.setdefault(key, step)
+        for own, other in zip(step.writes, earlier.writes, strict=True):
+            if earlier is not step and not graph.returns(own):
+                block, same[own.buffer] = program.block(step), other.buffer
+                block.gives(own, block.let("same", block.tensor(other)), own.dtype)
+    return version.rewritten_as(program) if same else None
 
 
 def merged(version: Version) -> Version | None:
@@ -45,19 +76,31 @@ def merged(version: Version) -> Version | None:
     return version.rewritten_as(program) if groups else None
 
 
-def batch_first(version: Version) -> Version | None:
-    """Returns the graph with each batched product's operands made with their batch outermost.
+def laid_out(version: Version) -> Version | None:
+    """Returns the graph with its products in the layouts that their kernels want.
 
-    A product whose columns become that batch gives its result transposed, which costs it nothing.
+    A product gives its result transposed, which costs it nothing, where its columns become another
+    product's batch, or where their number is odd and would misalign each row.
     """
     graph, program = version.graph, version.new_program()
     least = _NOTABLE_SHARE * sum(step.moved_bytes for step in graph.steps)
     batched = [
         each
         for each in _products(version)
-        if min(each.batch, each.m, each.k, each.n) > 1 and each.step.moved_bytes > least and _has_batch_innermost(version, each)
+        if min(each.batch, each.m, each.k, each.n) > 1
+        and each.step.moved_bytes > least
+        and _has_batch_innermost(version, each)
     ]
     behind = {step for each in batched for step in _products_behind([each.left, each.right])}
+    behind |= {
+        each.step
+        for each in _products(version)
+        if each.n % _ALIGNMENT
+        and not (each.m % _ALIGNMENT or each.k % _ALIGNMENT)
+        and each.n > each.m
+        and each.batch == 1
+        and each.step.moved_bytes > least
+    }
     for group in _sharing(version):
         if behind.intersection(each.step for each in group):
             _write_together(program, group, is_transposed=True)
@@ -104,13 +147,12 @@ def _write_together(program: Program, group: list[Factors], is_transposed: bool)
     whole = block.let("y", f"({joined} @ {x}.mT).mT" if is_transposed else f"{x} @ {joined}.mT")
     start = 0
     for each in group:
-        own, probe = program.block(each.step), Probe(each.m, each.n, sparse=True)
+        own = program.block(each.step)
         own.needs.append(block)
         text = f"{whole}[:, {start}:{start + each.n}]"
         text += f" + {own.tensor(each.addend)}" if each.addend else ""
         result, start = each.step.result, start + each.n
-        offsets = offsets_of(probe, At(result, probe.whole()))
-        own.gives(result, own.let("part", text), result.dtype, offsets)
+        own.gives(result, own.let("part", text), result.dtype)
 
 
 def _operands(factors: Factors) -> list[tuple[Probe, At]]:
@@ -152,6 +194,6 @@ def _write_batched(program: Program, factors: Factors) -> None:
         axes = (BATCH, COLUMNS, ROWS) if is_turned else (BATCH, ROWS, COLUMNS)
         text = located.only(*axes).tensor(at.view.dtype)
         texts.append(f"{text}.contiguous(){'.mT' if is_turned else ''}")
-    probe, result = Probe(factors.batch, factors.m, factors.n, sparse=True), factors.step.result
+    result = factors.step.result
     block.is_plain, name = False, block.let("y", f"torch.bmm({listed(texts)})")
-    block.gives(result, name, result.dtype, offsets_of(probe, At(result, probe.whole())))
+    block.gives(result, name, result.dtype)

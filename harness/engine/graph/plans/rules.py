@@ -12,7 +12,14 @@ import torch
 from harness.engine.graph.codegen.text import operator_of
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.operators import PRODUCTS
-from harness.engine.graph.plans.lifting import Coordinates, Lifter, Rule, broadcast, unravelled
+from harness.engine.graph.plans.lifting import (
+    Coordinates,
+    Lifter,
+    Rule,
+    broadcast,
+    reads_part,
+    unravelled,
+)
 from harness.engine.graph.plans.networks import (
     Affine,
     Applied,
@@ -22,6 +29,7 @@ from harness.engine.graph.plans.networks import (
     Pick,
     Relation,
     Term,
+    size_of,
 )
 from harness.engine.graph.products import factors_of
 from harness.engine.graph.sparsity import is_zero, keeps_zeros
@@ -29,6 +37,7 @@ from harness.engine.graph.steps import Graph, Step, View
 from harness.engine.graph.tracing import copied_operand, scalar_factor
 
 _SORTS = {"topk": 2, "sort": 1}  # the position of `dim`. Their indices differ along it
+_NORMS = {"native_layer_norm": "F.layer_norm", "_fused_rms_norm": "F.rms_norm"}
 _POSITIONS = {**_SORTS, "argmax": 1, "argmin": 1}
 
 
@@ -69,6 +78,27 @@ def _applied(lifter: Lifter, step: Step, at: Coordinates) -> Network:
     if keeps_zeros(step) and lifter.is_one_hot(step):
         return network * _support(lifter.operand(args[0], at).simplified())
     return network
+
+
+def _on_rows(lifter: Lifter, step: Step, at: Coordinates) -> Network:
+    """Lifts a norm or a softmax of which only some rows are read."""
+    source, is_norm = step.args[0], step.name in _NORMS
+    dim = len(at) - 1 if is_norm else step.args[1] % len(at)
+    along = sorted(at[dim].indices, key=lambda index: -at[dim].steps.get(index, 0))
+    is_whole = at[dim] == Affine.of(*along) and size_of(along) == source.shape[dim]
+    is_apart = all(each.indices.isdisjoint(along) for each in _replaced(at, dim))
+    if not (is_whole and is_apart and reads_part(step, at)) or (is_norm and len(step.args[1]) > 1):
+        raise Mismatch
+    args = [_typed(lifter, each, at) if isinstance(each, View) else each for each in step.args]
+    operator, dtype = _NORMS.get(step.name, operator_of(step)), step.writes[0].dtype
+    args[1] = args[1] if is_norm else -1
+    factor = Applied(operator, tuple(map(_frozen, args)), (), dtype, tuple(along))
+    inner = frozenset[Step]().union(*(each.steps for each in factor.operands))
+    return Network((Term(1, (factor,)),), dtype, inner)
+
+
+def _frozen(argument: object) -> object:
+    return tuple(argument) if isinstance(argument, list) else argument
 
 
 def _typed(lifter: Lifter, view: View, at: Coordinates) -> Network:
@@ -252,6 +282,12 @@ def _diagonal(lifter: Lifter, step: Step, at: Coordinates) -> Network:
     return lifter.read(step.args[0], at[:-1]) * _equal(*at[-2:])
 
 
+def _take_diagonal(lifter: Lifter, step: Step, at: Coordinates) -> Network:
+    if len(step.args[0].shape) != 2 or step.argument(1, "offset", 0):
+        raise Mismatch
+    return lifter.read(step.args[0], [at[0], at[0]])
+
+
 # Sums and products
 
 
@@ -419,9 +455,9 @@ def _join(lifter: Lifter, step: Step, at: Coordinates) -> Network:
 
 
 def _pick(lifter: Lifter, indices: View, at: Coordinates, size: int, wraps: bool = False) -> Affine:
-    """Returns the coordinate that a tensor of indices gives. One from `arange` is no pick."""
+    """Returns the coordinate that a tensor of indices gives, as a sum of indices if it is one."""
     value = _integer(lifter, indices, at)
-    if not value.picks and value.is_under(size):
+    if value.is_under(size):
         return value
     leaf = lifter.leaf(indices, broadcast(at, indices.shape))
     return Affine(0, {Pick(leaf, size, "wrap" if wraps else ""): 1})
@@ -496,6 +532,7 @@ def _is_constant_or_one_hot(lifter: Lifter, step: Step) -> bool:
     return step.writes[0].constant or lifter.is_one_hot(step)
 
 
+_GATHERS = ("index", "index_select", "gather", "embedding")
 _POOLS = ("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
 _RULES = {
     **dict.fromkeys(["clone", "_to_copy", "copy"], Rule(_copy, _is_free_copy)),
@@ -510,8 +547,10 @@ _RULES = {
     **dict.fromkeys(PRODUCTS, Rule(_product, _if_one_hot)),
     **dict.fromkeys(_POOLS, Rule(_pool)),
     **dict.fromkeys(["cat", "stack"], Rule(_join)),
-    **dict.fromkeys(["index", "index_select", "gather", "embedding"], Rule(_gather, _always)),
+    **dict.fromkeys(_GATHERS, Rule(_gather, _always)),
     **dict.fromkeys(["scatter", "scatter_add", "index_add"], Rule(_scatter, _if_one_hot)),
+    **dict.fromkeys([*_NORMS, "_softmax", "_log_softmax"], Rule(_on_rows, _always)),
+    "diagonal_copy": Rule(_take_diagonal, _always),
     "fill": Rule(_fill, _always),
     "div": Rule(_divide, _is_free_product),
     "neg": Rule(_add, _always),
@@ -523,8 +562,20 @@ _RULES = {
     "im2col": Rule(_unfold, _always),
     "repeat": Rule(_repeat, _always),
 }
-# The steps that sum over something, and so may have a cheaper order.
-SUMS = frozenset([*PRODUCTS, *_POOLS, "sum", "mean", "linalg_vector_norm", "trace", "convolution"])
+# The steps that sum or select, and so may have a cheaper order.
+ROOTS = frozenset(
+    [
+        *PRODUCTS,
+        *_GATHERS,
+        "diagonal_copy",
+        *_POOLS,
+        "sum",
+        "mean",
+        "linalg_vector_norm",
+        "trace",
+        "convolution",
+    ]
+)
 
 
 def lifter_for(graph: Graph) -> Lifter:

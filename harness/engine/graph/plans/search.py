@@ -1,17 +1,17 @@
 """Chooses the tensors of a graph that are worked out again in another order, and how."""
 
 import contextlib
-from collections import defaultdict
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.operators import GATHERS
 from harness.engine.graph.plans.lifting import Coordinates, Lifted
-from harness.engine.graph.plans.model import Model, held_bytes
+from harness.engine.graph.plans.model import Model, can_fuse, held_bytes
 from harness.engine.graph.plans.networks import Leaf
 from harness.engine.graph.plans.ordering import Order, Orderer
-from harness.engine.graph.plans.rules import SUMS, lifter_for
+from harness.engine.graph.plans.rules import ROOTS, lifter_for
 from harness.engine.graph.products import EIGHT_BIT
 from harness.engine.graph.steps import Graph, Step, Value, View, in_order
 from harness.engine.tensors import dtype_name
@@ -54,6 +54,12 @@ class Reordering:
     def steps(self) -> frozenset[Step]:
         return self.order.network.steps
 
+    @functools.cached_property
+    def results_us(self) -> dict[object, float]:
+        """The time of each result on its way, by a key that is equal for the same result."""
+        nodes = [node for part in self.order.parts for node in part.nodes if node]
+        return dict(pair for node in nodes for pair in node.results_us())
+
 
 class Search:
     def __init__(
@@ -74,12 +80,13 @@ class Search:
     def reorderings(self, is_hopeful: bool) -> list[Reordering]:
         """Returns the gainful ones, from the answer back.
 
-        A step that several others read is saved only once all of them do without it. If the search
-        `is_hopeful`, each is credited with its share.
+        A step that several others read is saved only once all of them do without it, and a result
+        that several need is worked out once. A search that `is_hopeful` shares both out.
         """
         chosen: list[Reordering] = []
         gone: set[Step] = set()
         kept: set[Step | None] = set()  # a chosen one reads their results
+        users = self._users() if is_hopeful else Counter()
         for root, is_whole in self._roots():
             if root.source in gone:
                 continue
@@ -87,7 +94,8 @@ class Search:
             for each in self._candidates(root, is_whole):
                 shares = self._shares(each, gone, kept)
                 saved = [self._times[e] * n for e, n in shares.items() if n == 1 or is_hopeful]
-                gain_us = sum(saved) - each.us
+                common = (us * (1 - 1 / (users[key] or 1)) for key, us in each.results_us.items())
+                gain_us = sum(saved) - each.us + sum(common)
                 is_gain = gain_us > max(_CLEARLY_MORE * most_us, _LEAST_GAIN * sum(saved))
                 if is_gain and self._reads_in_time(each, shares):
                     best, most_us = each, gain_us
@@ -96,6 +104,14 @@ class Search:
                 gone |= {step for step, n in self._shares(best, gone, kept).items() if n == 1}
                 kept |= {leaf.source for leaf in best.leaves}
         return chosen
+
+    def _users(self) -> Counter[object]:
+        """Counts the roots that could use each result."""
+        return Counter(
+            key
+            for reorderings in self._tried.values()
+            for key in {key for each in reorderings for key in each.results_us}
+        )
 
     def _roots(self) -> Iterator[tuple[View, bool]]:
         """Yields each sum, each gather, and each small part of a result that is read alone."""
@@ -108,13 +124,13 @@ class Search:
             read = {view.value: view for _, view in self._uses[step] if view.is_final}
             if 0 < 2 * sum(each.distinct for each in read) <= result.elements:
                 yield from ((each, False) for each in read.values() if each.elements)
-            elif step.name in SUMS or step.name in GATHERS:
+            elif step.name in ROOTS:
                 yield result, True
 
     def _candidates(self, root: View, is_whole: bool) -> list[Reordering]:
         key = root.value, root.source
         if key not in self._tried:
-            cone = self._cone(root)
+            cone = self._cone(root.source)
             # Layers that are alike are searched only until the first has shown no gain.
             form = root.shape, *((e.name, *(v.value.shape for v in e.operands)) for e in cone)
             is_worth = sum(map(self._times.__getitem__, cone)) > self._least_us
@@ -130,15 +146,21 @@ class Search:
             self._times[e] * n for e, n in shares.items()
         )
 
-    def _cone(self, root: View) -> list[Step]:
-        """Returns the nearest steps behind the root that could be lifted."""
-        cone, pending = dict[Step, None](), [root.source]
+    def _cone(self, last: Step | None) -> list[Step]:
+        """Returns a step and the nearest ones behind it, as far as they could be lifted."""
+        cone, pending = dict[Step, None](), [last]
         while pending and len(cone) < _CONE:
             step = pending.pop(0)
             if step and step not in cone and self._lifter.rule_for(step):
                 cone[step] = None
                 pending += [view.source for view in step.reads]
         return list(cone)
+
+    def _is_worth_lifting(self, step: Step) -> bool:
+        """Returns whether it leads to dear steps, or to cheap ones that can hide a low rank."""
+        cone = self._cone(step)
+        is_dear = sum(map(self._times.__getitem__, cone)) > self._least_us
+        return is_dear or any(each.matrix_flops for each in cone)
 
     def _search(self, root: View, is_whole: bool) -> Iterator[Reordering]:
         """Lifts ever more steps behind the root, the nearest first, and at last all that it can."""
@@ -152,7 +174,8 @@ class Search:
                 lifted = self._lifter.lift(root, opened)
                 self._effort.spend(lifted.visits)
                 if opened is not None and count < _MOST_TRIED:
-                    more = [opened | {e} for e in lifted.frontier if opened | {e} not in seen]
+                    frontier = filter(self._is_worth_lifting, lifted.frontier)
+                    more = [opened | {step} for step in frontier if opened | {step} not in seen]
                     seen.update(more)
                     pending += more[: _MOST_TRIED - len(pending)]
                 if root.source in lifted.network.steps:
@@ -167,6 +190,8 @@ class Search:
         finally:
             self._effort.spend((orderer.effort - before) // 4)
         stored_us = self._model.moving_us(held_bytes(root)) if order.is_lazy else 0
+        if all(reader and can_fuse(reader) for reader, _ in self._uses[root.source]):
+            stored_us = 0
         leaves = list(lifted.network.leaves())
         return Reordering(root, is_whole, lifted.coordinates, order, leaves, order.us + stored_us)
 

@@ -10,7 +10,7 @@ from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.patterns import with_options
 from harness.engine.graph.patterns.product import NARROW
 from harness.engine.graph.planning import Plans, plans_of
-from harness.engine.graph.plans.rearranging import batch_first, merged, without_updates
+from harness.engine.graph.plans.rearranging import laid_out, merged, without_updates
 from harness.engine.graph.rewriting import Choice, Rewritten, Unwritten, families_in, rewrite
 from harness.engine.graph.versions import Version
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
@@ -19,7 +19,7 @@ from harness.engine.kernels.recorded import Shortfall, too_wide
 
 # The option's name for each of `Plans`' versions, and for each rearrangement.
 _PLANS = {"plan": "fastest", "least_work": "least"}
-_REARRANGEMENTS = {"merged": merged, "batch_first": batch_first, "pure": without_updates}
+_REARRANGEMENTS = {"merged": merged, "layout": laid_out, "pure": without_updates}
 
 # It gives the version to write, with or without fp32 intermediates.
 Versions = Callable[[bool], Version | None]

@@ -4,13 +4,12 @@ import math
 
 from harness.engine.graph.codegen.program import Block, Program
 from harness.engine.graph.codegen.text import listed
-from harness.engine.graph.layouts import Layout, Probe
+from harness.engine.graph.layouts import Layout
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.patterns.experts.groups import Body, Kind, origin
 from harness.engine.graph.patterns.experts.reading import Experts
 from harness.engine.graph.products import factors_of
 from harness.engine.graph.steps import Graph, Step, View
-from harness.engine.graph.tracing import At, offsets_of
 
 
 def write_experts(program: Program, loop: Experts, in_fp32: bool) -> None:
@@ -53,8 +52,7 @@ def write_experts(program: Program, loop: Experts, in_fp32: bool) -> None:
     else:
         operator = "index_add" if adds else "index_copy"
         text = f"{block.tensor(start)}.reshape({rest}).{operator}(0, {flat}, {values})"
-    probe, name = Probe(*target.shape), block.let("combined", f"({text}).reshape({target.shape})")
-    block.gives(target, name, dtype, offsets_of(probe, At(target, probe.whole())))
+    block.gives(target, block.let("combined", f"({text}).reshape({target.shape})"), dtype)
 
 
 def _gathered(block: Block, values: str, flat: str, slots: int, each_has: int) -> str:
