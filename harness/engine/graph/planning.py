@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from harness.core.work import Work
 from harness.engine.graph.counting import Count, count_version
 from harness.engine.graph.obstacles import contained
-from harness.engine.graph.plans import Effort, TooLarge, plan_for
+from harness.engine.graph.plans import Effort, plan_for
 from harness.engine.graph.plans.model import BY_FLOPS, BY_TIME, floor_parts_us
 from harness.engine.graph.versions import Version
 
@@ -20,7 +20,7 @@ class Plans:
     fastest: Version | None = None  # by modelled time
     least: Version | None = None  # whose floor is clearly lower than the reference's, and lowest
     count: Count | None = None  # of that one
-    is_too_large: bool = False
+    is_too_large: bool = False  # to be searched whole
 
 
 def plans_of(written: Version, count: Count, in_fp32: bool = False) -> Plans:
@@ -28,18 +28,15 @@ def plans_of(written: Version, count: Count, in_fp32: bool = False) -> Plans:
     fastest = least = None
     effort = Effort(_MOST_EFFORT)
     with contained(written.faults, "planning"):
-        try:
-            version = fastest = plan_for(written, BY_TIME, effort, in_fp32)
+        version = fastest = plan_for(written, BY_TIME, effort, in_fp32)
+        if version and is_lower((own := count_version(version)).work, count.work):
+            least, count = version, own
+        compute_us, memory_us = floor_parts_us(count.work)
+        if compute_us > _LOWER_COMPUTE * memory_us:
+            version = plan_for(least or written, BY_FLOPS, effort, in_fp32)
             if version and is_lower((own := count_version(version)).work, count.work):
                 least, count = version, own
-            compute_us, memory_us = floor_parts_us(count.work)
-            if compute_us > _LOWER_COMPUTE * memory_us:
-                version = plan_for(least or written, BY_FLOPS, effort, in_fp32)
-                if version and is_lower((own := count_version(version)).work, count.work):
-                    least, count = version, own
-        except TooLarge:
-            return Plans(fastest, least, count if least else None, is_too_large=True)
-    return Plans(fastest, least, count if least else None)
+    return Plans(fastest, least, count if least else None, effort.is_spent)
 
 
 def is_lower(work: Work, other: Work) -> bool:

@@ -83,7 +83,8 @@ def _on_zeros(version: Version, steps: list[Step], work: Work) -> Iterator[Waste
 def _too_wide(graph: Graph, work: Work) -> Iterator[Waste]:
     """Yields fp32 products that set the floor of a task whose data and answers have 16 bits."""
     given = [each for each in graph.inputs if each.dtype.is_floating_point]
-    ends = [*sorted(given, key=lambda each: -each.distinct)[:1], *graph.outputs]
+    largest = sorted(given, key=lambda each: -each.distinct)[:1]
+    ends = [*largest, *(each.value for each in graph.outputs)]
     is_narrow = all(each.dtype.itemsize <= 2 for each in ends if each.dtype.is_floating_point)
     products = [step for step in graph.steps if step.precision == "fp32" and factors_of(step)]
     narrow = {name: flops for name, flops in work.matrix_flops.items() if name != "fp32"}
@@ -114,5 +115,6 @@ def _is_deep_product(step: Step) -> bool:
 
 
 def _grows(step: Step) -> bool:
-    largest = max((each.value.distinct for each in step.reads), default=0)
-    return not step.writes[0].buffer.is_input and step.writes[0].elements >= 2 * largest
+    sizes = [each.value.distinct for each in step.reads]
+    given = sum(sizes) if step.name in ("cat", "stack") else max(sizes, default=0)
+    return not step.writes[0].buffer.is_input and step.writes[0].elements >= 2 * given

@@ -63,7 +63,7 @@ def _size(request: Request, ceilings: Ceilings, cache: Path) -> tuple[Spec, Grow
 
     def counted(shape: dict[str, Any]) -> tuple[float, int, int]:
         # Without a device: a grown task is not to be run for real.
-        meta = Rules(has_tf32, counts, tries_data=False)
+        meta = Rules(has_tf32, counts, tries_data=False, plans=bool(spec.work_as_written))
         sized = size_task(task, shape, task.dtype and spec.dtype, meta)
         if sized.work.estimated > spec.work.estimated and not sized.tensor_bytes:
             raise BadInput("the task does not take this shape")

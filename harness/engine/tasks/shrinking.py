@@ -16,7 +16,7 @@ Shape = dict[str, Any]
 
 def reduced_shape(task: Task, spec: Spec) -> tuple[Shape, float]:
     """Returns a smaller shape, and how many times too large it still is: 1 or less if it fits."""
-    dtype, rules = task.dtype and spec.dtype, Rules(tries_data=False)
+    dtype, rules = task.dtype and spec.dtype, Rules(tries_data=False, plans=False)
 
     def excess(shape: Shape) -> float:
         try:
@@ -27,7 +27,8 @@ def reduced_shape(task: Task, spec: Spec) -> tuple[Shape, float]:
         return max(bytes_over, sized.work.flops / _ENOUGH_FLOPS)
 
     shape = spec.shape
-    over = max(spec.tensor_bytes / _ENOUGH_BYTES, spec.work.flops / _ENOUGH_FLOPS)
+    written = spec.work_as_written or spec.work
+    over = max(spec.tensor_bytes / _ENOUGH_BYTES, written.flops / _ENOUGH_FLOPS)
     for least in _LEAST_SIZES:
         while over > 1:
             sizes = sorted({n for n in _sizes(shape) if n >= 2 * least}, reverse=True)

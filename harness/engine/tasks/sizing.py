@@ -41,6 +41,7 @@ class Rules:
     device: torch.device | None = None
     timed: bool = False  # the task is going to run on that device anyway
     tries_data: bool = True  # where it is cheap, and meta tensors give an estimate or an error
+    plans: bool = True  # a cheaper order is looked for
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules
     if inputs is None:
         return sized
     try:
-        counted = _count(task, inputs, META, rules, plans=rules.counts)
+        counted = _count(
+            task, inputs, META, dataclasses.replace(rules, plans=rules.plans and rules.counts)
+        )
     except Exception:  # the run will report it, if it is more than a need for real values
         return sized
     count = counted.written
@@ -201,11 +204,9 @@ def _nearer_unit(amount: float, counted: Work) -> str:
     return "bytes" if nearer else "flops"
 
 
-def _count(
-    task: Task, inputs: Inputs, device: torch.device, rules: Rules, plans: bool = True
-) -> Counted:
+def _count(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Counted:
     counted = _as_written(task, inputs, device, rules)
-    return counted_with_plans(counted, task, inputs, device) if plans else counted
+    return counted_with_plans(counted, task, inputs, device) if rules.plans else counted
 
 
 def _as_written(task: Task, inputs: Inputs, device: torch.device, rules: Rules) -> Counted:

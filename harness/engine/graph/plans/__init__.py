@@ -16,26 +16,27 @@ from harness.engine.graph.plans.networks import weighted
 from harness.engine.graph.plans.rearranging import without_repeats
 from harness.engine.graph.plans.search import Effort as Effort
 from harness.engine.graph.plans.search import Reordering, Search
-from harness.engine.graph.plans.search import TooLarge as TooLarge
 from harness.engine.graph.steps import Step
 from harness.engine.graph.versions import Version
 
-_MOST_STEPS, _MOST_PASSES = 5000, 5
+_MOST_PASSES = 5
+_EFFORT_A_STEP = 2  # for its modelled time, and for recording it again
 # A pass must bring the modelled time down to the first share, and a whole plan to the second.
 _PASS_SHARE, _PLAN_SHARE = 0.98, 0.9
 
 
 def plan_for(start: Version, model: Model, effort: Effort, in_fp32: bool = False) -> Version | None:
-    """Returns the graph in a clearly cheaper order, if there is one. Raises TooLarge."""
+    """Returns the graph in a clearly cheaper order, if one is found within the effort."""
     graph = start.graph
     if not graph.steps or not start.can_change:
         return None
-    if len(graph.steps) > _MOST_STEPS:
-        raise TooLarge
+    effort.spend(_EFFORT_A_STEP * len(graph.steps))
+    if effort.is_spent:
+        return None
     best = start
     first_us = best_us = _modelled_us(start, model)
     passes = 0
-    while passes < _MOST_PASSES:
+    while passes < _MOST_PASSES and not effort.is_spent:
         search, tried = Search(best.graph, model, _times(best, model), effort), []
         choices = {tuple(search.reorderings(is_hopeful)): None for is_hopeful in (False, True)}
         for chosen in filter(None, choices):

@@ -25,10 +25,6 @@ _CLEARLY_MORE = 1.03
 Key = tuple[Value, Step | None]  # a view, whatever reads it
 
 
-class TooLarge(Exception):
-    """Planning this graph would take more than a few seconds."""
-
-
 class Effort:
     """A bound on the search, in steps and not in seconds, so that a floor is the same anywhere."""
 
@@ -37,8 +33,10 @@ class Effort:
 
     def spend(self, amount: int) -> None:
         self._left -= amount
-        if self._left < 0:
-            raise TooLarge
+
+    @property
+    def is_spent(self) -> bool:
+        return self._left < 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +132,7 @@ class Search:
             # Layers that are alike are searched only until the first has shown no gain.
             form = root.shape, *((e.name, *(v.value.shape for v in e.operands)) for e in cone)
             is_worth = sum(map(self._times.__getitem__, cone)) > self._least_us
-            is_new = form not in self._fruitless
+            is_new = form not in self._fruitless and not self._effort.is_spent
             self._tried[key] = list(self._search(root, is_whole)) if is_worth and is_new else []
             if not any(self._could_gain(each) for each in self._tried[key]):
                 self._fruitless.add(form)
@@ -170,6 +168,8 @@ class Search:
         pending: list[frozenset[Step] | None] = [frozenset({root.source})]
         seen: set[frozenset[Step] | None] = set(pending)
         for count, opened in enumerate(pending, 1):
+            if self._effort.is_spent:
+                return
             with contextlib.suppress(Mismatch):
                 lifted = self._lifter.lift(root, opened)
                 self._effort.spend(lifted.visits)

@@ -19,7 +19,7 @@ from harness.engine.kernels.recorded import Shortfall, too_wide
 
 # The option's name for each of `Plans`' versions, and for each rearrangement.
 _PLANS = {"plan": "fastest", "least_work": "least"}
-_REARRANGEMENTS = {"merged": merged, "layout": laid_out, "pure": without_updates}
+_REARRANGEMENTS = {"merged": merged, "layout": laid_out}
 
 # It gives the version to write, with or without fp32 intermediates.
 Versions = Callable[[bool], Version | None]
@@ -36,6 +36,10 @@ def implementations(problem: Problem) -> Iterator[Implementation]:
             base = base or ((version, settled) if tried.has_right(name) else None)
     settled = yield from tried.each_option("", _only(recorded))
     version, settled = base or (recorded, settled)
+    with contextlib.suppress(Mismatch):
+        if not problem.built_in and version.can_change and (pure := without_updates(version)):
+            choice = yield from tried.each_option("pure", _only(pure))
+            version, settled = (pure, choice) if tried.has_right("pure") else (version, settled)
     for name, rearrange in _REARRANGEMENTS.items() if not problem.built_in else ():
         with contextlib.suppress(Mismatch):
             if version.can_change and (other := rearrange(version)):

@@ -37,7 +37,7 @@ class Operands:
     def padded_values(self) -> tuple[str, str]:
         """For a kernel with one width: the values, and the index that undoes their padding."""
         extra = self.widths[0] - self.widths[1]
-        if not extra:
+        if extra <= 0:
             return self.values, ""
         return f"F.pad({self.values}, (0, {extra}))", f"[..., :{self.widths[1]}]"
 
@@ -74,6 +74,8 @@ def masked(
         ]
     else:
         v, cut = given.padded_values()
+        if (extra := given.widths[1] - given.widths[0]) > 0:
+            q, k = (f"F.pad({each}, (0, {extra}))" for each in (q, k))
         arguments = f"{q}, {k}, {v}, 0.0, {causal}, attn_mask={mask}, {scale}"
         block.lines.append(
             f"{out}, {lse} = aten._scaled_dot_product_flash_attention_for_cpu({arguments})"
