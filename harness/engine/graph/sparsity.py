@@ -17,7 +17,8 @@ def keeps_zeros(step: Step) -> bool:
 
 def is_zero(operand: object) -> bool:
     if isinstance(operand, View):
-        return operand.source is not None and operand.source.fill == 0
+        step = operand.source
+        return bool(step and step.fill == 0 and step.writes[0].bytes == operand.buffer.bytes)
     return not operand
 
 

@@ -1,5 +1,6 @@
 """Seeded random references, made of multilinear steps with a few near misses among them."""
 
+import itertools
 import random
 
 import torch
@@ -9,12 +10,24 @@ SIZES = (2, 3, 4, 6, 8, 12, 16, 24)
 MOST_ELEMENTS = 2**16
 
 
+def assigned(pieces, dim, spare):
+    shape = list(pieces[0].shape)
+    shape.insert(dim, len(pieces) + spare)
+    whole = pieces[0].new_zeros(shape)
+    for at, piece in enumerate(pieces):
+        whole.select(dim, at).copy_(piece)
+    return whole
+
+
+NAMES = {"torch": torch, "F": F, "assigned": assigned, "accumulate": itertools.accumulate}
+
+
 class Builder:
     """Each step is a line of source. It is kept only if it runs, and its result is small enough."""
 
     def __init__(self, seed):
         self.random, self.lines, self.makers = random.Random(seed), [], []
-        self.names = {"torch": torch, "F": F}
+        self.names = dict(NAMES)
         self.names["y"] = self.names[self.new(*self.sizes(self.random.randint(2, 4)))]
         self.lines.append("y = x0")
 
@@ -77,15 +90,28 @@ class Builder:
                 lambda: "y * torch.zeros_like(y).scatter(-1, *y.topk(2)[::-1])",
                 lambda: f"y @ F.one_hot({self.indices(0, 16, last, 3)}, 16).sum(1).bool().double()",
                 lambda: f"y @ F.one_hot({new(last, 32)}.topk(3)[1], 32).sum(1).bool().double()",
-                lambda: f"(0 * y[:2]).index_add(0, {self.indices(0, 2, len(y))}, y)",
+                lambda: f"(0 * y[:2]).index_add(0, {self.indices(0, len(y[:2]), len(y))}, y)",
                 lambda: f"F.conv1d(y, {new(n, shape[1], 2)}, {new(n)}, {pick([1, 2])}, 1)",
                 lambda: f"F.conv2d(y, {new(2 * n, shape[1] // 2, 3, 2)}, None, 1, 1, 2, groups=2)",
                 lambda: f"F.conv_transpose2d(y, {new(shape[1], n, 3, 2)}, {new(n)}, 2, 1, 1)",
                 lambda: f"F.avg_pool2d(y, 2, {pick([1, 2])}, {pick([0, 1])})",
                 lambda: f"{new(m, shape[1] * 4)} @ F.unfold(y, 2, padding=1, stride=2)",
+                lambda: (
+                    f"torch.{pick(['cat', 'stack'])}([y @ w for w in {new(3, last, n)}], {dim})"
+                ),
+                lambda: f"torch.stack([(e - {new(last)}).softmax(-1) for e in y.unbind({dim})], 1)",
+                lambda: f"torch.cat([e @ {new(last, n)} for e in y.chunk(4, {dim})], {dim})",
+                lambda: f"sum((y @ w).relu() for w in {new(4, last, n)})",
+                lambda: f"sum(y[..., t : t + 2].cumsum(-1) * w for t, w in enumerate({new(3)}))",
+                lambda: f"assigned([y @ w for w in {new(4, last, n)}], {dim}, {pick([0, 1])})",
                 # Near misses: no order may move past these.
                 lambda: f"y.{pick(['relu', 'tanh', 'abs'])}()",
                 lambda: "y.float().double()",
+                lambda: (
+                    f"torch.stack([*accumulate({new(3, last, last)}, torch.matmul, initial=y)])"
+                ),
+                lambda: f"torch.stack([e @ e.mT * t for t, e in enumerate(y + {new(3, *shape)})])",
+                lambda: "torch.cat([(e - y[0]).cumsum(-1) for e in y])",
                 lambda: "y.clone().mul_(3).add_(1)",
                 lambda: "y * y.sigmoid()",
                 lambda: f"F.layer_norm(y, [{last}], {new(last)})",
@@ -118,5 +144,5 @@ def network(seed):
         builder.add_step()
     parameters = ", ".join(f"x{at}" for at in range(len(builder.makers)))
     source = "\n    ".join([f"def reference({parameters}):", *builder.lines, "return y"])
-    exec(source, names := {"torch": torch, "F": F})
+    exec(source, names := dict(NAMES))
     return source, names["reference"], lambda: tuple(make() for make in builder.makers)

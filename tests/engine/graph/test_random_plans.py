@@ -10,6 +10,7 @@ from harness.engine.graph import plans
 from harness.engine.graph.counting import count_version, version_of
 from harness.engine.graph.planning import plans_of
 from harness.engine.graph.plans.rearranging import laid_out, merged, without_updates
+from harness.engine.graph.plans.rolling import rolled
 from harness.engine.graph.plans.search import Effort, Search
 from tests.engine.graph.networks import network
 
@@ -44,7 +45,7 @@ def check(seed):
     written = version_of(reference, make(), has_tf32=False)
     count = count_version(written)
     found = plans_of(written, count)
-    others = [rearrange(written) for rearrange in (merged, laid_out, without_updates)]
+    others = [rearrange(written) for rearrange in (merged, laid_out, without_updates, rolled)]
     for version in filter(None, [found.fastest, found.least, *others, *every_order(written)]):
         require_same(version, source, reference, make())
     for card in CARDS if found.count else ():

@@ -14,6 +14,7 @@ from harness.engine.graph.plans.lowering import Lowering, Shared
 from harness.engine.graph.plans.model import Model
 from harness.engine.graph.plans.networks import weighted
 from harness.engine.graph.plans.rearranging import without_repeats
+from harness.engine.graph.plans.rolling import rolled
 from harness.engine.graph.plans.search import Effort as Effort
 from harness.engine.graph.plans.search import Reordering, Search
 from harness.engine.graph.steps import Step
@@ -36,6 +37,9 @@ def plan_for(start: Version, model: Model, effort: Effort, in_fp32: bool = False
     best = start
     first_us = best_us = _modelled_us(start, model)
     passes = 0
+    with contextlib.suppress(Mismatch):
+        if batched := rolled(start):
+            best, best_us = batched, _modelled_us(batched, model)
     while passes < _MOST_PASSES and not effort.is_spent:
         search, tried = Search(best.graph, model, _times(best, model), effort), []
         choices = {tuple(search.reorderings(is_hopeful)): None for is_hopeful in (False, True)}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from harness.engine.graph.codegen.program import Block
-from harness.engine.graph.codegen.text import Code, Located, called, listed, permuted
+from harness.engine.graph.codegen.text import Code, Located, called, in_row_major, listed, permuted
 from harness.engine.graph.layouts import Layout
 from harness.engine.graph.plans.forms import Window
 from harness.engine.graph.plans.networks import (
@@ -301,7 +301,13 @@ class Lowering:
             batch = [*outer, *(each for each in batch if each not in outer)]
         rows, columns = ([e for e in x.indices if e not in (*batch, *summed)] for x in (a, b))
         groups, indices = [batch] * bool(batch), [*batch, *rows, *columns]
-        text = f"{a.grouped(*groups, rows, summed)} @ {b.grouped(*groups, summed, columns)}"
+
+        def matrices(side: Named, *axes: list[Index]) -> str:
+            text = side.grouped(*groups, *axes)
+            is_strided = side.indices[-1] in batch  # torch would copy it, and far more slowly
+            return in_row_major(text, [*map(size_of, (batch, *axes))]) if is_strided else text
+
+        text = f"{matrices(a, rows, summed)} @ {matrices(b, summed, columns)}"
         return self._named("y", f"({text}).reshape({_sizes(indices)})", indices, a.dtype)
 
     def _grouped(self, x: Named, weights: Named, expert: Index, pick: Pick) -> Named:

@@ -5,11 +5,18 @@ from collections import defaultdict
 
 from harness.engine.graph.codegen.function import draws
 from harness.engine.graph.codegen.program import Program
-from harness.engine.graph.codegen.text import called, listed, operator_of
+from harness.engine.graph.codegen.text import (
+    Code,
+    called,
+    in_row_major,
+    listed,
+    operator_of,
+    permuted,
+)
 from harness.engine.graph.layouts import Probe
 from harness.engine.graph.products import EIGHT_BIT, Factors, factors_of
 from harness.engine.graph.steps import Buffer, Step, View
-from harness.engine.graph.tracing import At, copied_operand, source_of
+from harness.engine.graph.tracing import At, by_stride, copied_operand, source_of
 from harness.engine.graph.versions import Version
 from harness.engine.internals import is_mutating, tree_leaves
 
@@ -19,6 +26,7 @@ _LEAST_SAVING = 4
 # A product gets a layout of its own only if its operands are this share of the traffic.
 _NOTABLE_SHARE = 0.02
 _DEFAULTED = ("layout", "pin_memory")  # one spelling of an operator gives these, and another not
+_REDUCTIONS = ("sum", "mean", "amax", "amin", "max", "min")
 _ALIGNMENT = 8  # elements
 
 
@@ -77,10 +85,11 @@ def merged(version: Version) -> Version | None:
 
 
 def laid_out(version: Version) -> Version | None:
-    """Returns the graph with its products in the layouts that their kernels want.
+    """Returns the graph with its products and reductions in the layouts that their kernels want.
 
     A product gives its result transposed, which costs it nothing, where its columns become another
-    product's batch, or where their number is odd and would misalign each row.
+    product's batch, or where their number is odd and would misalign each row. A reduction gives
+    its result in the order of its operand, since a compiler reads in the order that it writes.
     """
     graph, program = version.graph, version.new_program()
     least = _NOTABLE_SHARE * sum(step.moved_bytes for step in graph.steps)
@@ -106,7 +115,11 @@ def laid_out(version: Version) -> Version | None:
             _write_together(program, group, is_transposed=True)
     for factors in batched:
         _write_batched(program, factors)
-    return version.rewritten_as(program) if behind else None
+    reductions = [each for each in graph.live_steps() if each.moved_bytes > least]
+    reductions = list(filter(_reduces_across, reductions))
+    for step in reductions:
+        _write_reduction(program, step)
+    return version.rewritten_as(program) if behind or reductions else None
 
 
 def _products(version: Version) -> list[Factors]:
@@ -192,8 +205,39 @@ def _write_batched(program: Program, factors: Factors) -> None:
         located = block.locate(probe, at)
         is_turned = located.layout.along(ROWS, 1) < located.layout.along(COLUMNS, 1)
         axes = (BATCH, COLUMNS, ROWS) if is_turned else (BATCH, ROWS, COLUMNS)
-        text = located.only(*axes).tensor(at.view.dtype)
-        texts.append(f"{text}.contiguous(){'.mT' if is_turned else ''}")
+        ordered = located.only(*axes)
+        text = in_row_major(ordered.tensor(at.view.dtype), ordered.layout.sizes)
+        texts.append(f"{text}.mT" if is_turned else text)
     result = factors.step.result
     block.is_plain, name = False, block.let("y", f"torch.bmm({listed(texts)})")
     block.gives(result, name, result.dtype)
+
+
+def _kept_dims(reduction: Step) -> list[int]:
+    count, dims = len(reduction.args[0].shape), reduction.argument(1, "dim")
+    reduced = {dim % count for dim in ([dims] if isinstance(dims, int) else dims)}
+    return [dim for dim in range(count) if dim not in reduced]
+
+
+def _reduces_across(step: Step) -> bool:
+    """Returns whether it is a reduction that keeps its operand's innermost axis, further out."""
+    if step.name not in _REDUCTIONS or not isinstance(step.argument(1, "dim"), int | list):
+        return False
+    operand = step.args[0]
+    long = [dim for dim in by_stride(operand.value) if operand.shape[dim] > 1]
+    kept = [dim for dim in _kept_dims(step) if dim in long] if long else []
+    return bool(kept) and long[-1] in kept[:-1] and step.writes[0].elements > 1
+
+
+def _write_reduction(program: Program, step: Step) -> None:
+    block, operand, result = program.block(step), step.args[0], step.writes[0]
+    kept = _kept_dims(step)
+    order = [dim for dim in by_stride(operand.value) if dim in kept]
+    reduced = [dim for dim in range(len(operand.shape)) if dim not in kept]
+    name = {"max": "amax", "min": "amin"}.get(step.name, step.name)
+    turned = Code(permuted(block.tensor(operand), [*order, *reduced]))
+    text = called(f"torch.{name}", [turned, list(range(-len(reduced), 0))], step.kwargs)
+    text = in_row_major(text, [operand.shape[dim] for dim in order])
+    text = permuted(text, [order.index(dim) for dim in kept])
+    block.is_plain = False
+    block.gives(result, block.let("y", f"{text}.reshape({list(result.shape)})"), result.dtype)

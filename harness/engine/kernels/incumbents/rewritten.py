@@ -11,6 +11,7 @@ from harness.engine.graph.patterns import with_options
 from harness.engine.graph.patterns.product import NARROW
 from harness.engine.graph.planning import Plans, plans_of
 from harness.engine.graph.plans.rearranging import laid_out, merged, without_updates
+from harness.engine.graph.plans.rolling import rolled
 from harness.engine.graph.rewriting import Choice, Rewritten, Unwritten, families_in, rewrite
 from harness.engine.graph.versions import Version
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
@@ -19,6 +20,7 @@ from harness.engine.kernels.recorded import Shortfall, too_wide
 
 # The option's name for each of `Plans`' versions, and for each rearrangement.
 _PLANS = {"plan": "fastest", "least_work": "least"}
+_SPELLINGS = {"pure": without_updates, "rolled": rolled}  # whose patterns get each option again
 _REARRANGEMENTS = {"merged": merged, "layout": laid_out}
 
 # It gives the version to write, with or without fp32 intermediates.
@@ -36,10 +38,11 @@ def implementations(problem: Problem) -> Iterator[Implementation]:
             base = base or ((version, settled) if tried.has_right(name) else None)
     settled = yield from tried.each_option("", _only(recorded))
     version, settled = base or (recorded, settled)
-    with contextlib.suppress(Mismatch):
-        if not problem.built_in and version.can_change and (pure := without_updates(version)):
-            choice = yield from tried.each_option("pure", _only(pure))
-            version, settled = (pure, choice) if tried.has_right("pure") else (version, settled)
+    for name, respell in _SPELLINGS.items() if not problem.built_in else ():
+        with contextlib.suppress(Mismatch):
+            if version.can_change and (other := respell(version)):
+                choice = yield from tried.each_option(name, _only(other))
+                version, settled = (other, choice) if tried.has_right(name) else (version, settled)
     for name, rearrange in _REARRANGEMENTS.items() if not problem.built_in else ():
         with contextlib.suppress(Mismatch):
             if version.can_change and (other := rearrange(version)):

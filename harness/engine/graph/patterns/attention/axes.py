@@ -24,6 +24,17 @@ def size_of(digits: Sequence[Digit]) -> int:
     return math.prod(each.size for each in digits)
 
 
+def longest_in(digits: list[Digit], layout: Layout) -> list[Digit]:
+    """Returns the neighbouring digits that make the longest axis without a copy."""
+    runs: list[list[Digit]] = []
+    for each in digits:
+        if runs and runs[-1][-1].stride_in(layout) == each.size * each.stride_in(layout):
+            runs[-1].append(each)
+        else:
+            runs.append([each])
+    return max(reversed(runs), key=size_of, default=[])
+
+
 def window_of(band: Band | None, queries: int, keys: int) -> tuple[int | None, int | None]:
     """Returns how far a query sees to either side, if the last one stands at the last key."""
     if band is None:

@@ -11,6 +11,7 @@ _KERNELS = {"cudnn": "CUDNN_ATTENTION", "efficient": "EFFICIENT_ATTENTION"}
 # Up to this many queries for each key, the scores are no larger than the keys.
 MOST_DECODE_ROWS = 128
 _WIDEST_FLASH = 256
+_WIDEST_FLEX = 1024  # Triton would take minutes to find that more does not fit
 
 Results = tuple[str, str]  # the variables of the output and, if it was wanted, of the log-sum-exp
 
@@ -127,11 +128,20 @@ def flash(
     return out, lse
 
 
-def flex(block: Block, given: Operands, score_mod: str | None, block_mask: str | None) -> Results:
+def flex(
+    block: Block,
+    given: Operands,
+    score_mod: str | None,
+    block_mask: str | None,
+    avoids_decoding: bool = False,
+) -> Results:
+    if max(given.widths) > _WIDEST_FLEX:
+        raise Unserved(f"flex_attention takes heads up to {_WIDEST_FLEX} wide")
     block.is_plain = False
     out, lse = block.program.name("out"), block.program.name("lse")
     arguments = f"{', '.join(given.joined(block))}, {given.values}, {score_mod}, {block_mask}"
     call = f"flex.flex_attention({arguments}, scale={given.scale!r}, enable_gqa=True"
+    call += ', kernel_options={"FORCE_USE_FLEX_ATTENTION": True}' if avoids_decoding else ""
     if given.wants_lse:
         block.lines.append(f"{out}, {lse} = {call}, return_aux=flex.AuxRequest(lse=True))")
         block.lines.append(f"{lse} = {lse}.lse")

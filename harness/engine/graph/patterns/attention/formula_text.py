@@ -99,7 +99,10 @@ class Formulas:
         located = self._block.located(source).along(layout)
         if not self._by_element:
             return located.unbroadcast().tensor()
-        text = located.only(*used).tensor()
+        text, at = located.only(*used).tensor(), [INDICES[axis] for axis in used]
+        if any(size > 1 and not stride for axis in used for size, stride in layout.axes[axis]):
+            # With a dimension for each axis, it would be repeated in memory.
+            text, at = f"{located.text}.flatten()", [self._position(layout)]
         if text not in self._named:
             self._named[text] = self._block.let("table", text)
-        return self._named[text] + (f"[{listed([INDICES[a] for a in used])}]" if used else "")
+        return self._named[text] + (f"[{listed(at)}]" if at else "")

@@ -5,12 +5,18 @@ import math
 import torch
 
 from harness.engine.graph.codegen.program import Program
-from harness.engine.graph.codegen.text import Located, literal
-from harness.engine.graph.layouts import Probe, regrouped
+from harness.engine.graph.codegen.text import Located, listed, literal
+from harness.engine.graph.layouts import Layout, Probe, regrouped
 from harness.engine.graph.obstacles import Unserved
 from harness.engine.graph.operators import aten
 from harness.engine.graph.patterns.attention import backends
-from harness.engine.graph.patterns.attention.axes import digits_for, moving, size_of, window_of
+from harness.engine.graph.patterns.attention.axes import (
+    digits_for,
+    longest_in,
+    moving,
+    size_of,
+    window_of,
+)
 from harness.engine.graph.patterns.attention.backends import Operands, Results
 from harness.engine.graph.patterns.attention.batches import (
     LN_2,
@@ -97,6 +103,8 @@ class _Writer:
         is_decoding = self._kernel and size_of(rows) <= backends.MOST_DECODE_ROWS
         if not positions and not self._band and not is_decoding:
             positions = sorted(rows, key=lambda each: each.size)[-1:]
+            biased = moving(rows, [layout for e in scores.biases for layout in layouts_in(e)])
+            positions = max(positions, longest_in(biased, query), key=size_of)
         group = [each for each in digits if each not in with_keys + positions]
         self._count, self._length = size_of(positions), self._attention.sizes[KEYS]
         self._rows = self._count * size_of(group)
@@ -190,7 +198,11 @@ class _Writer:
             queries.append(block.let("q", text if ratio == 1 else f"{text} * {ratio!r}"))
         widths = sum(e.layout.sizes[WIDTH] for e in self._keys), self._values.layout.sizes[WIDTH]
         wants_lse = bool(self._statistics) or Variable.LSE in parts_of(self._factor)
-        keys, values = [key("k", each) for each in self._keys], key("v", self._values)
+        located = self._keys
+        if not self._kernel and (whole := _side_by_side(located)):
+            block.is_plain, located = False, [whole]
+            queries = [block.let("q", f"torch.cat([{listed(queries)}], -1)")]
+        keys, values = [key("k", each) for each in located], key("v", self._values)
         return Operands(queries, keys, values, widths, self._dtype, abs(scales[0]), wants_lse)
 
     def _masked(self) -> Results:
@@ -286,4 +298,19 @@ class _Writer:
                 apart = block.setup().let("apart", "torch.compiler.disable(lambda mask: mask)")
                 text = f"{apart}({text})"
             block_mask = own.let("block_mask", text)
-        return backends.flex(block, self._operands(), score_mod, block_mask)
+        # Its kernel for a few queries takes all that share their keys as one tile, however many.
+        is_crowded = self._count < backends.MOST_DECODE_ROWS < self._rows
+        return backends.flex(block, self._operands(), score_mod, block_mask, is_crowded)
+
+
+def _side_by_side(keys: list[Located]) -> Located | None:
+    """Returns the two parts of latent attention's keys as one, if they lie so in their tensor."""
+    if len(keys) != 2 or keys[0].text != keys[1].text:
+        return None
+    first, second = (each.layout for each in keys)
+    is_alike = first.axes[:WIDTH] == second.axes[:WIDTH]
+    widths = first.sizes[WIDTH], second.sizes[WIDTH]
+    are_rows = (first.axes[WIDTH], second.axes[WIDTH]) == tuple(((n, 1),) for n in widths)
+    if not (is_alike and are_rows and second.offset == first.offset + widths[0]):
+        return None
+    return keys[0].along(Layout(first.offset, (*first.axes[:WIDTH], ((sum(widths), 1),))))
