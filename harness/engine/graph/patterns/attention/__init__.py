@@ -1,5 +1,6 @@
-"""Attention: on dense tensors, or as a loop over sequences that are packed, padded or paged."""
+"""Attention: dense, in tiles, or as a loop over sequences that are packed, padded or paged."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,13 +12,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.engine.graph.codegen.program import Program
 from harness.engine.graph.costs import Costs
-from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.obstacles import Mismatch, Unserved
 from harness.engine.graph.patterns._protocol import Pattern, Random
 from harness.engine.graph.patterns.attention.batches import AttentionKernel
 from harness.engine.graph.patterns.attention.one_call import call_name
 from harness.engine.graph.patterns.attention.reading import MOST_READ, Attention, find_attention
 from harness.engine.graph.patterns.attention.sequences import write_sequences
 from harness.engine.graph.patterns.attention.softmax import row_factor
+from harness.engine.graph.patterns.attention.tiles import Tiles
 from harness.engine.graph.patterns.attention.writing import write_attention
 from harness.engine.graph.patterns.product import products_among
 from harness.engine.graph.products import running_dtype
@@ -39,8 +41,11 @@ _FEW_CALLS, _MOST_CALLS = 4, 32
 
 def find(graph: Graph, steps: list[Step]) -> Iterator[Pattern]:
     every = find_attention(graph, steps)
+    tiled = list(_tiled_among(every))
+    yield from tiled
     by_queries: dict[object, list[Attention]] = defaultdict(list)
-    for each in every:
+    taken = {step for pattern in tiled for step in pattern.steps}
+    for each in (each for each in every if each.products[-1] not in taken):
         if _is_best_already(each):
             yield _AsCalled([each])
             continue
@@ -52,6 +57,18 @@ def find(graph: Graph, steps: list[Step]) -> Iterator[Pattern]:
         by_queries[queries].append(each)
     for turns in by_queries.values():
         yield _Ragged(turns) if len(turns) > 1 else _Dense(turns)
+
+
+def _tiled_among(every: list[Attention]) -> Iterator[Pattern]:
+    """Yields the attentions on slices of the same keys whose softmaxes are merged."""
+    by_keys = defaultdict(list)
+    for each in every:
+        if each.keys and (keys := _slice_of(each.keys[0].at.view)):
+            by_keys[keys].append(each)
+    for turns in by_keys.values():
+        with contextlib.suppress(Mismatch):
+            if len(turns) > 1 and any(each.used_statistics for each in turns):
+                yield _Tiled(turns)
 
 
 def _is_best_already(attention: Attention) -> bool:
@@ -153,6 +170,20 @@ class _Ragged(_Dense):
 
     def write(self, program: Program, option: str | AttentionKernel, in_fp32: bool) -> None:
         write_sequences(program, self._turns, option)
+
+
+class _Tiled(_Ragged):
+    """Attention on one tile of the keys after another, with a running maximum and sum."""
+
+    def __init__(self, turns: list[Attention]) -> None:
+        super().__init__(turns)
+        self._tiles, self.kind, self.parts_suffice = Tiles(turns), "tiled attention", False
+        self.steps = in_order([*self.steps, *self._tiles.merging.steps])
+
+    def write(self, program: Program, option: str | AttentionKernel, in_fp32: bool) -> None:
+        if not isinstance(option, str):
+            raise Unserved("it is worked out in tiles")
+        self._tiles.write(program, option)
 
 
 def _leave_out_hidden(attention: Attention, costs: Costs) -> None:

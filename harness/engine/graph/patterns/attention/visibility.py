@@ -123,7 +123,7 @@ def _visibility(graph: Graph, sizes: Sizes, mask: Formula) -> Visibility:
     rows, keys = Rows(graph, sizes, mask), sizes[2]
     sample = rows.sample()
     seen = rows.of(mask, sample).cpu()
-    if rows.count == rows.positions and (band := _band(seen, sample)):
+    if rows.count == rows.positions and (band := band_of(seen, sample)):
         at = torch.arange(rows.count)
         first, last = (at + band.low).clamp(0, keys), (at + band.high + 1).clamp(0, keys)
         share = int((last - first).sum()) / (rows.count * keys)
@@ -139,7 +139,8 @@ def _visibility(graph: Graph, sizes: Sizes, mask: Formula) -> Visibility:
     return Visibility(visible / (rows.count * keys), int(read.count_nonzero()) / read.numel())
 
 
-def _band(seen: Tensor, rows: Tensor) -> Band | None:
+def band_of(seen: Tensor, rows: Tensor) -> Band | None:
+    """Returns the band that these rows of a mask are, if they are one."""
     if not seen.any():
         return None
     ahead = torch.arange(seen.shape[1], dtype=torch.int32) - rows[:, None].int()
