@@ -1,6 +1,7 @@
 """Signs of waste that no pattern and no plan has removed, so that no tier is sure by mistake."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 from harness.core.figures import prefixed
@@ -16,6 +17,7 @@ _MOST_DENSE = 0.26
 # The floor is in doubt if this share of its matrix FLOPs multiplies by zero.
 _AVOIDABLE_SHARE = 0.3
 _LEAST_TIMES = 4  # the task's bytes, for an intermediate result
+_LEAST_WINDOWS = 0.75  # of the task's bytes
 # A product that sums over this many is what tensor cores are for, however large its result.
 _DEEP_PRODUCT = 64
 _MOST_FOLLOWED, _MOST_NAMED = 8, 3
@@ -34,7 +36,8 @@ def waste_in(version: Version, work: Work) -> tuple[Waste, ...]:
             served.add(step)
         else:
             steps.append(step)
-    return (*_on_zeros(version, steps, work), *_too_wide(graph, work), *_too_large(steps, work))
+    in_floor = *_on_zeros(version, steps, work), *_too_wide(graph, work)
+    return *in_floor, *([*_too_large(steps, work)] or _windows_copied(graph, work))
 
 
 def place_of(line: str) -> str:
@@ -107,6 +110,29 @@ def _too_large(steps: list[Step], work: Work) -> Iterator[Waste]:
             f"makes a {prefixed(size, 'B')} tensor, {size / work.bytes:.0f} times the task's bytes"
         )
         yield Waste(f"{place_of(step.line)} {said}", bytes=size)
+
+
+def _windows_copied(graph: Graph, work: Work) -> Iterator[Waste]:
+    """Yields overlapping windows that are copied for a product, where a mask or strides may do."""
+    copies = [
+        step
+        for step in graph.live_steps()
+        if _overlaps(step) and any(each.matrix_flops for each in graph.readers_of(step.writes[0]))
+    ]
+    size = sum(step.writes[0].bytes for step in copies)
+    if work.bytes and size >= _LEAST_WINDOWS * work.bytes:
+        where = place_of(max(copies, key=lambda step: step.writes[0].bytes).line)
+        yield Waste(f"{where} copies overlapping windows, {prefixed(size, 'B')} in all", bytes=size)
+
+
+def _overlaps(step: Step) -> bool:
+    """Returns whether it copies slices or windows of one tensor that share many elements."""
+    if step.name not in ("cat", "stack", "clone") or len({e.buffer for e in step.reads}) != 1:
+        return False
+    unbroadcast = sum(math.prod(size for _, size in each.value.runs) for each in step.reads)
+    first = step.reads[0]
+    is_tiled = len(step.reads) > 1 and len({each.region for each in step.reads}) == 1
+    return not is_tiled and unbroadcast * first.dtype.itemsize > 1.5 * first.buffer.bytes
 
 
 def _is_deep_product(step: Step) -> bool:
