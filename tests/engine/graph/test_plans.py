@@ -1,5 +1,7 @@
 """The least work of references, against arithmetic, and the calls that plans are lowered to."""
 
+import runpy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,7 +12,9 @@ from harness.engine.graph.plans.rearranging import laid_out, merged
 from harness.engine.graph.plans.rolling import rolled
 from harness.engine.graph.waste import waste_in
 from harness.engine.placing import placed_on
+from harness.engine.quality.reductions import reducible_work
 from tests.engine.graph.test_counting import META, t
+from tests.kit import ROOT
 
 N, D, R = 4096, 1024, 16
 
@@ -240,3 +244,9 @@ def test_the_plans_of_meta_tensors_are_those_of_real_ones():
     real = randn(512, 256), randn(256, 4), randn(4, 256)
     works = [planned(reference, *e)[2].count.work for e in (real, [x.to(META) for x in real])]
     assert works[0] == works[1]
+
+
+def test_a_gradient_is_no_reducible_work():
+    spec = runpy.run_path(str(ROOT / "scripts/benchmarks/algebra/attn_grad.py"))
+    inputs = spec["make_inputs"](**spec["CPU_SHAPE"], dtype=torch.bfloat16, device="cpu")
+    assert reducible_work(spec["reference"], inputs) is None

@@ -1,5 +1,7 @@
 """What a run says of a reference that does more than it must."""
 
+import dataclasses
+
 import pytest
 
 from harness.engine.tasks.loading import load_task
@@ -61,8 +63,6 @@ def test_a_run_with_avoidable_work_never_says_that_little_is_left(cli, task_file
     ("text", "status"), [(SPARSE, "ok"), (SPARSE.replace("0.02", "1"), "skipped")]
 )
 def test_quick_does_not_stop_at_a_t4_that_is_in_doubt(tmp_path, task_file, text, status):
-    import dataclasses
-
     slow = dataclasses.replace(H100, flops_per_s=dict.fromkeys(H100.flops_per_s, 1e3))
     words = "incumbent=quick", "incumbent.names=[eager,autocast]"
     spec, device = spec_for([*task_file(text), *words], tmp_path), open_device("cpu")
@@ -72,14 +72,17 @@ def test_quick_does_not_stop_at_a_t4_that_is_in_doubt(tmp_path, task_file, text,
 
 
 def test_an_audit_has_the_least_work_and_the_waste_without_data(cli):
-    done = cli("audit", ALGEBRA / "lora.py", ALGEBRA / "edge_conv.py", "--json")
-    print(done.out, done.err)
-    assert 0
+    lora, edges = cli("audit", ALGEBRA / "lora.py", ALGEBRA / "edge_conv.py", "--json").lines
+    assert lora["metrics"]["flops"] < lora["metrics"]["flops_as_written"] / 2
+    assert "edge_conv.py makes a 671 MB tensor" in edges["tags"]["waste"]
+    assert "upper_bound" in edges["tags"]["caveats"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["attn_grad", "keypad", "latent_decode", "gshard", "mahalanobis"])
+@pytest.mark.parametrize(
+    "name", ["attn_grad", "keypad", "latent_decode", "moe_gather", "mahalanobis"]
+)
 def test_a_spec_from_a_public_project_is_rewritten_and_in_no_doubt(trial, name):
     run = trial("task=file", f"task.path={ALGEBRA / name}.py", "incumbent=rewritten")
     assert run.tags["rewritten.status"] == "ok"
-    assert not {"upper_bound", "avoidable_work"} & set(run.caveats), run.tags
+    assert not {"upper_bound", "avoidable_work"} & set(run.caveats)
