@@ -44,3 +44,28 @@ def test_quick_does_not_tune_fp32_products_that_cannot_win(cli):
     tags = cli(*words, "incumbent=quick", "--json").run["tags"]
     assert (tags["best"], tags["max_autotune.status"]) == ("rewritten", "skipped")
     assert "fp32 products have a floor" in tags["max_autotune.reason"]
+
+
+BIAS_TABLE = """
+DTYPE = "bf16"
+del work
+def make_inputs(n, *, dtype, device):
+    at = torch.cartesian_prod(*[torch.arange(SIDE)] * 2)
+    apart = at[:, None] - at + SIDE - 1
+    qkv = (torch.randn(32, 4, SIDE**2, 32, dtype=dtype) for _ in range(3))
+    table = torch.randn((2 * SIDE - 1) ** 2, 4, dtype=dtype)
+    return *qkv, table, apart[..., 0] * (2 * SIDE - 1) + apart[..., 1], torch.randn(8, 1, dtype=dtype)
+def reference(q, k, v, table, places, mixing):
+    bias = ({table})[places.view(-1)].view(*places.shape, -1).permute(2, 0, 1).contiguous()
+    return (q * 32**-0.5 @ k.mT + bias).softmax(-1) @ v
+"""
+
+
+@pytest.mark.parametrize("side", [7, 16])
+@pytest.mark.parametrize(
+    "table", ["table", "16 * (table @ mixing.view(2, 4).repeat(2, 1)).sigmoid()"]
+)
+def test_flex_takes_a_table_of_biases(cli, task_file, side, table):
+    words = task_file(f"SIDE = {side}" + BIAS_TABLE.format(table=table))
+    tags = cli(*words, "incumbent=rewritten", "timer.max_s=0.02", "--json").run["tags"]
+    assert tags["rewritten.flex.status"] == "ok", tags["rewritten.flex.reason"]
