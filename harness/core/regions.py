@@ -27,7 +27,7 @@ class RegionFile:
 
 @dataclass(frozen=True)
 class ModelTime:
-    """Of one form of a model: eager, compiled, applied, or that as a CUDA graph (`graphed`)."""
+    """The time of one form of a model: eager, compiled, applied, or `graphed` after that."""
 
     name: str
     time_us: float | None = None  # of a call in a loop, with the host's share

@@ -54,7 +54,8 @@ def make_inputs(n, *, dtype, device):
     apart = at[:, None] - at + SIDE - 1
     qkv = (torch.randn(32, 4, SIDE**2, 32, dtype=dtype) for _ in range(3))
     table = torch.randn((2 * SIDE - 1) ** 2, 4, dtype=dtype)
-    return *qkv, table, apart[..., 0] * (2 * SIDE - 1) + apart[..., 1], torch.randn(8, 1, dtype=dtype)
+    places = apart[..., 0] * (2 * SIDE - 1) + apart[..., 1]
+    return *qkv, table, places, torch.randn(8, 1, dtype=dtype)
 def reference(q, k, v, table, places, mixing):
     bias = ({table})[places.view(-1)].view(*places.shape, -1).permute(2, 0, 1).contiguous()
     return (q * 32**-0.5 @ k.mT + bias).softmax(-1) @ v
