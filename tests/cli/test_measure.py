@@ -27,7 +27,7 @@ def test_a_run_reaches_mlflow_under_the_documented_names(bare):
     assert "cpu" in run["tags"]["caveats"].split(",")
     assert {each.path for each in mlflow_client().list_artifacts(run["run_id"])} == {
         *("spec.json", "measurement.json", "environment.json", "roofline.svg", "sources"),
-        "trace.json",
+        *("trace.json", "graph.txt"),
     }
     assert list(Path().iterdir()) == [Path(".harness")]
 

@@ -322,7 +322,8 @@ def test_a_model_too_large_for_the_device_has_regions_and_no_time(config, monkey
     [point], events = points_of([*config(), "task.shape.seq=8"]), []
     survey.survey_task(point.request, tmp_path, open_device("cpu"), False, events.append)
     [cut] = [each for each in events if isinstance(each, ModelCut)]
-    assert {e.region.name: e.region.calls for e in cut.regions}["norm_1"] == 7
+    calls = {each.region.name: each.region.calls for each in cut.regions}
+    assert (calls["norm_1"], calls["add_norm_1"] + calls["add_norm_2"]) == (1, 6)
     assert "too large" in cut.spec.warnings[0]
     assert not any(isinstance(each, ModelTimed) for each in events)
 

@@ -7,6 +7,7 @@ import pytest
 from tests.kit import ROOT, artifacts_of
 
 ENGINE = ROOT / "harness/engine"
+OURS = "self", "super()", "os"
 # Torch's own code keeps the module that it has. Whoever asks for it now finds no such name.
 HIDES = """
 import importlib, sys, types
@@ -23,7 +24,7 @@ def hide(module, name):
 
 def private_names(path):
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "os"):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in OURS:
             if node.attr.startswith("_") and not node.attr.endswith("__"):
                 yield ast.unparse(node)
         elif isinstance(node, ast.Import | ast.ImportFrom):
@@ -33,8 +34,10 @@ def private_names(path):
 
 
 def test_no_other_module_uses_one():
-    # A built-in task is a task file as a user would write it.
-    paths = [path for path in ENGINE.rglob("*.py") if path.parent.name != "catalogue"]
+    # A built-in task is a task file as a user would write it, and copied code runs without us.
+    paths = [
+        path for path in ENGINE.rglob("*.py") if path.parent.name not in ("catalogue", "standalone")
+    ]
     users = {path.name: found for path in paths if (found := list(private_names(path)))}
     assert users.pop("internals.py")
     assert users == {"_tvm.py": ["tvm.base._RUNTIME_ONLY"]}

@@ -19,20 +19,20 @@ class Costs:
     """Starts from the steps as they are written. Each pattern then corrects its own."""
 
     def __init__(self, graph: Graph) -> None:
-        self._steps = {
+        self.by_step = {
             step: Cost(step.matrix_flops, step.vector_flops, step.doubt, step.needs_data)
             for step in graph.steps
         }
         self._shares: dict[View, float] = {}
 
     def __getitem__(self, step: Step) -> Cost:
-        return self._steps[step]
+        return self.by_step[step]
 
     def without(self, steps: list[Step]) -> "Costs":
         """Returns the same costs, but with no FLOPs for these steps."""
         costs = copy.copy(self)
         idle = {e: dataclasses.replace(self[e], matrix_flops=0, vector_flops=0) for e in steps}
-        costs._steps = self._steps | idle
+        costs.by_step = self.by_step | idle
         return costs
 
     def share_of(self, operand: View) -> float:

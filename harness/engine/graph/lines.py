@@ -1,7 +1,7 @@
 """Finds the line of the reference that is running."""
 
 import functools
-import sys
+import inspect
 from pathlib import Path
 from types import CodeType, FrameType
 
@@ -20,7 +20,7 @@ def running_line(outermost: CodeType) -> str:
 
     The search ends at a frame of `outermost`. If all is torch's, its outermost line is given.
     """
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = inspect.currentframe()
     in_torch = ""
     while frame and frame.f_code is not outermost:
         name, is_own, is_torch = _kind_of(frame.f_code.co_filename)

@@ -12,7 +12,7 @@ import torch
 
 from harness.engine.graph.obstacles import contained
 from harness.engine.graph.patterns._protocol import Pattern as Pattern
-from harness.engine.graph.steps import Graph, Step
+from harness.engine.graph.steps import Graph, Step, in_order
 from harness.engine.graph.tracing import copied_operand
 from harness.engine.internals import without_function_modes
 
@@ -26,7 +26,9 @@ def find_patterns(graph: Graph, faults: list[str] | None = None) -> list[Pattern
     modules = {name: importlib.import_module(f"{__name__}.{name}") for name in names}
     patterns: list[Pattern] = []
     taken: set[Step] = set()
+    # A step whose gradient is needed belongs to its pattern, even if its own result is not.
     live = graph.live_steps()
+    live = in_order([*live, *(e.forward for e in live if e.forward and e.forward.writes)])
     for name in sorted(names, key=lambda name: getattr(modules[name], "ORDER", _USUAL_ORDER)):
         with contained(faults, f"looking for the pattern {name}"), without_function_modes():
             free = [step for step in live if step not in taken]

@@ -47,7 +47,7 @@ class Affine:
     def __init__(self, offset: int = 0, steps: Mapping[Atom, int] | None = None) -> None:
         self.offset = offset
         self.steps = {atom: by for atom, by in (steps or {}).items() if by and atom.size != 1}
-        self._key = offset, frozenset(self.steps.items())
+        self.key = offset, frozenset(self.steps.items())
 
     @staticmethod
     def of(*digits: Atom) -> "Affine":
@@ -56,10 +56,10 @@ class Affine:
         return Affine(0, dict(zip(digits, weights, strict=True)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Affine) and self._key == other._key
+        return isinstance(other, Affine) and self.key == other.key
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.key)
 
     def __add__(self, other: "Affine | int") -> "Affine":
         if isinstance(other, int):

@@ -188,12 +188,12 @@ class _Tiled(_Ragged):
 
 def _leave_out_hidden(attention: Attention, costs: Costs) -> None:
     """Counts neither the scores that a mask hides, nor the keys that no query needs."""
-    last = costs[attention.products[-1]]
+    first = costs[attention.products[0]]
     if attention.values is None:
-        last.doubt = f"every score of an attention is counted, since {attention.obstacle}"
+        first.doubt = f"every score of an attention is counted, since {attention.obstacle}"
         return
     seen = attention.needed
-    last.doubt, last.needs_data = seen.doubt, seen.needs_data
+    first.doubt, first.needs_data = seen.doubt, seen.needs_data
     own = set(attention.steps)
     later = (
         attention.graph.steps[attention.products[-1].index :]
@@ -209,4 +209,4 @@ def _leave_out_hidden(attention: Attention, costs: Costs) -> None:
         # A kernel folds the scale and the mask into the softmax, which takes 5 for each score.
         for step in (*attention.scores.steps, *attention.softmax_steps):
             costs[step].vector_flops = 0
-        last.vector_flops = 5 * math.prod(attention.sizes) * seen.share
+        first.vector_flops = 5 * math.prod(attention.sizes) * seen.share
