@@ -133,3 +133,16 @@ def test_a_mask_that_python_builds_from_an_input_is_not_set_up():
         before, timed = each.program.source.split("def run")
         assert "mask =" in timed
         assert "mask =" not in before
+
+
+def test_a_bias_by_a_keys_row_and_column_joins_the_product():
+    def reference(q, k, v, by_row, by_column):
+        s = scores(q, k).unflatten(-1, (8, 8)) + by_row[..., None] + by_column[..., None, :]
+        return s.flatten(-2).softmax(-1) @ v.float()
+
+    def make_with_tables():
+        return [torch.randn(2, HEADS, 64, n, dtype=torch.bfloat16) for n in (*[WIDTH] * 3, 8, 8)]
+
+    _, found = rewrites(reference, make_with_tables)
+    assert any("features" in each.options for each in found)
+    assert is_whole(found)

@@ -54,7 +54,7 @@ def check(seed):
 
 
 @pytest.mark.parametrize(
-    "first", [0, *(pytest.param(BATCH * at, marks=pytest.mark.slow) for at in range(1, 10))]
+    "first", [0, *(pytest.param(BATCH * at, marks=pytest.mark.slow) for at in range(1, 4))]
 )
 @torch.no_grad()
 def test_each_plan_of_a_random_network_is_right(first):

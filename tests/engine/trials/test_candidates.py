@@ -330,7 +330,7 @@ def test_a_candidate_that_faults_the_gpu_harms_no_later_one(judge):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "name"), [("fp16", "float16"), ("bf16", "bfloat16")])
 def test_a_tirx_gemm_is_checked_timed_and_gated(cli, dtype, name):
-    pytest.importorskip("tvm_ffi")
+    pytest.importorskip("tvm")
     words = "task=gemm", "task.shape={m:512,n:256,k:1024}", f"task.dtype={dtype}", "timer=loop"
     path = f"candidate.path={ROOT / 'examples/kernels/tirx_gemm.py'}:gemm"
     kernel = path, "candidate.factory=true", f"candidate.args.dtype={name}"

@@ -42,7 +42,7 @@ def test_quick_does_not_tune_fp32_products_that_cannot_win(cli):
     [window] = [each for each in SPECS if each.stem == "window"]
     words = "task=file", f"task.path={window}", "task.shape.batch=1", "task.floor_us=10"
     tags = cli(*words, "incumbent=quick", "--json").run["tags"]
-    assert (tags["best"], tags["max_autotune.status"]) == ("rewritten", "skipped")
+    assert (tags["torch_best"], tags["max_autotune.status"]) == ("rewritten", "skipped")
     assert "fp32 products have a floor" in tags["max_autotune.reason"]
 
 

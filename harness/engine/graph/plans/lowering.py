@@ -1,7 +1,9 @@
 """Writes an ordered network as torch's calls."""
 
+import dataclasses
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -71,6 +73,18 @@ class Named:
         return text if is_flat else f"{text}.reshape({listed(list(map(size_of, groups)))})"
 
 
+@dataclass(frozen=True)
+class _Product:
+    sides: tuple[str, ...]  # source for the left and the right matrices
+    small: int  # which of them is the smaller
+    indices: tuple[Index, ...]
+    dtype: torch.dtype
+
+    @property
+    def but_for_small(self) -> object:
+        return self.small, self.sides[1 - self.small], self.indices
+
+
 class Lowering:
     """Writes into one block. What an earlier block of the plan has worked out is used again."""
 
@@ -95,7 +109,7 @@ class Lowering:
     def network(self, order: Order) -> Named:
         """Returns the sum of the terms. It lacks the indices that it does not depend on."""
         dtype, total = self._working_dtype(order.network), None
-        results = [self._part(each, dtype) for each in order.parts if not each.form.slots]
+        results = self._results([each for each in order.parts if not each.form.slots], dtype)
         scattered: dict[object, Named] = {}
         for part in (each for each in order.parts if each.form.slots):
             key = frozenset(index for index, _ in part.form.slots), _rest_of(part)
@@ -103,6 +117,38 @@ class Lowering:
         for each in sorted([*results, *scattered.values()], key=lambda e: -size_of(e.indices)):
             total = each.to(dtype) if total is None else self._pointwise("+", total, each.to(dtype))
         return total or self._number(0, dtype)
+
+    def _results(self, parts: list[Part], dtype: torch.dtype) -> list[Named]:
+        """Writes products last, in the layout of the other terms, and with common factors out."""
+        products = [each for each in parts if _is_one_product(each)]
+        results, before = [self._part(e, dtype) for e in parts if e not in products], self._strides
+        if results:
+            largest = max(results, key=lambda each: size_of(each.indices))
+            self._strides = before | dict(Affine.of(*largest.indices).steps)
+        alike: dict[object, list[tuple[float, _Product]]] = defaultdict(list)
+        for part in products:
+            [node], [term] = part.nodes, part.form.terms
+            assert node
+            a, b = (self._node(each, dtype, ()) for each in node.operands)
+            product = self._product(a, b, node.indices)
+            alike[product.but_for_small].append((term.coefficient, product))
+        self._strides = before
+        return [*results, *map(self._factored, alike.values())]
+
+    def _factored(self, terms: list[tuple[float, _Product]]) -> Named:
+        """Returns a sum of products with the same large operand, as one product."""
+        coefficient, first = terms[0]
+        if len(terms) == 1:
+            return self._scaled(self._multiplied_out(first), coefficient)
+        smalls = (f"{product.sides[first.small]} * {by!r}" for by, product in terms)
+        sides = list(first.sides)
+        sides[first.small] = self.let("factor", " + ".join(smalls))
+        return self._multiplied_out(dataclasses.replace(first, sides=tuple(sides)))
+
+    def _scaled(self, tensor: Named, by: float) -> Named:
+        if by == 1:
+            return tensor
+        return self._named("scaled", f"{tensor.text} * {by!r}", tensor.indices, tensor.dtype)
 
     def _working_dtype(self, network: Network) -> torch.dtype:
         terms = network.terms
@@ -124,10 +170,7 @@ class Lowering:
             self._strides |= {chunk: stride * within.size, within: stride}
         for term, node in zip(part.form.terms, part.nodes, strict=True):
             result = self._node(node, dtype, part.form.windows) if node else self._number(1, dtype)
-            if term.coefficient != 1:
-                text = f"{result.text} * {term.coefficient!r}"
-                result = self._named("scaled", text, result.indices, dtype)
-            terms.append(result)
+            terms.append(self._scaled(result, term.coefficient))
         total = functools.reduce(functools.partial(self._pointwise, "+"), terms)
         if not part.form.digits:
             return total
@@ -150,7 +193,8 @@ class Lowering:
         places = list(onto.indices[: len(places)])
         slot = self._integer(_slot_of(sorted(part.form.slots, key=lambda e: places.index(e[0]))))
         added = values.to(onto.dtype).grouped(rows, rest)
-        text = f"{onto.grouped(places, rest)}.index_add(0, {slot.grouped(rows)}, {added})"
+        # Inductor fuses this into one kernel, and would leave index_add of 16 bits to torch.
+        text = f"{onto.grouped(places, rest)}.index_put([{slot.grouped(rows)}], {added}, True)"
         return self._named(
             "sums", f"{text}.reshape({_sizes(onto.indices)})", onto.indices, onto.dtype
         )
@@ -169,7 +213,7 @@ class Lowering:
                 "total", f"{first.text}.sum({dims})", first.only(node.indices), dtype
             )
         if node.making is Making.MATMUL:
-            return self._matmul(first, others[0], node.indices)
+            return self._multiplied_out(self._product(first, others[0], node.indices))
         if node.making is Making.GROUPED:
             return self._grouped(first, others[0], *node.operands[1].picks[0]).to(dtype)
         return self._convolve(first, others[0], node.indices, windows)
@@ -282,7 +326,11 @@ class Lowering:
         order = _order_of([a, b])
         return self._named("y", f"{a.aligned(order)} {operator} {b.aligned(order)}", order, a.dtype)
 
-    def _matmul(self, a: Named, b: Named, result: frozenset[Index]) -> Named:
+    def _multiplied_out(self, product: _Product) -> Named:
+        text = f"({' @ '.join(product.sides)}).reshape({_sizes(product.indices)})"
+        return self._named("y", text, product.indices, product.dtype)
+
+    def _product(self, a: Named, b: Named, result: frozenset[Index]) -> _Product:
         def innermost(side: Named, other: Named) -> float:
             own = set(side.indices) - set(other.indices)
             return min(self._strides.get(each, math.inf) for each in own)
@@ -307,8 +355,8 @@ class Lowering:
             is_strided = side.indices[-1] in batch  # torch would copy it, and far more slowly
             return in_row_major(text, [*map(size_of, (batch, *axes))]) if is_strided else text
 
-        text = f"{matrices(a, rows, summed)} @ {matrices(b, summed, columns)}"
-        return self._named("y", f"({text}).reshape({_sizes(indices)})", indices, a.dtype)
+        sides = matrices(a, rows, summed), matrices(b, summed, columns)
+        return _Product(sides, int(small is b), tuple(indices), a.dtype)
 
     def _grouped(self, x: Named, weights: Named, expert: Index, pick: Pick) -> Named:
         """Sorts the rows by the weights that they pick, multiplies them, and puts them back."""
@@ -361,6 +409,12 @@ class Lowering:
             text = f"F.pad({text}, {[n for each in windows[::-1] for n in _margins(each)]})"
         indices = [*batch, *groups, *channels, *(each.place for each in windows)]
         return self._named("y", f"{text}.reshape({_sizes(indices)})", indices, image.dtype)
+
+
+def _is_one_product(part: Part) -> bool:
+    node = part.nodes[0] if len(part.nodes) == 1 else None
+    is_plain = not (part.form.digits or part.form.windows)
+    return is_plain and node is not None and node.making is Making.MATMUL
 
 
 def _rest_of(part: Part) -> frozenset[Index]:

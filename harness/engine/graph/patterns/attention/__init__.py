@@ -27,7 +27,8 @@ from harness.engine.graph.steps import Buffer, Graph, Step, View, in_order
 from harness.engine.graph.tracing import copied_operand, scalar_factor, source_of
 
 ORDER = 10
-_ON_GPU, _ON_CPU = ("cudnn", "flash", "flex", "efficient", "matmul"), ("sdpa", "flex")
+_ON_GPU = "cudnn", "flash", "flex", "efficient", "matmul", "features"
+_ON_CPU = "sdpa", "flex", "features"
 _FASTEST_FIRST = [
     SDPBackend.CUDNN_ATTENTION,
     SDPBackend.FLASH_ATTENTION,

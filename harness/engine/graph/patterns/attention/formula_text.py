@@ -9,6 +9,7 @@ from harness.engine.graph.codegen.program import Block
 from harness.engine.graph.codegen.text import Code, called, listed, literal
 from harness.engine.graph.layouts import Digit, Layout, regrouped
 from harness.engine.graph.patterns.attention.formulas import Call, Lookup, Position, Variable
+from harness.engine.graph.steps import View
 from harness.engine.graph.tracing import Source
 
 INDICES = ("b", "h", "i", "j")
@@ -26,6 +27,11 @@ _INFIX = {
     "eq": "==",
     "ne": "!=",
 }
+
+
+def apart(block: Block, text: str) -> str:
+    """Returns source for the same value, with a break in the compiled graph after it."""
+    return f"{block.setup().let('apart', 'torch.compiler.disable(lambda value: value)')}({text})"
 
 
 class Formulas:
@@ -51,7 +57,7 @@ class Formulas:
         if isinstance(formula, Source):
             return self._element(formula)
         if isinstance(formula, Lookup):
-            table = self._block.let("table", self._block.tensor(formula.view))
+            table = self._table(self._block.tensor(formula.view), formula.view)
             return f"{table}[{listed([self.text(each) for each in formula.args])}]"
         return self._call(formula) if isinstance(formula, Call) else literal(formula)
 
@@ -103,6 +109,14 @@ class Formulas:
         if any(size > 1 and not stride for axis in used for size, stride in layout.axes[axis]):
             # With a dimension for each axis, it would be repeated in memory.
             text, at = f"{located.text}.flatten()", [self._position(layout)]
+        return self._table(text, source.view) + (f"[{listed(at)}]" if at else "")
+
+    def _table(self, text: str, view: View) -> str:
         if text not in self._named:
-            self._named[text] = self._block.let("table", text)
-        return self._named[text] + (f"[{listed(at)}]" if at else "")
+            # Inductor cannot lower a score_mod that reads a result which it has yet to lay out.
+            is_pending = self._by_element and view.source and not self._block.is_setup
+            is_pending = is_pending and view.dtype.is_floating_point
+            self._named[text] = self._block.let(
+                "table", apart(self._block, text) if is_pending else text
+            )
+        return self._named[text]

@@ -121,7 +121,7 @@ class _Writer:
 
     def write(self) -> None:
         paging, block = self._paging, self._block
-        if self._backend == "flex":
+        if self._backend in ("flex", "features"):
             raise Unserved("a variable-length call does all that flex_attention would")
         self._table = None
         if self._has_gaps or not self._kernel:

@@ -168,7 +168,7 @@ def _called(
         window = window_of(band, queries, keys)
         out, lse = backends.flash(block, given, window, f"None, None, {queries}, {keys}")
         return block.let("out", f"{out}.transpose(1, 2)"), lse
-    if backend in ("flex", "matmul"):
+    if backend in ("flex", "matmul", "features"):
         raise Unserved("scaled_dot_product_attention does all that it would")
     is_causal, mask = band is not None and band.high == 0 and band.low <= 1 - queries, None
     if band and not is_causal:

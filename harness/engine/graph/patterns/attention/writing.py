@@ -27,7 +27,8 @@ from harness.engine.graph.patterns.attention.batches import (
     planned,
     scale_and_cap,
 )
-from harness.engine.graph.patterns.attention.formula_text import Formulas
+from harness.engine.graph.patterns.attention.features import with_bias
+from harness.engine.graph.patterns.attention.formula_text import Formulas, apart
 from harness.engine.graph.patterns.attention.formulas import (
     Formula,
     Variable,
@@ -45,7 +46,7 @@ from harness.engine.graph.patterns.attention.softmax import (
 from harness.engine.graph.patterns.attention.visibility import Band
 from harness.engine.graph.patterns.attention.weights import KEYS
 from harness.engine.graph.products import running_dtype
-from harness.engine.graph.tracing import At, offsets_of
+from harness.engine.graph.tracing import At, Source, offsets_of
 
 # Far enough down to swallow any score, and not so far that a kernel's own scaling overflows.
 _LOWEST_FILL = -1e30
@@ -153,6 +154,8 @@ class _Writer:
             raise Unserved("only flex_attention changes scores")
         elif self._backend == "flash":
             out, lse = self._flash()
+        elif self._backend == "features":
+            out, lse = self._with_features()
         else:
             out, lse = self._masked()
         block, view = self._block, self._attention.result.at.view  # type: ignore[union-attr]
@@ -210,6 +213,17 @@ class _Writer:
             raise Unserved("two plain products pay only for decoding")
         mask = None if self._is_causal else self._dense_mask()
         return backends.masked(self._block, self._backend, self._operands(), mask, self._is_causal)
+
+    def _with_features(self) -> Results:
+        biases, block = self._scores.biases, self._block
+        if not biases or self._mask or not all(isinstance(each, Source) for each in biases):
+            raise Unserved("it takes tables of biases, and no mask")
+        given = self._operands()
+        for bias in biases:
+            assert isinstance(bias, Source)
+            given = with_bias(block, given, bias, self._axes)
+        backend = "cudnn" if block.program.device.type == "cuda" else "sdpa"
+        return backends.masked(block, backend, given)
 
     def _dense_mask(self) -> str | None:
         # A number that is added to every score changes no weight.
@@ -295,8 +309,7 @@ class _Writer:
             text = f"flex.create_block_mask({visible}, {arguments}, device)"
             if own is block:
                 # Within one graph, Inductor gives a block mask strides that the kernel misreads.
-                apart = block.setup().let("apart", "torch.compiler.disable(lambda mask: mask)")
-                text = f"{apart}({text})"
+                text = apart(block, text)
             block_mask = own.let("block_mask", text)
         # Its kernel for a few queries takes all that share their keys as one tile, however many.
         is_crowded = self._count < backends.MOST_DECODE_ROWS < self._rows
