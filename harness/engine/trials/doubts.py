@@ -7,6 +7,7 @@ import torch
 
 from harness.core.measurement import Patterns, Timing
 from harness.core.spec import Spec
+from harness.core.tiers import tier_of
 from harness.core.work import Waste
 from harness.engine.graph.obstacles import REFUSALS, Mismatch
 from harness.engine.graph.patterns import Pattern, kinds_of, with_options
@@ -55,15 +56,18 @@ def floor_waste(bench: Bench, spec: Spec) -> list[Waste]:
     return [each for each in waste_in(version, spec.work) if each.raises_floor]
 
 
-def report_waste(bench: Bench, log: TrialLog, spec: Spec, timings: dict[str, Timing]) -> None:
+def report_waste(
+    bench: Bench, log: TrialLog, spec: Spec, floor_us: float, timings: dict[str, Timing]
+) -> None:
     """Logs what is wasted in the floor's work, and in the fastest implementation's."""
     log.step("looking for waste")
     best = bench.correct[min(timings, key=lambda name: timings[name].time_us)]
     moved = next(each.moved_bytes for each in log.trial.outcomes if each.name == best.name)
     waste = floor_waste(bench, spec)
-    # A compiler may have fused a large tensor away, and then it is neither written nor read.
+    # A compiler may have fused a large tensor away. Its elements must still be worked out, though.
+    is_slow = tier_of(timings[best.name].time_us / floor_us) in ("T1", "T2")
     large = (e for e in waste_in(best.version or bench.recorded, spec.work) if not e.raises_floor)
-    waste += [each for each in large if not moved or moved > 2 * each.bytes]
+    waste += [each for each in large if is_slow or not moved or moved > 2 * each.bytes]
     if spec.work_as_written and not any(bench.correct[name].version for name in timings):
         least = bench.recorded.plans.least
         where = place_of(least.changed[-1] if least and least.changed else "")

@@ -68,7 +68,7 @@ def time_incumbents(
         if timings and (rewrites or spec.work.matrix_flops):
             report_patterns(bench, log, rewrites, floor_us, timings)
         if timings and not spec.is_built_in:
-            report_waste(bench, log, spec, timings)
+            report_waste(bench, log, spec, floor_us, timings)
         if libraries and not (shortcuts and shortcuts.is_t4):
             unsettled = [name for name in libraries if name not in settled]
             report_libraries(bench, log, unsettled, asked.names, bool(task.backward))
