@@ -76,6 +76,11 @@ class Spec:
     waste: tuple[Waste, ...] = ()  # as far as it shows without timing anything
 
     @property
+    def reference_work(self) -> Work:
+        """That of the reference itself, whose products set the error bounds and heat the card."""
+        return self.work_as_written or self.work
+
+    @property
     def is_built_in(self) -> bool:
         asked = self.request.task
         return not (asked.path or asked.expr or asked.model or self.region)

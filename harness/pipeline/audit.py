@@ -91,7 +91,15 @@ def paths_named(words: Sequence[str], request: Request, observer: Observer) -> l
     if names and Path(names[0]).is_dir():
         first = absolute(names[0])
         # A task's own folder is one of the tasks that are named, and not where to look for them.
-        if not names[1:] or tasks_in(first, request, observer) != [first]:
+        is_a_task = names[1:] and tasks_in(first, request, observer) == [first]
+        # Nor is it where to look for paths that lie elsewhere.
+        others = (
+            absolute(each)
+            for each in names[1:]
+            if not (first / each).exists() or Path(each).is_absolute()
+        )
+        is_beside = any(not each.is_relative_to(first) and each.is_dir() for each in others)
+        if not (is_a_task or is_beside):
             root, names = first, names[1:]
     if not names:
         return tasks_in(root, request, observer)

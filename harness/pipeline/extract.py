@@ -70,7 +70,7 @@ def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tu
         spec=spec,
         torch_dtype=TORCH_NAMES[spec.dtype],
         device="cpu" if "cpu" in run.caveats else "cuda",
-        rest_s=_REST_S if spec.work.matrix_flops else 0,
+        rest_s=_REST_S if spec.reference_work.matrix_flops else 0,
         variables=variables | request.env.vars,
         logged=kept,
         rewritten=rewritten,

@@ -32,8 +32,8 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
     else:
         precisions = spec.work.precisions
         # A sure loser is known by the floor of its fp32 products.
-        if request.incumbent.until_t4 and spec.work.matrix_flops:
-            precisions = (*precisions, "fp32")
+        if request.incumbent.until_t4 and spec.reference_work.matrix_flops:
+            precisions = (*precisions, *spec.reference_work.precisions, "fp32")
         ceilings = pool.ceilings_for(request.env, hardware, observer, precisions)
     if spec.spans_devices:
         return Measurement(platform, ceilings), {}

@@ -56,7 +56,7 @@ class _Trial:
         self._seeded = SeededInputs(self._task, spec, device)
         self._others = SeededInputs(self._task, dataclasses.replace(spec, request=later), device)
         self.inputs: Callable[[], Inputs] = self._seeded.fresh
-        tf32 = "tf32" in spec.work.matrix_flops
+        tf32 = "tf32" in spec.reference_work.matrix_flops
         self._oracle = Oracle(self._task, self._seeded, spec.dtype, Tolerance(), tf32)
 
     def not_finite(self) -> str | None:

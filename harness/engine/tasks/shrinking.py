@@ -27,8 +27,7 @@ def reduced_shape(task: Task, spec: Spec) -> tuple[Shape, float]:
         return max(bytes_over, sized.work.flops / _ENOUGH_FLOPS)
 
     shape = spec.shape
-    written = spec.work_as_written or spec.work
-    over = max(spec.tensor_bytes / _ENOUGH_BYTES, written.flops / _ENOUGH_FLOPS)
+    over = max(spec.tensor_bytes / _ENOUGH_BYTES, spec.reference_work.flops / _ENOUGH_FLOPS)
     for least in _LEAST_SIZES:
         while over > 1:
             sizes = sorted({n for n in _sizes(shape) if n >= 2 * least}, reverse=True)

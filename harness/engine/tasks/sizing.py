@@ -171,6 +171,9 @@ def _with_one_number(task: Task, declared: OneNumber, shape: dict[str, Any], rul
         work = dataclasses.replace(work, matrix_flops=matrix, vector_flops=0)
     warnings += beside.warnings
     sized = Sized(work, beside.dtype, "declared", beside.tensor_bytes, unit, warnings, beside.count)
+    if unit == "bytes" and rules.counts and beside.as_written and counted:
+        as_written = dataclasses.replace(beside.as_written, bytes=amount)
+        return dataclasses.replace(sized, as_written=as_written, waste=counted.waste(work))
     return _beside_declared(sized, counted) if counted and rules.counts else sized
 
 

@@ -69,7 +69,7 @@ class Bench:
         return backward.forward_inputs(inputs) if backward else inputs
 
     def _oracle_of(self, task: Task, inputs: SeededInputs) -> Oracle:
-        tf32 = "tf32" in self._spec.work.matrix_flops
+        tf32 = "tf32" in self._spec.reference_work.matrix_flops
         return Oracle(task, inputs, self._spec.dtype, self._spec.request.check, tf32)
 
     def problem(self) -> Problem:
@@ -258,7 +258,7 @@ class Bench:
             self._timer,
             self._device,
             settings,
-            matrix_work=bool(self._spec.work.matrix_flops),
+            matrix_work=bool(self._spec.reference_work.matrix_flops),
             guard=self._timing,
         )
         for name in set(names) - set(timings):

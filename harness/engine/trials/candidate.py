@@ -151,7 +151,7 @@ class _Judge:
         return self._seen[-1]
 
     def _check_first(self) -> None:
-        request, work = self._spec.request, self._spec.work
+        request, work = self._spec.request, self._spec.reference_work
         self._log.step("compiling", CANDIDATE)
         started = time.monotonic()
         self._calls.out_param = bool(self._process.ask("load"))
@@ -179,7 +179,7 @@ class _Judge:
         settings, readings, dropped = self._spec.request.timer, list[Timing](), 0
         deadline = time.monotonic() + settings.max_s
         while dropped < _MOST_DROPPED:
-            if self._on_gpu and self._spec.work.matrix_flops:
+            if self._on_gpu and self._spec.reference_work.matrix_flops:
                 time.sleep(LONGEST_REST_S)
             checked = self._check(secret_seed(), timed=True, cold=cold)
             if checked.timing is None:

@@ -65,7 +65,7 @@ def time_incumbents(
             log.step("recording the reference")
             graph, patterns = bench.recorded.graph, bench.recorded.patterns
             log.graph(listing_of(graph, patterns, bench.recorded.costs), kinds_of(patterns))
-        if timings and (rewrites or spec.work.matrix_flops):
+        if timings and (rewrites or spec.reference_work.matrix_flops):
             report_patterns(bench, log, rewrites, floor_us, timings)
         if timings and not spec.is_built_in:
             report_waste(bench, log, spec, floor_us, timings)

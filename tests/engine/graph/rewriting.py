@@ -24,8 +24,8 @@ def rewrites(reference, make):
     with torch.no_grad(), DEVICE, warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # flex_attention's, about not being compiled
         recorded = Recorded(reference, lambda: inputs_from(make, 0), DEVICE.type == "cuda")
+        assert not recorded.graph.obstacle
         with torch.device("cpu"):
-            assert not recorded.graph.obstacle
             found = list(_distinct(recorded))
         expected = tensors_in(reference(*inputs_from(make, 1)))
         for each in found:

@@ -6,6 +6,7 @@ import pytest
 
 from harness.engine.tasks.loading import load_task
 from harness.engine.timing.devices import open_device
+from harness.engine.trials import bench
 from harness.engine.trials.incumbents import time_incumbents
 from tests.inline import H100, spec_for
 from tests.kit import ROOT, artifacts_of
@@ -86,3 +87,23 @@ def test_a_spec_from_a_public_project_is_rewritten_and_in_no_doubt(trial, name):
     run = trial("task=file", f"task.path={ALGEBRA / name}.py", "incumbent=rewritten")
     assert run.tags["rewritten.status"] == "ok"
     assert not {"upper_bound", "avoidable_work"} & set(run.caveats)
+
+
+def test_several_folders_are_all_audited(cli, task_file):
+    task_file(name="one/a.py"), task_file(name="two/b.py")
+    assert [each["params"]["task"] for each in cli("audit", "one", "two", "--json").lines] == [
+        "a",
+        "b",
+    ]
+
+
+def test_a_product_that_the_plan_drops_still_sets_the_error_bound(tmp_path, task_file, monkeypatch):
+    summed = COUNTED + "def reference(x, a, b): return (x @ x).sum(1)"
+    spec, device, asked = spec_for(task_file(summed), tmp_path), open_device("cpu"), []
+    assert not spec.work.matrix_flops
+    on_tf32 = dataclasses.replace(spec.work_as_written, matrix_flops={"tf32": 1})
+    spec = dataclasses.replace(spec, work_as_written=on_tf32)
+    real = bench.Oracle
+    monkeypatch.setattr(bench, "Oracle", lambda *given: asked.append(given[4]) or real(*given))
+    time_incumbents(load_task(spec, tmp_path, device.torch_device), spec, device, H100, [].append)
+    assert asked == [True]

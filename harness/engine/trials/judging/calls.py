@@ -188,7 +188,7 @@ class Calls:
 
         task, spec = self._task, self._spec
         task = dataclasses.replace(task, reference=with_updates) if self._compared else task
-        tf32 = "tf32" in spec.work.matrix_flops
+        tf32 = "tf32" in spec.reference_work.matrix_flops
         return Oracle(task, seeded, spec.dtype, spec.request.check, tf32)
 
     def _targets(self) -> list[torch.Tensor]:

@@ -133,7 +133,7 @@ class CandidateSide:
     def read_timer(self) -> Timing:
         """Times the last call, on values that stay the same, as an incumbent is timed."""
         self._outputs, spec = [], self._spec
-        is_matmul, settings = bool(spec.work.matrix_flops), spec.request.timer
+        is_matmul, settings = bool(spec.reference_work.matrix_flops), spec.request.timer
         timings = sample(
             {"": self._call}, self._timer, self._device, settings, matrix_work=is_matmul
         )
