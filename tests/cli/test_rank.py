@@ -359,7 +359,7 @@ def test_a_models_own_code_runs_only_when_it_is_asked_for(cli, config):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "region", "calls"),
-    [("distilbert/distilgpt2", "attention_1", 6), ("google/vit-base-patch16-224", "norm_1", 25)],
+    [("distilbert/distilgpt2", "attention_", 6), ("google/vit-base-patch16-224", "norm_", 25)],
 )
 def test_a_model_from_the_hub_is_ranked_from_its_config(cli, name, region, calls):
     try:
@@ -367,7 +367,8 @@ def test_a_model_from_the_hub_is_ranked_from_its_config(cli, name, region, calls
     except OSError:
         pytest.skip("needs the hub")
     words = "task=hf", f"task.model={name}", "task.dtype=fp32", "task.shape.batch=1"
-    assert by_region(cli("rank", *words, *BRIEF, "--json"))[region]["metrics"]["calls"] == calls
+    regions = by_region(cli("rank", *words, *BRIEF, "--json"))
+    assert sum(run["metrics"]["calls"] for key, run in regions.items() if region in key) == calls
 
 
 @pytest.mark.slow
