@@ -42,12 +42,6 @@ def version_of(
     return Version(recording, lambda: inputs, has_tf32, [])
 
 
-def count_work(
-    reference: Callable[..., Any], inputs: Inputs, has_tf32: bool, backward: bool = False
-) -> Count:
-    return count_version(version_of(reference, inputs, has_tf32, backward), backward)
-
-
 def count_version(version: Version, backward: bool = False) -> Count:
     """Counts what the answer, or a change to an input, depends on.
 

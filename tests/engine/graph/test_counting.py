@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 
 from harness.core.request import TaskRequest
-from harness.engine.graph.counting import count_work
 from harness.engine.placing import placed_on
 from harness.engine.tasks.catalogue import builtin_sources
 from harness.engine.tasks.declared_work import declared_work
 from harness.engine.tasks.loading import tasks_of
+from tests.engine.graph.counts import count_work
 
 META = torch.device("meta")
 

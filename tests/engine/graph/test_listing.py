@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 
 from harness.engine.graph import obstacles
-from harness.engine.graph.counting import count_version, count_work, version_of
+from harness.engine.graph.counting import count_version, version_of
 from harness.engine.graph.patterns import softmax
 from harness.engine.graph.patterns.attention import backends
 from harness.engine.graph.recording import record
+from tests.engine.graph.counts import count_work
 from tests.engine.trials.test_rewritten import SQUARED, WITH_LSE
 from tests.kit import TASK, artifacts_of
 

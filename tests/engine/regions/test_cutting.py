@@ -9,12 +9,12 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from harness.core.request import Incumbents
-from harness.engine.graph.counting import count_work
 from harness.engine.regions.parts import parts_of
 from harness.engine.regions.sharing import Budget
 from harness.engine.regions.watching import Watched
 from harness.engine.trials.survey import cut_model, naming_the_line
 from harness.system.errors import BadInput
+from tests.engine.graph.counts import count_work
 from tests.kit import spec_of
 
 

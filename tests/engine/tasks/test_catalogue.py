@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from harness.core.request import TaskRequest
-from harness.engine.graph.counting import count_work
 from harness.engine.tasks import catalogue
 from harness.engine.tasks.catalogue import (
     attention,
@@ -20,6 +19,7 @@ from harness.engine.tasks.catalogue import (
 from harness.engine.tasks.loading import tasks_of
 from harness.engine.tasks.shapes import resolve_shape
 from harness.engine.tensors import torch_dtype
+from tests.engine.graph.counts import count_work
 
 ATTENTION = "task=attention task.shape={batch:2,heads:4,seq:8,head_dim:16"
 
