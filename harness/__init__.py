@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from harness.api import (
         BadInput,
         Run,
+        apply,
         bench,
         compare,
         gate,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BadInput",
     "Run",
+    "apply",
     "bench",
     "compare",
     "gate",

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -171,6 +171,39 @@ def rank(
         raise BadInput("rank() takes a model and then its inputs, as in rank(model, x).")
     [point, *_] = _points((), config_dir, settings, expands=False)
     return regions_frame(*rank_live(Pipeline(Observer()), model, inputs, point))
+
+
+@_in_turn
+def apply(
+    ranking_id: str,
+    model: T,
+    *inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    kernels: Mapping[str, Callable[..., Any] | str | os.PathLike[str]] | None = None,
+    out: Folder = None,
+    trust: bool = False,
+) -> T:
+    """Puts a ranking's kernels into a model, in place, and returns it.
+
+    It first checks and times `model(*inputs, **kwargs)` beside eager and torch.compile, and prints
+    the figures. `kernels` has your own for some regions, as functions or as FILE[:NAME]. With `out`,
+    it also writes the package that `harness apply` would.
+    """
+    from harness.pipeline.live import apply_live
+    from harness.pipeline.run import Pipeline
+    from harness.report.applied import print_applied
+    from harness.tracking.finding import find_run
+
+    observer, folder = Observer(), None if out is None else Path(out).absolute()
+    own = {
+        region: each if callable(each) else str(Path(each).absolute())
+        for region, each in (kernels or {}).items()
+    }
+    records, ranking = find_run(ranking_id, observer.warn)
+    pipeline, call = Pipeline(observer, records), (inputs, kwargs or {})
+    applied = apply_live(pipeline, ranking, model, call, own, trust, folder)
+    print_applied(applied.ranking, applied.choices, applied.times, applied.form, str(folder or ""))
+    return model
 
 
 def load_kernel(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
 from harness.core.measurement import Measurement
-from harness.core.regions import ModelTime
 from harness.core.results import results_of
 from harness.core.run import Run
 from harness.core.statistics import THRESHOLD_PCT
@@ -27,6 +26,7 @@ class Choice:
     kernel: str  # an implementation's name, or a file
     eager_us: float = 0  # 0 for a region without a time
     time_us: float = 0
+    left_us: float = 0  # when it is left to Inductor, or else eager's
 
 
 def minor_among(totals_us: Mapping[str, float]) -> set[str]:
@@ -117,29 +117,14 @@ def beats(time_us: float, other_us: float) -> bool:
 
 
 def winner(region: str, calls: int, measurement: Measurement | None, may_change: bool) -> Choice:
-    """Chooses a region's kernel: eager, unless another beats it that is more than a guess."""
+    """Chooses a region's kernel: one that beats eager and Inductor, and is more than a guess."""
     results = results_of(measurement) if measurement else []
     usable = [e for e in results if e.name not in _GRAPHS and not e.outcomes[0].is_guess]
     times = {each.name: each.time_us for each in usable if each.time_us}
     if "eager" not in times:
         return Choice(region, calls, "eager")
-    best = min(times, key=times.__getitem__)
-    if not (may_change and beats(times[best], times["eager"])):
-        best = "eager"
-    return Choice(region, calls, best, times["eager"], times[best])
-
-
-def graph_wins(times: Mapping[str, ModelTime]) -> bool:
-    if "graphed" not in times:
-        return False
-    graphed_us, plain_us = times["graphed"].time_us, times["applied"].time_us
-    return bool(graphed_us and plain_us and beats(graphed_us, plain_us))
-
-
-def predicted_us(model_us: float, choices: Sequence[Choice]) -> float:
-    """Predicts the model's time with these kernels.
-
-    It goes by proportion, since regions that are timed alone and rested read under their share.
-    """
-    before = sum(each.calls * each.eager_us for each in choices)
-    return model_us * sum(each.calls * each.time_us for each in choices) / before
+    eager_us, best = times["eager"], min(times, key=times.__getitem__)
+    left_us = times.get("compile", eager_us)
+    if not (may_change and beats(times[best], min(eager_us, left_us))):
+        best = "compile" if may_change and beats(left_us, eager_us) else "eager"
+    return Choice(region, calls, best, eager_us, times[best], left_us)

@@ -1,21 +1,19 @@
 """`harness apply`."""
 
-import shutil
 from argparse import Namespace
 from pathlib import Path
 
 from harness.cli.arguments import Parser
 from harness.core.request import split_function
-from harness.pipeline.apply import ENTRY, apply
+from harness.pipeline.apply import apply
+from harness.pipeline.packages import require_importable
 from harness.pipeline.run import Pipeline
+from harness.report.applied import print_applied
 from harness.report.console import print_json
 from harness.report.progress import showing_progress, warn
-from harness.report.regions import print_applied
 from harness.system.errors import BadInput
-from harness.system.files import absolute, write_atomically
+from harness.system.files import absolute
 from harness.tracking.finding import find_run
-
-_MARK = b"written by `harness apply`"
 
 
 def add_arguments(parser: Parser) -> None:
@@ -36,19 +34,15 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     out, own = absolute(arguments.out), dict(map(_kernel, arguments.kernels))
-    _require_free(out, own)
+    require_importable(out)
     records, ranking = find_run(arguments.run_id, warn)
     with showing_progress() as observer:
-        applied = apply(Pipeline(observer, records), ranking, own, arguments.trust)
-    for stale in ("regions", "kernels"):
-        shutil.rmtree(out / stale, ignore_errors=True)
-    for name, text in applied.package.texts.items():
-        write_atomically(out / name, text)
+        applied = apply(Pipeline(observer, records), ranking, own, arguments.trust, out)
     if arguments.json:
         print_json([applied.ranking])
     else:
-        wrote = f"{out}. Use it with: from {out.name} import accelerate"
-        print_applied(applied.ranking, applied.choices, applied.times, wrote)
+        wrote = f"{out}. Use it with: from {out.name} import optimize"
+        print_applied(applied.ranking, applied.choices, applied.times, applied.form, wrote)
     return 0
 
 
@@ -58,13 +52,3 @@ def _kernel(word: str) -> tuple[str, str]:
     if not file:
         raise BadInput(f"expected REGION=FILE or REGION=FILE:NAME, not {word!r}.")
     return region, f"{absolute(file)}:{function}" if function else str(absolute(file))
-
-
-def _require_free(out: Path, own: dict[str, str]) -> None:
-    if not out.name.isidentifier():
-        raise BadInput(f"--out {out.name} is no name that Python could import.")
-    is_ours = (out / ENTRY).is_file() and _MARK in (out / ENTRY).read_bytes()
-    if out.is_file() or (out.is_dir() and any(out.iterdir()) and not is_ours):
-        raise BadInput(f"{out} exists, and apply did not write it. Choose another --out.")
-    if any(Path(each).is_relative_to(out) for each in own.values()):
-        raise BadInput(f"{out} would be written over, and holds your kernel. Choose another --out.")

@@ -153,8 +153,6 @@ class TaskSized(Event):
 class ModelCut(Event):
     spec: Spec
     regions: tuple[RegionFile, ...]
-    program: str  # the model's pass, as calls of its regions
-    obstacle: str  # why there is none
     allow_tf32: bool | None  # as the model ran
     is_whole: bool = True  # or else it is too large, and its layers shared their weights
 

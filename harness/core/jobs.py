@@ -115,6 +115,7 @@ class TimeModel(Job):
 
     spec: Spec
     package: Sources
+    kernels: dict[str, str]  # by region
 
 
 @dataclass(frozen=True)

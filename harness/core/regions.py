@@ -26,8 +26,60 @@ class RegionFile:
 
 
 @dataclass(frozen=True)
+class Form:
+    """One way to run a whole model."""
+
+    name: str
+    label: str
+    is_ours: bool = False  # it runs as a package does
+    has_kernels: bool = False
+    is_graph: bool = False
+
+
+FORMS = (
+    EAGER := Form("eager", "eager"),
+    COMPILED := Form("compiled", "torch.compile"),
+    COMPILED_GRAPH := Form("compiled_graph", "torch.compile with CUDA graphs", is_graph=True),
+    KERNELS := Form("kernels", "with kernels", True, True),
+    KERNELS_GRAPH := Form("kernels_graph", "with kernels and CUDA graphs", True, True, True),
+    PLAIN := Form("plain", "without kernels", True),
+    PLAIN_GRAPH := Form("plain_graph", "without kernels, with CUDA graphs", True, is_graph=True),
+)
+LEFT_TO_INDUCTOR = ("eager", "compile")  # as a region's kernel
+OWN_FILES = "kernels/"  # the folder of a package that has the user's
+
+
+def is_named(kernel: object) -> bool:
+    """Returns whether a region's kernel is the user's: a function, or a file in the package."""
+    return not isinstance(kernel, str) or kernel.startswith(OWN_FILES)
+
+
+@dataclass(frozen=True)
+class KernelUse:
+    """What became of a kernel in a model."""
+
+    region: str
+    kernel: str
+    places: dict[str, int]  # by FILE:LINE, in the graph that has the most
+    calls: int  # from Python. A CUDA graph's replays are not seen
+    backward_calls: int  # of its own backward pass
+    left_alone: tuple[str, ...]  # why it is not used somewhere
+    faults: tuple[str, ...]  # where it was wrong or failed
+
+    @property
+    def lines(self) -> list[str]:
+        said = f"{self.region}: {self.kernel} is in no place"
+        if self.places:
+            where = ", ".join(f"{count} at {line}" for line, count in self.places.items())
+            said = f"{self.region}: {self.kernel} matched ({where}), and has run {self.calls} times"
+            said += f", and backward {self.backward_calls} times" if self.backward_calls else ""
+        reasons = [f"  gave way: {why}" for why in self.faults]
+        return [said, *reasons, *(f"  not used: {why}" for why in self.left_alone)]
+
+
+@dataclass(frozen=True)
 class ModelTime:
-    """The time of one form of a model: eager, compiled, applied, or `graphed` after that."""
+    """The time of one Form of a model."""
 
     name: str
     time_us: float | None = None  # of a call in a loop, with the host's share
@@ -35,3 +87,6 @@ class ModelTime:
     error: float | None = None  # relative L2, against eager
     reason: str = ""  # why it has no time
     is_shared: bool = False  # another program was using the GPU
+    low_us: float | None = None  # the ends of the time's 95% interval
+    high_us: float | None = None
+    uses: tuple[KernelUse, ...] = ()

@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_leaves as tree_leaves
@@ -37,6 +38,9 @@ IMPORTED_BY_COMPILES = (
 )
 # These hash torch's and Triton's own files, once in a process.
 CACHE_KEYS = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:triton_key")
+# The functions that stand in a captured graph for `torch.no_grad` and `torch.autocast`.
+SETS_GRADIENTS = "_set_grad_enabled"
+ENTERS_AUTOCAST, LEAVES_AUTOCAST = "_enter_autocast", "_exit_autocast"
 SPIN = "_sleep"  # of torch.cuda
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -77,6 +81,41 @@ def arguments_of(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """Returns the arguments that the operator was given, by their names in its schema."""
     names = (each.name for each in operator._schema.arguments)
     return dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def arguments_with_defaults(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """Returns all the operator's arguments by name. A function with no schema has them numbered."""
+    if not hasattr(operator, "_schema"):
+        return {f"argument {at + 1}": each for at, each in enumerate(args)} | dict(kwargs)
+    defaults = {each.name: each.default_value for each in operator._schema.arguments}
+    return defaults | arguments_of(operator, args, kwargs)
+
+
+def fake_tensors() -> Context:
+    """Makes new tensors fake: they have a device and sizes, but no memory."""
+    mode: Context = FakeTensorMode(allow_non_fake_inputs=True)
+    return mode
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, FakeTensor)
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_meta or is_fake(tensor))
+
+
+def value_now(number: Any) -> Any:
+    """Returns what a symbolic number is in the call being compiled, or None if it needs data."""
+    return number if isinstance(number, int | float) else number.node.hint
+
+
+def calls_subgraph(target: Any) -> bool:
+    return isinstance(target, torch._ops.HigherOrderOperator)
+
+
+def is_checkpoint(target: Any) -> bool:
+    return calls_subgraph(target) and target.name() == "tag_activation_checkpoint"
 
 
 def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
@@ -213,6 +252,24 @@ def keeping_saved_tensors() -> Context:
 
 def raising_compile_errors() -> Context:
     return _configured("_dynamo", {"suppress_errors": False, "fail_on_recompile_limit_hit": True})
+
+
+def serving_a_model() -> Context:
+    """Sets Dynamo up for a model that is called in any way, and changed between calls."""
+    settings = {
+        "skip_nnmodule_hook_guards": False,  # or a hook that is added later is ignored
+        "specialize_float": True,  # or an epsilon may become a symbol, and match nothing
+        "recompile_limit": 64,  # generate() alone can use up the usual eight
+        "suppress_errors": True,  # what cannot be compiled runs as it did, and torch logs why
+    }
+    return _configured("_dynamo", settings)
+
+
+def inductor(module: Any, inputs: Any, options: dict[str, Any]) -> Callable[..., Any]:
+    """Compiles a captured graph as torch.compile's own backend does."""
+    compile_fx = _find("torch._inductor.compile_fx:compile_fx")
+    compiled: Callable[..., Any] = compile_fx(module, inputs, config_patches=options)
+    return compiled
 
 
 def forbidding_recompiles() -> Context:

@@ -49,11 +49,6 @@ def data_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def named_weights(value: Any) -> list[str]:
-    """Returns the path of each weight within its model, in the order of `tensors_in`."""
-    return [name for module in models_in(value) for name, _ in _held_by(module)]
-
-
 def _held_by(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
     plain = [
         (f"{path}.{name}".lstrip("."), each)

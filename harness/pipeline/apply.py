@@ -3,91 +3,175 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from harness.analysis.regions import Choice, contests_in, graph_wins, predicted_us, winner
+from harness.analysis.regions import Choice, contests_in, winner
+from harness.analysis.shipping import predicted_us, shipped
 from harness.core.codec import decode
 from harness.core.logged_sweeps import LoggedRanking
 from harness.core.point import Point
-from harness.core.regions import ModelTime
+from harness.core.regions import (
+    COMPILED,
+    COMPILED_GRAPH,
+    EAGER,
+    FORMS,
+    KERNELS,
+    LEFT_TO_INDUCTOR,
+    OWN_FILES,
+    Form,
+    ModelTime,
+    is_named,
+)
 from harness.core.request import Incumbents, split_function
 from harness.core.run import Run
 from harness.core.spec import Sources, Spec
-from harness.pipeline.copied_code import copied_code
 from harness.pipeline.entries import encoded
-from harness.pipeline.rank import MODEL, OBSTACLE, PROGRAM, disturbed, with_table
+from harness.pipeline.packages import ENTRY, require_free, write_package
+from harness.pipeline.rank import MODEL, OBSTACLE, disturbed, with_table
 from harness.pipeline.run import Pipeline
 from harness.report.templates import render_code
 from harness.runner.models import applied_times
 from harness.runner.pools import DEFAULT_POOL
 from harness.system.errors import BadInput, Failure, unknown
+from harness.system.files import read_text
+from harness.system.observer import Observer
+from harness.tracking.finding import find_run
 from harness.tracking.records import KEPT, StoreError
 
-ENTRY = "__init__.py"
 _OWN = "own"  # a user's kernel, among the incumbents of its run
+_RANKING_ID = re.compile(r"^ABOUT = .*?ranking\W+(\w+)", re.MULTILINE | re.DOTALL)
+
+# It checks and times a package with these kernels, and returns the times by form.
+Trial = Callable[[Spec, Sources, dict[str, str]], dict[str, ModelTime]]
 
 
 @dataclass(frozen=True)
 class Applied:
     ranking: Run  # with the new figures, if there are any
     choices: list[Choice]
-    package: Sources
     times: dict[str, ModelTime]  # none if the model cannot be built again
+    form: Form  # that is shipped
 
 
-def apply(pipeline: Pipeline, ranking: Run, own: Mapping[str, str], trust: bool) -> Applied:
-    """Chooses a kernel for each region of a ranking, and returns the package with its times.
+def apply(
+    pipeline: Pipeline,
+    ranking: Run,
+    own: Mapping[str, str | None],
+    trust: bool,
+    out: Path | None,
+    trial: Trial | None = None,
+) -> Applied:
+    """Chooses a kernel for each region of a ranking, times the model, and writes the package.
 
-    `own` has FILE or FILE:NAME for some regions. Raises Failure if an answer is wrong.
+    `own` has FILE or FILE:NAME for some regions, or None for a function that only `trial` knows.
+    Without a trial, a worker builds the model from its task. Raises Failure if a named kernel is
+    wrong.
     """
-    records, files = pipeline.records, pipeline.records.files(ranking)
+    files = pipeline.records.files(ranking)
     spec = _model_of(pipeline, ranking, files, trust)
-    runs = {run.params["region"]: run for run in records.points(ranking)}
+    runs = {run.params["region"]: run for run in pipeline.records.points(ranking)}
     for name in own.keys() - runs.keys():
         raise unknown("region", name, runs)
-    texts = {k: v.decode() for k, v in files.items() if k == PROGRAM or k.startswith("regions/")}
-    names = [name.removeprefix("regions/").removesuffix(".py") for name in texts if name != PROGRAM]
     dropped = _dropped(list(runs.values()), own)
+    names = [Path(file).stem for file in files if file.startswith("regions/")]
     names = [name for name in names if name not in dropped]
-    choices, random = [], []
-    for name in sorted(names, key=lambda name: name not in own):  # these may be refused
-        run = runs.get(name)
-        stored = records.spec(run) if run else None
+    texts = {file: files[file].decode() for file in (MODEL, *(f"regions/{e}.py" for e in names))}
+    earlier = _earlier_files(pipeline, out) if out else {}
+    if out:
+        require_free(out, texts | {ENTRY: ""}, earlier)
+    choices, random, own_texts = _chosen(pipeline, ranking, {e: runs.get(e) for e in names}, own)
+    texts, kernels = texts | own_texts, {each.region: each.kernel for each in choices}
+
+    def entry(form: Form) -> str:
+        left = {name: "compile" for name, each in kernels.items() if each not in LEFT_TO_INDUCTOR}
+        return render_code(
+            "applied.py",
+            about={
+                "ranking": ranking.run_id,
+                "name": ranking.name,
+                "device": ranking.params["device"],
+            },
+            kernels=kernels if form.has_kernels else kernels | left,
+            random=random,
+            graph=form.is_graph,
+            compiled=form is not EAGER,
+            device="cpu" if any("cpu" in run.caveats for run in runs.values()) else "cuda",
+        )
+
+    form, times = KERNELS, {}
+    if trial is None and spec.sources.entry:
+        trial = functools.partial(applied_times, DEFAULT_POOL, observer=pipeline.observer)
+    if trial:
+        times = trial(spec, Sources(ENTRY, texts | {ENTRY: entry(form)}), kernels)
+        form = _shipped(times, kernels, pipeline.observer)
+        ranking = _logged(pipeline, ranking, choices, times, form, entry(form))
+    if out:
+        write_package(out, texts | {ENTRY: entry(form)}, earlier)
+    return Applied(ranking, choices, times, form)
+
+
+def _chosen(
+    pipeline: Pipeline, ranking: Run, runs: dict[str, Run | None], own: Mapping[str, str | None]
+) -> tuple[list[Choice], list[str], dict[str, str]]:
+    """Returns each region's choice, the regions that are random, and the user's files."""
+    choices, random, texts = [], [], {}
+    for name in sorted(runs, key=lambda name: name not in own):  # these may be refused
+        run = runs[name]
+        stored = pipeline.records.spec(run) if run else None
         if not (run and stored and stored.region):
             if name in own:
                 raise BadInput(f"{name} has no run that a kernel could be checked against.")
             choices.append(Choice(name, 0, "eager"))
             continue
-        choice = winner(
-            name, stored.region.calls, records.measurement(run), not stored.region.is_random
-        )
-        if stored.region.is_random:
+        region = stored.region
+        choice = winner(name, region.calls, pipeline.records.measurement(run), not region.is_random)
+        if region.is_random:
+            if name in own:
+                raise BadInput(f"{name} draws random numbers, so no kernel can be checked in it.")
             random.append(name)
-        if name in own:
-            choice, sources = _with_own(pipeline, choice, stored, own[name], ranking)
-            texts |= {f"kernels/{name}/{file}": text for file, text in sources.texts.items()}
+        if reference := own.get(name):
+            choice, sources = _with_own(pipeline, choice, stored, reference, ranking)
+            texts |= {f"{OWN_FILES}{name}/{file}": text for file, text in sources.texts.items()}
+        elif name in own:
+            choice = dataclasses.replace(
+                choice, kernel=f"{OWN_FILES}{name}", time_us=choice.left_us
+            )
         choices.append(choice)
-    entry = functools.partial(
-        render_code,
-        "applied.py",
-        about={"ranking": ranking.run_id, "name": ranking.name, "device": ranking.params["device"]},
-        kernels={each.region: each.kernel for each in choices},
-        random=random,
-        code=copied_code("standalone.applied"),
-        device="cpu" if any("cpu" in run.caveats for run in runs.values()) else "cuda",
-    )
-    package = Sources(ENTRY, texts | {ENTRY: entry(graph=False)})
-    if not spec.sources.entry:
-        return Applied(ranking, choices, package, {})
-    times = applied_times(DEFAULT_POOL, spec, package, pipeline.observer)
-    if times["applied"].reason:
-        raise Failure(f"nothing was written, since {times['applied'].reason}")
-    package = Sources(ENTRY, texts | {ENTRY: entry(graph=graph_wins(times))})
-    return Applied(_logged(pipeline, ranking, choices, times, package), choices, package, times)
+    return choices, random, texts
 
 
-def _dropped(runs: list[Run], own: Mapping[str, str]) -> set[str]:
+def _shipped(times: dict[str, ModelTime], kernels: dict[str, str], observer: Observer) -> Form:
+    """Returns the form to ship. Raises Failure if it has no time, or a named kernel gave way."""
+    form = shipped(times, kernels)
+    if form.name not in times or not times[form.name].time_us:
+        reasons = (times[e.name].reason for e in (form, *FORMS) if e.name in times)
+        raise Failure(f"nothing was applied, since {next(filter(None, reasons))}")
+    for use in (each for each in times[form.name].uses if is_named(kernels[each.region])):
+        if use.faults:
+            raise Failure(
+                f"nothing was applied, since the kernel for {use.region} gave way {use.faults[0]}."
+            )
+        if not use.calls:
+            observer.warn(f"the kernel for {use.region} is not used: {use.left_alone[0]}.")
+    return form
+
+
+def _earlier_files(pipeline: Pipeline, out: Path) -> dict[str, bytes]:
+    """Returns the files of a package that kept no record of them, from its ranking's artifacts."""
+    found = (out / ENTRY).is_file() and _RANKING_ID.search(read_text(out / ENTRY))
+    if not found:
+        return {}
+    try:
+        records, ranking = find_run(found[1], pipeline.observer.warn)
+    except BadInput:
+        return {}
+    return {name.removeprefix("applied/"): data for name, data in records.files(ranking).items()}
+
+
+def _dropped(runs: list[Run], own: Mapping[str, object]) -> set[str]:
     """Returns the regions of each slower cut, or of the other if the user has a kernel for it."""
     dropped = set()
     for contest in contests_in(runs):
@@ -104,13 +188,13 @@ def _model_of(pipeline: Pipeline, ranking: Run, files: dict[str, bytes], trust: 
         raise BadInput(f"run {ranking.run_id} is no ranking. Make one with `harness rank`.")
     if "regions_us" not in ranking.metrics:
         raise BadInput(f"ranking {ranking.run_id} has no times, so no kernel has won.")
-    if why := ranking.tags.get(OBSTACLE):
+    if (why := ranking.tags.get(OBSTACLE)) and "model_us" not in ranking.metrics:
         raise BadInput(f"kernels cannot be put into this model, since {why}.")
-    if not {MODEL, PROGRAM} <= files.keys():
+    if MODEL not in files:
         raise BadInput(f"the artifacts of ranking {ranking.run_id} are gone. Rank the model again.")
     if not (trust or pipeline.records.journal.is_own(ranking.journal_id)):
         raise BadInput(
-            f"this ranking is someone else's, and its code would run. Read {MODEL}, {PROGRAM} and "
+            f"this ranking is someone else's, and its code would run. Read {MODEL} and "
             "regions/ among its artifacts, then add --trust."
         )
     spec = decode(Spec, json.loads(files[MODEL]))
@@ -140,7 +224,7 @@ def _with_own(
     sources, function = spec.extra[_OWN], split_function(reference)[1]
     if sources.binary:
         raise BadInput(f"{sources.entry} is compiled. Give a Python file that loads it.")
-    file = f"kernels/{choice.region}/{sources.entry}{f':{function}' if function else ''}"
+    file = f"{OWN_FILES}{choice.region}/{sources.entry}{f':{function}' if function else ''}"
     eager_us, own_us = run.metrics["eager.time_us"], run.metrics[f"{_OWN}.time_us"]
     return dataclasses.replace(choice, kernel=file, eager_us=eager_us, time_us=own_us), sources
 
@@ -150,15 +234,14 @@ def _logged(
     ranking: Run,
     choices: list[Choice],
     times: dict[str, ModelTime],
-    package: Sources,
+    form: Form,
+    entry: str,
 ) -> Run:
-    eager, is_graph, records = times["eager"], graph_wins(times), pipeline.records
-    applied = times["graphed" if is_graph else "applied"]
-    # In a graph, the host's share of eager's time is gone.
-    base_us = eager.busy_us if is_graph and eager.busy_us else eager.time_us
-    assert base_us
+    eager, applied, records = times[EAGER.name], times[form.name], pipeline.records
+    rivals = (times.get(each.name) for each in (COMPILED, COMPILED_GRAPH))
     times_us = {
-        "predicted_us": predicted_us(base_us, choices),
+        "predicted_us": predicted_us(times, form, choices),
+        "applied_compiled_us": min((e.time_us for e in rivals if e and e.time_us), default=None),
         "applied_us": applied.time_us,
         "applied_busy_us": applied.busy_us,
         "applied_eager_us": eager.time_us,
@@ -175,7 +258,7 @@ def _logged(
             ended_ms=(kept.ended_ms or 0) + 1,
         )
         kept, page = with_table(kept, records.points(ranking))
-        records.journal.update(kept, encoded({f"applied/{ENTRY}": package.texts[ENTRY]} | page))
+        records.journal.update(kept, encoded({f"applied/{ENTRY}": entry} | page))
         try:
             records.upload(kept)
         except StoreError as error:

@@ -3,14 +3,21 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from harness.core.device import IDLE_CALLER
 from harness.core.events import Event
 from harness.core.point import Point
+from harness.core.regions import ModelTime
 from harness.core.request import Env, Hardware, TaskRequest
+from harness.core.run import Run
+from harness.core.spec import Sources, Spec
+from harness.engine.live.applying import LiveTrial
 from harness.engine.live.model import LiveModel
+from harness.pipeline.apply import Applied, apply
 from harness.pipeline.executors.local import in_turn
 from harness.pipeline.rank import rankable, run_ranking
 from harness.pipeline.run import Pipeline
@@ -33,11 +40,7 @@ def rank_live(
     request = dataclasses.replace(request, task=TaskRequest(allow_tf32=request.task.allow_tf32))
     if live.where.type == "cpu" and request.hardware.name == "auto":
         request = dataclasses.replace(request, hardware=Hardware("cpu"))
-    with contextlib.ExitStack() as stack:
-        pool = DEFAULT_POOL
-        if live.where.type == "cuda":
-            pool = DevicePool(only_gpu(live.where.index) | {IDLE_CALLER: "1"})
-            stack.callback(pool.warm.close)
+    with _pool_at(live.where) as pool:
         platform = pool.platform_for(request.env, request.hardware, observer)
         timed, device = not is_projected(request.hardware, platform), platform.device
         if timed and device.kind != live.where.type:
@@ -48,3 +51,61 @@ def rank_live(
             live.survey(request, has_tf32(request.hardware, device), timed, events.append)
         executor = in_turn(functools.partial(pipeline.measure, pool=pool))
         return run_ranking(pipeline, events, platform, {}, executor)
+
+
+def apply_live(
+    pipeline: Pipeline,
+    ranking: Run,
+    model: Any,
+    call: tuple[tuple[Any, ...], Mapping[str, Any]],
+    kernels: Mapping[str, Callable[..., Any] | str],
+    trust: bool,
+    out: Path | None,
+) -> Applied:
+    """Applies a ranking to the model, in place. `call` has its inputs and its keywords."""
+    functions = {name: each for name, each in kernels.items() if not isinstance(each, str)}
+    live, observer = LiveTrial(model, *call, functions), pipeline.observer
+    own = {
+        name: e if isinstance(e, str) else _file_of(e) if out else None
+        for name, e in kernels.items()
+    }
+
+    def trial(spec: Spec, package: Sources, chosen: dict[str, str]) -> dict[str, ModelTime]:
+        with _pool_at(live.where) as pool:
+            device = pool.platform_for(spec.request.env, spec.request.hardware, observer).device
+        if (device.kind, device.name) != (live.where.type, ranking.params["device"]):
+            ranked = f"its kernels won on {ranking.params['device']}"
+            raise BadInput(f"{ranked}, and the model is on {live.where}. Rank it there.")
+        with holding_device(device, observer):
+            return live.times(spec, package, chosen, lambda event: None)
+
+    applied = apply(pipeline, ranking, own, trust, out, trial)
+    live.ship(applied.form)
+    return applied
+
+
+def _file_of(function: Callable[..., Any]) -> str:
+    """Returns FILE:NAME of a function that a package can import."""
+    module, name = inspect.getmodule(function), getattr(function, "__name__", "")
+    file = getattr(module, "__file__", None)
+    if (
+        not (module and file)
+        or module.__name__ == "__main__"
+        or vars(module).get(name) is not function
+    ):
+        raise BadInput(
+            f"{name or function!r} cannot be written into a package. Define it at the top level "
+            "of a file of its own, or leave `out` away."
+        )
+    return f"{file}:{name}"
+
+
+@contextlib.contextmanager
+def _pool_at(where: Any) -> Iterator[DevicePool]:
+    """Yields the workers for the torch device that the caller's model is on."""
+    if where.type != "cuda":
+        yield DEFAULT_POOL
+        return
+    pool = DevicePool(only_gpu(where.index) | {IDLE_CALLER: "1"})
+    with contextlib.closing(pool.warm):
+        yield pool

@@ -29,7 +29,7 @@ from harness.system.limits import require_few_points
 from harness.tracking.journal import Entry
 from harness.tracking.sweeps import Plan
 
-MODEL, PROGRAM = "model.json", "program.py"  # among the parent's artifacts, beside regions/
+MODEL = "model.json"  # among the parent's artifacts, beside regions/
 OBSTACLE = "rank.obstacle"  # the tag that says why it cannot be applied
 
 
@@ -130,7 +130,8 @@ def _whole(cut: ModelCut, events: Sequence[Event], platform: Platform) -> Entry:
             warnings.append(f"The {time.name} model has no time: {time.reason}.")
         if time.is_shared:
             warnings.append(disturbed(time.name))
-    tags = {"kind": "rank", "warnings": "\n".join(warnings), OBSTACLE: cut.obstacle}
+    obstacle = "" if cut.is_whole else "it is too large for the device"
+    tags = {"kind": "rank", "warnings": "\n".join(warnings), OBSTACLE: obstacle}
     run = Run(
         name=f"rank {run_name(request.task.title, spec.shape, spec.dtype)}",
         params=params,
@@ -138,5 +139,5 @@ def _whole(cut: ModelCut, events: Sequence[Event], platform: Platform) -> Entry:
         tags={key: text for key, text in tags.items() if text},
     )
     texts = {f"regions/{each.region.name}.py": each.text for each in cut.regions}
-    texts |= {MODEL: to_json(spec), PROGRAM: cut.program}
+    texts |= {MODEL: to_json(spec)}
     return Entry(run, {name: text.encode() for name, text in texts.items() if text})

@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 
 from harness.analysis.regions import (
-    Choice,
     Contest,
     beats,
     contests_in,
     cut_us,
-    graph_wins,
     host_wait_share,
     in_rank_order,
     kept_regions,
@@ -17,7 +15,6 @@ from harness.analysis.regions import (
 )
 from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
-from harness.core.regions import ModelTime
 from harness.core.run import Run
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.console import print_facts, print_table, say
@@ -48,7 +45,7 @@ _MEANINGS = (
 
 def print_ranking(parent: Run, points: Sequence[Run], page: str = "") -> None:
     ranking, runs = _read(parent, points)
-    say(_title(ranking), "bold")
+    say(title_of(ranking), "bold")
     if first := _host_bound(ranking):
         say(first, "bold red")
     say()
@@ -74,7 +71,7 @@ def ranking_html(parent: Run, points: Sequence[Run]) -> str:
     ]
     return render(
         "regions.html",
-        title=_title(ranking),
+        title=title_of(ranking),
         first=_host_bound(ranking),
         facts=_facts(ranking, runs),
         meanings=_MEANINGS if most else "",
@@ -96,40 +93,11 @@ def ranking_text(parent: Run, points: Sequence[Run]) -> str:
     return "\n\n".join(filter(None, [_host_bound(ranking), *facts, table]))
 
 
-def print_applied(
-    parent: Run, choices: Sequence[Choice], model_times: dict[str, ModelTime], folder: str
-) -> None:
-    ranking = LoggedRanking.of(parent)
-    say(_title(ranking), "bold")
-    is_graph = graph_wins(model_times)
-    if (first := _host_bound(ranking)) and not is_graph:
-        say(f"{first} The prediction does not allow for that.", "bold red")
-    say()
-    changed = [each for each in choices if each.kernel != "eager"]
-    changed.sort(key=lambda each: each.calls * (each.time_us - each.eager_us))
-    rows = [
-        [e.region, str(e.calls), e.kernel, digits(e.eager_us), digits(e.time_us)] for e in changed
-    ]
-    if rows:
-        headers = "region", "calls", "kernel", "eager µs", "with kernel µs"
-        print_table(headers, rows, (*_FIGURES, headers[-1]))
-    else:
-        say("No kernel beat eager in any region.")
-    say()
-    if model_times:
-        error = model_times["graphed" if is_graph else "applied"].error
-        right = f"Right, at a relative L2 error of {error:.2g} from eager's."
-        facts = [*_applied(ranking), *_graph(model_times), *_compiled(ranking), ("Outputs", right)]
-    else:
-        facts = [("Outputs", "Neither checked nor timed, since the model was ranked from Python.")]
-    print_facts([*facts, *_warnings(ranking), ("Wrote", folder)])
-
-
 def _read(parent: Run, points: Sequence[Run]) -> tuple[LoggedRanking, list[LoggedRegion]]:
     return LoggedRanking.of(parent), [LoggedRegion.of(each) for each in points]
 
 
-def _title(ranking: LoggedRanking) -> str:
+def title_of(ranking: LoggedRanking) -> str:
     return f"{ranking.name.removeprefix('rank ')} on {ranking.place}"
 
 
@@ -239,22 +207,8 @@ def _compiled(ranking: LoggedRanking) -> Facts:
 
 
 def _applied(ranking: LoggedRanking) -> Facts:
-    us, eager_us, predicted_us = ranking.applied_us, ranking.applied_eager_us, ranking.predicted_us
-    if not (us and eager_us and predicted_us):
+    us, eager_us = ranking.applied_us, ranking.applied_eager_us
+    if not (us and eager_us):
         return []
     said = f"{digits(us)} µs, {times(eager_us / us)} as fast as eager's {digits(eager_us)} µs"
-    said += f"{_busy(ranking.applied_busy_us)}."
-    missed = (
-        f"{digits(predicted_us)} µs. The measured time is {us / predicted_us - 1:+.0%} from it."
-    )
-    return [("Applied", said), ("Predicted", missed)]
-
-
-def _graph(model_times: dict[str, ModelTime]) -> Facts:
-    if not (graphed := model_times.get("graphed")):
-        return []
-    if graph_wins(model_times):
-        plain_us = digits(model_times["applied"].time_us)
-        return [("Graph", f"It runs as a CUDA graph. Without one it takes {plain_us} µs.")]
-    why = graphed.reason or f"it took {digits(graphed.time_us)} µs"
-    return [("Graph", f"A CUDA graph did not help: {why}")]
+    return [("Applied", f"{said}{_busy(ranking.applied_busy_us)}.")]

@@ -2,7 +2,7 @@
 
 from harness.core.events import CodeGenerated, Event, ModelCut, ModelTimed
 from harness.core.jobs import CutModel, Job, TimeModel, WriteOperators
-from harness.core.regions import ModelTime
+from harness.core.regions import KERNELS, PLAIN, ModelTime
 from harness.core.request import Request
 from harness.core.spec import Sources, Spec
 from harness.runner.describe import has_tf32
@@ -30,16 +30,13 @@ def survey(pool: DevicePool, request: Request, observer: Observer) -> list[Event
 
 
 def applied_times(
-    pool: DevicePool, spec: Spec, package: Sources, observer: Observer
+    pool: DevicePool, spec: Spec, package: Sources, kernels: dict[str, str], observer: Observer
 ) -> dict[str, ModelTime]:
-    """Has a worker time the model with a package's kernels, and returns the times by name.
-
-    `applied` is among them, `eager` if that has a time, and on a GPU `graphed`.
-    """
+    """Has a worker time the model with and without a package's kernels. Returns times by form."""
     request = spec.request
     kind = pool.platform_for(request.env, request.hardware, observer).device.kind
-    report = _run(pool, TimeModel(spec, package, device=kind), request, observer)
-    events = _with_times(["applied", "graphed"] if kind == "cuda" else ["applied"], report)
+    report = _run(pool, TimeModel(spec, package, kernels, device=kind), request, observer)
+    events = _with_times([KERNELS.name, PLAIN.name], report)
     return {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
 
 

@@ -22,6 +22,7 @@ from harness.engine.internals import (
     autograd_number,
     decomposed,
     dense_parts,
+    has_values,
     is_composite,
     is_mutating,
     reserving_id,
@@ -322,7 +323,7 @@ class _Recorder:
         _settle(table, share=min(1, share))
         if step.name == "gather" or any(each.dtype == torch.bool for each in indices):
             return
-        if not result.is_meta:
+        if has_values(result):
             picks = torch.stack([each.flatten() for each in torch.broadcast_tensors(*indices)], 1)
             unique = picks.unique(dim=0) if len(indices) > 1 else picks.unique()
             _settle(table, share=min(1, len(unique) / max(1, len(picks)) * share))
@@ -384,7 +385,7 @@ def _read_used_groups(step: Step, args: Any) -> None:
     """Leaves out the weights of the groups that have no rows."""
     rows, groups = len(args[0]), len(args[1])
     ends = arguments_of(step.func, args, {}).get("offs")
-    if ends is not None and not ends.is_meta:
+    if ends is not None and has_values(ends):
         _settle(step.reads[1], share=len(set(ends.tolist()) - {0}) / groups)
     elif rows < _ROWS_A_GROUP * groups:
         _settle(step.reads[1], share=min(1, rows / groups))

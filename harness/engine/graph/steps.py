@@ -255,6 +255,14 @@ def steps_behind(views: Iterable[View]) -> list[Step]:
     return in_order(reached)
 
 
+def lineage(graph: Graph, value: Value) -> list[Value]:
+    """Returns the tensor, and each that it is a view of."""
+    values = [value]
+    while (maker := graph.makers.get(values[-1])) and not maker.writes:
+        values.append(next(e.value for e in maker.operands if e.buffer is value.buffer))
+    return values
+
+
 def in_order(steps: Iterable[Step]) -> list[Step]:
     return sorted(set(steps), key=lambda step: step.index)
 

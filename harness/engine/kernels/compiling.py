@@ -26,20 +26,27 @@ def compiled(
     asked: dict[str, Any] | None = None,
 ) -> Implementation:
     """`asked` are the user's options for Inductor, which a mode would otherwise overrule."""
-
-    def entry(*inputs: Any) -> Any:
-        return function(*inputs)
-
-    # Dynamo keeps its cache, and its decision to give up, on the code object. With a code
-    # object for each implementation, none can inherit another's.
-    code = entry.__code__.replace(co_name=name)
-    own = types.FunctionType(code, entry.__globals__, name, closure=entry.__closure__)
+    own = with_own_code(name, function)
     if mode and asked:
         options = {k: v for k, v in internals.mode_options(mode).items() if k not in asked}
         call = torch.compile(own, options=options, dynamic=False)
     else:
         call = torch.compile(own, mode=mode, dynamic=False)
     return Implementation(name, call, compiled=True)
+
+
+def with_own_code(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a function that calls the given one, and has a code object of its own.
+
+    Dynamo keeps its cache, and its decision to give up, on the code object. So none of these can
+    inherit another's.
+    """
+
+    def entry(*inputs: Any, **options: Any) -> Any:
+        return function(*inputs, **options)
+
+    code = entry.__code__.replace(co_name=name)
+    return types.FunctionType(code, entry.__globals__, name, closure=entry.__closure__)
 
 
 class CompileWatch:

@@ -39,7 +39,7 @@ class Offers:
         library = library_named(name)
         if not library.runs_on(self._problem.device):
             raise NotApplicable("it does not run on this device")
-        kinds = _families(self._problem.recorded.patterns) & library.kernels.keys()
+        kinds = families_of(self._problem.recorded.patterns) & library.kernels.keys()
         try:
             if kinds:
                 return self._for_patterns(name, library, kinds)
@@ -112,9 +112,9 @@ class Offers:
         return first_match(tried, problem.inputs, forms, problem.accepts)
 
 
-def _families(patterns: list[Pattern]) -> set[str]:
-    """Returns those of the patterns, and of their parts."""
-    return {e for pattern in patterns for e in (pattern.family, *_families(pattern.parts))}
+def families_of(patterns: list[Pattern]) -> set[str]:
+    """Returns the families of the patterns, and of their parts."""
+    return {e for pattern in patterns for e in (pattern.family, *families_of(pattern.parts))}
 
 
 def _is_notable(written: Rewritten) -> bool:

@@ -1,7 +1,8 @@
 """Cuts and times a model of the caller's, for `harness.rank`."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -26,23 +27,15 @@ class LiveModel:
         self._inputs = (model, *inputs) if is_module else inputs
         self._reference = (lambda own, *rest: own(*rest)) if is_module else model
         self._name = getattr(model, "__name__", type(model).__name__).strip("<>")
-        places = {each.device for each in tensors_in(self._inputs) if each.device.type != "cpu"}
-        if len(places) > 1:
-            raise BadInput("the model's tensors are on several devices, and it is ranked on one.")
-        self.where = next(iter(places), torch.device("cpu"))
+        self.where = device_of(self._inputs)
 
     def survey(self, request: Request, has_tf32: bool, timed: bool, send: Sink) -> None:
         request = dataclasses.replace(
             request, task=dataclasses.replace(request.task, name=self._name)
         )
         spec = Spec(request, Sources("", {}), "fp32", shape_of(data_in(self._inputs)), Work())
-        buffers = [(e, e.clone()) for model in models_in(self._inputs) for e in model.buffers()]
-        with made_current(self.where), applied(request, self.where):
-            try:
-                self._survey(spec, has_tf32, timed, send)
-            finally:
-                for buffer, before in buffers:
-                    buffer.copy_(before)
+        with made_current(self.where), applied(request, self.where), keeping_buffers(self._inputs):
+            self._survey(spec, has_tf32, timed, send)
 
     def _survey(self, spec: Spec, has_tf32: bool, timed: bool, send: Sink) -> None:
         with naming_the_line():
@@ -51,3 +44,28 @@ class LiveModel:
             device = opened(self.where)[0]
             time_model(cut, self._reference, self._inputs, device, send)
             device.release_memory()
+
+
+def device_of(inputs: Inputs) -> torch.device:
+    """Returns the one device that a model and its inputs are on."""
+    places = {each.device for each in tensors_in(inputs) if each.device.type != "cpu"}
+    if len(places) > 1:
+        raise BadInput("the model's tensors are on several devices, and it is measured on one.")
+    return next(iter(places), torch.device("cpu"))
+
+
+@contextlib.contextmanager
+def keeping_buffers(inputs: Inputs) -> Iterator[None]:
+    """Puts back the models' buffers at the end, also those that a call has replaced."""
+    modules = [module for model in models_in(inputs) for module in model.modules()]
+    kept = [
+        (module, name, buffer, buffer.clone())
+        for module in modules
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+    try:
+        yield
+    finally:
+        for module, name, buffer, before in kept:
+            setattr(module, name, buffer)
+            buffer.copy_(before)

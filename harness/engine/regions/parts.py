@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from harness.engine.graph.codegen.function import function_text, is_blank
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.graph.steps import Buffer, Graph, State, Step, Value, View
+from harness.engine.graph.steps import Buffer, Graph, State, Step, Value, View, lineage
 from harness.engine.regions.cutting import Span, readers_in, spans_of
 from harness.engine.regions.watching import Watched
 
@@ -110,7 +110,7 @@ class _PartMaker:
             ]
             for view in kept if is_read else kept or step.writes[:1]:
                 if not is_blank(self._graph, view.value):
-                    outputs.append(given.get(view.buffer) or _lineage(self._graph, view.value)[-1])
+                    outputs.append(given.get(view.buffer) or lineage(self._graph, view.value)[-1])
         return list(dict.fromkeys(outputs))
 
 
@@ -121,14 +121,6 @@ def _digest(watched: Watched, view: View) -> bytes | None:
     return hashlib.sha256(sample.part(view.value)).digest() if sample and is_mask else None
 
 
-def _lineage(graph: Graph, value: Value) -> list[Value]:
-    """Returns the tensor, and each that it is a view of."""
-    lineage = [value]
-    while (maker := graph.makers.get(lineage[-1])) and not maker.writes:
-        lineage.append(next(e.value for e in maker.operands if e.buffer is value.buffer))
-    return lineage
-
-
 def _inputs(graph: Graph, steps: list[Step]) -> list[View]:
     """Returns what the steps read. Views of one tensor come as the least that holds them all."""
     made: set[Buffer] = set()
@@ -137,11 +129,11 @@ def _inputs(graph: Graph, steps: list[Step]) -> list[View]:
         for view in (each for each in step.operands if each.buffer not in made):
             if is_blank(graph, view.value):
                 continue
-            uses[_lineage(graph, view.value)[-1]].append(view)
+            uses[lineage(graph, view.value)[-1]].append(view)
         made |= {view.buffer for view in step.writes} - {view.buffer for view in step.operands}
     inputs = []
     for views in uses.values():
-        first, *rest = (_lineage(graph, view.value) for view in views)
+        first, *rest = (lineage(graph, view.value) for view in views)
         shared = [value for value in first if all(value in each for each in rest)]
         while len(shared) > 1 and graph.makers[shared[0]].name in _SEEN_THROUGH:
             del shared[0]

@@ -1,6 +1,5 @@
 """Declares the names that a template defines, for ruff and mypy. This module is never copied."""
 
-from collections.abc import Callable
 from typing import Any
 
 # ---- In extracted.py.jinja
@@ -18,14 +17,3 @@ _LOGGED_US: dict[str, float] = {}
 _REWRITTEN: dict[str, tuple[str, bool]] = {}  # each source, and whether it is compiled
 _LIBRARY = ""  # the text of task.library
 _TAKES_A_MODEL = False  # as its first input
-
-# ---- In applied.py.jinja
-
-KERNELS: dict[str, str] = {}
-GRAPH = False
-DEVICE = ""
-
-
-def bind(model: Any, kernels: dict[str, Callable[..., Any]], graph: bool) -> Callable[..., Any]:
-    """Stands for the function of that name in the package's own program.py."""
-    raise NotImplementedError

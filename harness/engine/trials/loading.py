@@ -16,8 +16,9 @@ from harness.engine.kernels.incumbents import incumbent_names
 from harness.engine.kernels.libraries import library_names
 from harness.engine.kernels.offers import Offers
 from harness.engine.tasks.describing import describe_task
-from harness.engine.tasks.loading import sources_of
+from harness.engine.tasks.loading import load_task, sources_of
 from harness.engine.tasks.sizing import Rules
+from harness.engine.tasks.task import Task
 from harness.engine.timing.devices import open_device
 from harness.engine.trials.bench import Bench
 from harness.engine.trials.log import TrialLog
@@ -29,7 +30,13 @@ _OWN = "own"
 
 
 def kernel_for(path: Path, name: str, file: str | None, kind: str) -> Callable[..., Any]:
-    """`name` is an incumbent's, with or without a backend. A `file` takes its place."""
+    """Returns the implementation as a function that records no gradients."""
+    implementation = implementation_for(path, name, file, kind)
+    return implementation.call if name == "eager" and not file else _in_context(implementation)
+
+
+def implementation_for(path: Path, name: str, file: str | None, kind: str) -> Implementation:
+    """Builds and checks an incumbent, named with or without a backend, or else the `file`."""
     known = [*incumbent_names(), *library_names()]
     if not file and name.partition(".")[0] not in known:
         raise unknown("incumbent", name, known)
@@ -45,16 +52,23 @@ def kernel_for(path: Path, name: str, file: str | None, kind: str) -> Callable[.
         spec, task = describe_task(request, sources_of(request.task), cache, rules, on_cpu)
         _keep_apart(spec)
         if name == "eager" and not file:
-            return task.reference
+            return Implementation(name, task.reference)
         name, log = _OWN if file else name, TrialLog(lambda _: None)
         bench = Bench(log, task, spec, device)
         for each in _implementations(bench, name, spec, cache):
             if name in (each.name, each.name.partition(".")[0]):
                 bench.check(each)
                 if each.name in bench.correct:
-                    return _in_context(each)
+                    return each
     reasons = [each.reason for each in log.trial.outcomes if each.reason]
     raise Failure(f"{path.name} has no right {file or name}: {next(iter(reasons), 'none applies')}")
+
+
+def task_kept_apart(spec: Spec, cache: Path, device: torch.device) -> Task:
+    """Loads a task that can still be compiled after others have been loaded."""
+    task = load_task(spec, cache, device)
+    _keep_apart(spec)
+    return task
 
 
 def _keep_apart(spec: Spec) -> None:

@@ -20,7 +20,6 @@ from harness.core.work import Work
 from harness.engine.graph.obstacles import Cause, Mismatch
 from harness.engine.placing import placed_on
 from harness.engine.regions.parts import parts_of
-from harness.engine.regions.program import program_of
 from harness.engine.regions.sharing import Budget
 from harness.engine.regions.task_files import named, region_file, whole_file
 from harness.engine.regions.watching import Watched
@@ -131,14 +130,6 @@ def cut_model(
         raise BadInput("the model ran none of torch's operators, so it has no regions.")
     if not is_whole and any(place.is_backward for place in watched.places.values()):
         raise BadInput("the model is too large for a training step on this device.")
-    program, obstacle = "", ""
-    try:
-        if not is_whole:
-            raise Mismatch("it is too large for the device")
-        if graph.device != META:
-            program = program_of(watched, inputs, regions)
-    except Mismatch as why:
-        obstacle = str(why)
     warnings = [f"A pattern may have been missed, since {each}." for each in watched.faults]
     if any(each.cause is Cause.OWN_KERNEL for each in graph.obstacles):
         warnings.append("The model may launch kernels of its own, which are in no region.")
@@ -152,7 +143,7 @@ def cut_model(
     spec = dataclasses.replace(spec, dtype=dtype, warnings=tuple(warnings))
     files = tuple(region_file(watched, name, regions) for name in regions)
     allow_tf32 = matmul_uses_tf32() or (None if convolution_uses_tf32() else False)
-    return ModelCut(spec, files, program, obstacle, allow_tf32, is_whole)
+    return ModelCut(spec, files, allow_tf32, is_whole)
 
 
 def _time_briefly(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:

@@ -1,13 +1,11 @@
-"""Checks and times a model as a whole: eager, compiled, or with other kernels in its regions."""
+"""Checks and times a model as a whole: eager or compiled."""
 
-import contextlib
 import dataclasses
 import functools
 import math
 import statistics
 import time
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -16,20 +14,20 @@ from harness.core.events import Activity, ModelTimed, Sink
 from harness.core.regions import ModelTime
 from harness.core.request import TimerSettings
 from harness.core.spec import Spec
-from harness.engine.checking.bounds import rounding_error
-from harness.engine.checking.reference import outputs_in, widened
+from harness.core.statistics import median_interval
+from harness.engine.checking.reference import outputs_in
+from harness.engine.internals import tree_map
 from harness.engine.kernels.compiling import CompileWatch, compiled
-from harness.engine.tensors import Inputs, models_in, tensors_in, torch_dtype
+from harness.engine.tensors import Inputs, models_in, tensors_in
 from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import TimedCall, create_timer
 from harness.system.errors import explain
 
 BRIEF_TIMING = TimerSettings(min_samples=1, max_s=0.01)
-_LEAST_CALLS, _MOST_CALLS = 5, 30
-_OVER_OWN_ERROR = 3
+_LEAST_CALLS, _MOST_CALLS = 10, 30
 # Outputs that differ by more than this, in relative L2, are not the same whatever the rounding.
-_FAR = 0.25
+FAR = 0.25
 
 
 def time_whole(
@@ -46,14 +44,18 @@ def time_whole(
     for turn in range(_MOST_CALLS):
         if turn >= _LEAST_CALLS and time.monotonic() > end:
             break
-        for name, call in calls.items():
-            times_us[name].append(device.elapsed_us(call))
+        names = list(calls)
+        first = turn % len(names)  # so that none always follows the same other
+        for name in (*names[first:], *names[:first]):
+            times_us[name].append(device.elapsed_us(calls[name]))
     busy_us = {name: _busy_us(call, device) for name, call in calls.items()}
     is_shared = any(state.shared for state in (before, device.state()) if state)
-    return [
-        ModelTime(name, statistics.median(times_us[name]), busy_us[name], is_shared=is_shared)
-        for name in calls
-    ]
+    times = []
+    for name, each in times_us.items():
+        low_us, high_us = median_interval(each)
+        timed = ModelTime(name, statistics.median(each), busy_us[name], is_shared=is_shared)
+        times.append(dataclasses.replace(timed, low_us=low_us, high_us=high_us))
+    return times
 
 
 def _busy_us(call: TimedCall, device: Device) -> float | None:
@@ -68,15 +70,15 @@ def time_compiled(
     reference: Callable[..., Any], inputs: Inputs, spec: Spec, device: Device, send: Sink
 ) -> None:
     send(Activity("compiling the whole model", "compiled"))
-    answer = functools.partial(_answer, inputs=inputs, seed=spec.request.seed)
+    answer = functools.partial(answer_of, inputs=inputs, seed=spec.request.seed)
     try:
         expected = answer(reference)
-        is_random = _distance(_answer(reference, inputs, spec.request.seed + 1), expected) > 0
+        is_random = draws(reference, inputs)
         function = compiled("whole_model", reference).call
         with CompileWatch(lambda _: None, spec.request.env.inductor).watching():
-            error = _distance(answer(function), expected)
+            error = distance(answer(function), expected)
         del expected
-        if error > _FAR and not is_random:
+        if error > FAR and not is_random:
             result = ModelTime("compiled", reason=f"its outputs are off by {error:.2g}")
         else:
             call = functools.partial(function, *inputs)
@@ -86,90 +88,20 @@ def time_compiled(
     send(ModelTimed(result))
 
 
-def time_applied(
-    reference: Callable[..., Any],
-    inputs: Inputs,
-    package: ModuleType,
-    spec: Spec,
-    device: Device,
-    send: Sink,
-) -> None:
-    """Checks and times the model with the package's kernels in it, and then as a CUDA graph.
+def draws(function: Callable[..., Any], inputs: Inputs) -> bool:
+    """Returns whether a call takes numbers from torch's generators."""
+    gpus = {each.device for each in tensors_in(inputs) if each.is_cuda}
 
-    The bound follows how far the outputs move when each region is computed more exactly.
-    """
-    answer = functools.partial(_answer, inputs=inputs, seed=spec.request.seed)
-    model = next(iter(models_in(inputs)), None)
+    def states() -> list[torch.Tensor]:
+        return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
 
-    def whole(run: Callable[..., Any]) -> Callable[..., Any]:
-        return run if model is None else lambda _, *rest: run(*rest)
-
-    send(Activity("checking the model"))
-    expected = answer(reference)
-    plain = {name: package.kernel(name, "eager") for name in package.KERNELS}
-    exact = {name: e if name in package.RANDOM else _more_exact(e) for name, e in plain.items()}
-    own_error = _distance(answer(whole(package.bind(model, exact))), expected)
-    if own_error > _FAR:
-        reason = f"rounding alone moves the outputs by {own_error:.2g}, so they cannot be checked"
-        send(ModelTimed(ModelTime("applied", reason=reason)))
-        return
-    bound = _OVER_OWN_ERROR * max(own_error, rounding_error(torch_dtype(spec.dtype), False))
-    kernels = {}
-    for name in package.KERNELS:
-        send(Activity(f"building {name}"))
-        kernels[name] = package.kernel(name, package.KERNELS[name])
-    calls: dict[str, TimedCall] = {"eager": functools.partial(reference, *inputs)}
-    errors: dict[str, float] = {}
-
-    def join(name: str, function: Callable[..., Any]) -> None:
-        """Checks the function and, if it is right, times it in turns with those before it.
-
-        Their times are sent again.
-        """
-        error = errors[name] = _distance(answer(function), expected)
-        if error > min(bound, _FAR):
-            off = f"the outputs are off by {error:.2g} (relative L2), and the bound is {bound:.2g}"
-            send(ModelTimed(ModelTime(name, reason=off)))
-            return
-        send(Activity("timing the model"))
-        calls[name] = functools.partial(function, *inputs)
-        for each in time_whole(calls, device, spec.request.timer):
-            send(ModelTimed(dataclasses.replace(each, error=errors.get(each.name))))
-
-    join("applied", whole(package.bind(model, kernels)))
-    if "applied" not in calls or device.torch_device.type != "cuda":
-        return
-    send(Activity("capturing the model as a CUDA graph"))
-    try:
-        function = whole(package.bind(model, kernels, graph=True))
-        function(*inputs)  # the capture draws random numbers of its own
-        join("graphed", function)
-    except Exception as failure:
-        send(ModelTimed(ModelTime("graphed", reason=explain(failure, 300).partition("\n")[0])))
+    torch.manual_seed(0)
+    before = states()
+    answer_of(function, inputs, 0)
+    return not all(map(torch.equal, before, states()))
 
 
-def _more_exact(plain: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns the region computed on wider inputs, and rounded once at its end.
-
-    One that cannot take wider inputs stays as it is. Not every operator says so: cuDNN's attention
-    reads fp32 as halves.
-    """
-
-    def call(*inputs: Any) -> Any:
-        exact = None
-        with contextlib.suppress(RuntimeError):
-            exact = outputs_in(plain(*(each.clone() for each in widened(inputs))))
-        outputs = outputs_in(plain(*inputs))
-        if exact is None:
-            return outputs
-        pairs = zip(exact, outputs, strict=True)
-        exact = [a.to(b.dtype) if b.is_floating_point() else b for a, b in pairs]
-        return exact if _distance(exact, outputs) <= _FAR else outputs
-
-    return call
-
-
-def _answer(function: Callable[..., Any], inputs: Inputs, seed: int) -> list[torch.Tensor]:
+def answer_of(function: Callable[..., Any], inputs: Inputs, seed: int) -> list[torch.Tensor]:
     """Calls the function with this seed, and returns copies of its outputs.
 
     It leaves the inputs and a model's buffers as they were, apart from the weights.
@@ -177,14 +109,23 @@ def _answer(function: Callable[..., Any], inputs: Inputs, seed: int) -> list[tor
     weights = {id(each) for model in models_in(inputs) for each in model.parameters()}
     kept = [(each, each.clone()) for each in tensors_in(inputs) if id(each) not in weights]
     torch.manual_seed(seed)
-    outputs = [each.detach().clone() for each in outputs_in(function(*inputs))]
+    outputs = [each.detach().clone() for each in outputs_in(_opened(function(*inputs)))]
     for tensor, before in kept:
         if not torch.equal(tensor, before):
             tensor.copy_(before)
     return outputs
 
 
-def _distance(outputs: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
+def _opened(answer: Any) -> Any:
+    """Returns the answer with each dataclass as a dict."""
+
+    def fields(leaf: Any) -> Any:
+        return _opened(vars(leaf)) if dataclasses.is_dataclass(leaf) else leaf
+
+    return tree_map(fields, answer)
+
+
+def distance(outputs: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
     """Returns the largest relative L2 error of an output.
 
     An output that is tiny beside the rest is mostly rounding, so it is measured against them.

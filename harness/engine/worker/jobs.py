@@ -14,6 +14,8 @@ from harness.engine.kernels.extra import extra_sources
 from harness.engine.kernels.incumbents import incumbent_names
 from harness.engine.kernels.libraries import library_names
 from harness.engine.quality.auditing import with_flaws
+from harness.engine.swapping.package import Package
+from harness.engine.swapping.trial import FormsTrial
 from harness.engine.tasks.auditing import size_each
 from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
 from harness.engine.tasks.describing import description_of
@@ -21,16 +23,16 @@ from harness.engine.tasks.finding import tasks_in
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import load_task, sources_of, tasks_of
 from harness.engine.tasks.sizing import NeedsData, Rules
-from harness.engine.tasks.sources import import_entry
+from harness.engine.tasks.sources import folder_with
 from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.probing import probe
 from harness.engine.timing.timers import create_timer, timer_names
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
 from harness.engine.trials.incumbents import time_extra, time_incumbents
+from harness.engine.trials.loading import task_kept_apart
 from harness.engine.trials.settings import applied
 from harness.engine.trials.survey import inputs_of, operators_file, survey_task
-from harness.engine.trials.whole import time_applied
 from harness.engine.worker.channel import Channel
 from harness.system.errors import unknown
 
@@ -101,11 +103,11 @@ def _device_of(job: jobs.Job) -> Device:
 def _time_model(job: jobs.TimeModel, cache: Path, send: Sink) -> None:
     send(Activity("loading the model"))
     device, spec = _device_of(job), job.spec
-    task = load_task(spec, cache, device.torch_device)
+    task = task_kept_apart(spec, cache, device.torch_device)
     with applied(spec.request, device.torch_device):
         inputs = inputs_of(task, spec, device.torch_device)
-        package = import_entry(job.package, cache, name="harness_applied")
-        time_applied(task.reference, inputs, package, spec, device, send)
+        package = Package(folder_with(job.package, cache), device.torch_device.type)
+        FormsTrial(task.reference, inputs, spec, device, send).run(package, job.kernels)
 
 
 def _diagnose(device: Device) -> events.Diagnosed:

@@ -31,7 +31,8 @@ def make_inputs(
 
 
 def reference(model: Any, first: torch.Tensor, second: Any = None) -> Any:
-    options = {"use_cache": False} if model.can_generate() else {}
+    # Without a cache, transformers gives compiled attention a dense mask in place of `is_causal`.
+    options = {"use_cache": True} if model.can_generate() else {}
     if PHASE == "decode":
         cache = transformers.DynamicCache(config=model.config)
         for layer, state in zip(cache.layers, second, strict=True):

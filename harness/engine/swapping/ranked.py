@@ -1,0 +1,50 @@
+"""A region of a ranking, read from its task file as a graph to look for."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from harness.engine.graph.patterns import Pattern, find_patterns
+from harness.engine.graph.recording import record
+from harness.engine.graph.steps import Graph, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    name: str
+    text: str  # of its task file
+
+    @functools.cached_property
+    def _names(self) -> dict[str, Any]:
+        names: dict[str, Any] = {"__name__": self.name}
+        exec(compile(self.text, f"{self.name}.py", "exec"), names)
+        return names
+
+    def inputs_on(self, device: str) -> list[torch.Tensor]:
+        """Makes up inputs of the sizes that were ranked."""
+        return list(self._names["make_inputs"](device=device, **self._names["SHAPE"]))
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """Its reference's steps, at the sizes that were ranked."""
+        inputs = self.inputs_on("meta")
+        with torch.no_grad():
+            return record(lambda: self._names["reference"](*inputs), inputs, has_tf32=False)
+
+    @functools.cached_property
+    def patterns(self) -> list[Pattern]:
+        return find_patterns(self.graph, [])
+
+    @functools.cached_property
+    def sinks(self) -> list[Step]:
+        """The steps whose results no other step takes."""
+        taken = {view.source for step in self.graph.steps for view in step.operands}
+        return [step for step in self.graph.steps if step not in taken]
+
+    @property
+    def precedence(self) -> tuple[bool, bool, int]:
+        """Where regions overlap, the higher one has the steps, as when the model was cut."""
+        steps = self.graph.steps
+        return bool(self.patterns), any(step.matrix_flops for step in steps), len(steps)
