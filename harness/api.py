@@ -186,8 +186,8 @@ def apply(
     """Puts a ranking's kernels into a model, in place, and returns it.
 
     It first checks and times `model(*inputs, **kwargs)` beside eager and torch.compile, and prints
-    the figures. `kernels` has your own for some regions, as functions or as FILE[:NAME]. With `out`,
-    it also writes the package that `harness apply` would.
+    the figures. `kernels` has your own for some regions, as functions or as FILE[:NAME]. With
+    `out`, it also writes the package that `harness apply` would.
     """
     from harness.pipeline.live import apply_live
     from harness.pipeline.run import Pipeline

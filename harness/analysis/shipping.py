@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from harness.analysis.regions import BUSY_SHARE, Choice, beats
+from harness.analysis.regions import Choice, beats
 from harness.core.regions import (
     COMPILED,
     COMPILED_GRAPH,
@@ -16,6 +16,7 @@ from harness.core.regions import (
     ModelTime,
     is_named,
 )
+from harness.core.verdict import BUSY_SHARE
 
 Times = Mapping[str, ModelTime]
 
@@ -43,13 +44,19 @@ def shipped(times: Times, kernels: Mapping[str, object]) -> Form:
     rival = best_of_torch(times)
     if any(map(is_named, kernels.values())):
         return ours
-    if ours.name in times and _has_run(times[ours.name]) and wins(times, ours, rival):
-        return ours
     if rival is EAGER:
-        return EAGER
-    is_lost = PLAIN_GRAPH.name in times and not wins(times, PLAIN_GRAPH, COMPILED)
-    plain = PLAIN_GRAPH if rival is COMPILED_GRAPH and not is_lost else PLAIN
-    return EAGER if wins(times, EAGER, plain) and plain.name in times else plain
+        plain = EAGER
+    elif rival is COMPILED_GRAPH and (
+        PLAIN_GRAPH.name not in times or wins(times, PLAIN_GRAPH, COMPILED)
+    ):
+        plain = PLAIN_GRAPH
+    else:
+        plain, rival = PLAIN, COMPILED
+    # A package copies the results of a CUDA graph, so it may not reach torch's own time.
+    to_beat = plain if plain.name in times else rival
+    if ours.name in times and _has_run(times[ours.name]) and wins(times, ours, to_beat):
+        return ours
+    return EAGER if plain.name in times and wins(times, EAGER, plain) else plain
 
 
 def best_of_torch(times: Times) -> Form:

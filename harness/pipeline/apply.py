@@ -117,7 +117,7 @@ def _chosen(
     pipeline: Pipeline, ranking: Run, runs: dict[str, Run | None], own: Mapping[str, str | None]
 ) -> tuple[list[Choice], list[str], dict[str, str]]:
     """Returns each region's choice, the regions that are random, and the user's files."""
-    choices, random, texts = [], [], {}
+    choices, random, texts = [], [], dict[str, str]()
     for name in sorted(runs, key=lambda name: name not in own):  # these may be refused
         run = runs[name]
         stored = pipeline.records.spec(run) if run else None

@@ -70,13 +70,12 @@ def _verdict(timed: Times, form: Form) -> Facts:
     if form is EAGER:
         return [("Applied", "Nothing was faster than eager, so the model is left as it is.")]
     ours, rival = timed[form.name], best_of_torch(timed)
-    eager_us, rival_us = timed[EAGER.name].time_us, timed[rival.name].time_us
-    assert ours.time_us and eager_us and rival_us
-    said = f"{digits(ours.time_us)} µs, {times(eager_us / ours.time_us)} as fast as eager."
+    us, eager_us, rival_us = (timed[each.name].time_us or 0 for each in (form, EAGER, rival))
+    said = f"{digits(us)} µs, {times(eager_us / us)} as fast as eager."
     if not form.has_kernels:
         said += f" No kernel adds to what {rival.label} gains, so that is what is shipped."
     elif wins(timed, form, rival):
-        said += f" That is {times(rival_us / ours.time_us)} as fast as {rival.label}."
+        said += f" That is {times(rival_us / us)} as fast as {rival.label}."
     else:
         how = "faster" if wins(timed, rival, form) else "as fast"
         said += f" Plain {rival.label} is {how}. The kernels are shipped because you named one."

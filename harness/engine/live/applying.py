@@ -17,8 +17,8 @@ from harness.engine.swapping.backend import Backend
 from harness.engine.swapping.optimized import as_it_was, put_into
 from harness.engine.swapping.package import Package
 from harness.engine.swapping.trial import FormsTrial
+from harness.engine.tasks.sizing import dtype_of
 from harness.engine.tasks.sources import folder_with
-from harness.engine.tensors import dtype_of
 from harness.engine.trials.settings import applied
 from harness.system.errors import BadInput
 from harness.system.folders import cache_folder

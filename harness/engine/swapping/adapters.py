@@ -31,7 +31,7 @@ def match_in(
     with internals.fake_tensors(), torch.no_grad():
         pairs = zip(tensors, are_trained, strict=True)
         fakes = [fake_like(each, each.shape, each.stride(), trained) for each, trained in pairs]
-        graph = record(lambda: original(*fakes), fakes, has_tf32=False)
+        graph = record(lambda: original(*fakes), tuple(fakes), has_tf32=False)
     search = Search(region, graph)
     match = min(search.matches(), key=lambda each: each.other_sizes, default=None)
     if match is None:
@@ -79,10 +79,10 @@ def adapter_text(
 
 
 def adapter(graph: Graph, match: Match, kernel: Callable[..., Any]) -> Function:
-    """Returns a function with the graph's inputs and outputs, in which the kernel does the match."""
+    """Returns a function with the graph's inputs and outputs, with the kernel in it."""
     outputs = [view.value for view in graph.outputs]
     text = adapter_text(graph, match, graph.steps, graph.inputs, outputs)
-    names = {"torch": torch, "aten": torch.ops.aten, "F": torch.nn.functional}
+    names: dict[str, Any] = {"torch": torch, "aten": torch.ops.aten, "F": torch.nn.functional}
     names |= {"device": graph.device, "kernel": kernel, "data_in": data_in}
     exec(compile(text, f"<adapter of {match.region.name}>", "exec"), names)
     function: Function = names["adapter"]

@@ -69,7 +69,7 @@ class Backend:
             if function := self._function_for(site, as_graph):
                 site.replace(function)
                 placed.append((site.match.region.name, site.line))
-        module.graph.lint()  # type: ignore[no-untyped-call]
+        module.graph.lint()
         module.recompile()
         return placed
 

@@ -70,7 +70,7 @@ class Captured:
         self.modes: dict[Node, Modes] = {}
         self.opaque: set[Node] = set()
         with internals.fake_tensors(), torch.no_grad():
-            self.graph = record(self._run, [], has_tf32=False, watcher=self._own)
+            self.graph = record(self._run, (), has_tf32=False, watcher=self._own)
         self.views: dict[Node, list[View]] = {
             node: views_in(value) for node, value in zip(self.nodes, self.graph.answer, strict=True)
         }

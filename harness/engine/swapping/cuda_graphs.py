@@ -19,7 +19,8 @@ def with_own_results(compiled: Callable[..., Any]) -> Callable[..., Any]:
             [each for each in tensors if each.requires_grad] if torch.is_grad_enabled() else []
         )
         if trained:
-            passed = dict(zip(map(id, trained), _OwnGradients.apply(*trained), strict=True))
+            own = _OwnGradients.apply(*trained)  # type: ignore[no-untyped-call]
+            passed = dict(zip(map(id, trained), own, strict=True))
             inputs = tuple(passed.get(id(each), each) for each in inputs)
         return [
             each.clone() if isinstance(each, Tensor) and storage_id(each) not in given else each

@@ -38,7 +38,7 @@ class Kernel(abc.ABC):
     def has_gradient(self) -> bool: ...
 
     def serves(self, elements: Any, ranked: Any) -> bool:
-        """Returns whether it is used where the region has so many elements, which may be symbols."""
+        """Returns whether it is used where the region has this size, which may be a symbol."""
         return True
 
     @abc.abstractmethod
@@ -60,8 +60,8 @@ class Own(Kernel):
     @functools.cached_property
     def has_gradient(self) -> bool:
         with torch.inference_mode(False), torch.enable_grad():
-            given = self.region.inputs_on(self._device)
-            given = [each.detach().requires_grad_(each.is_floating_point()) for each in given]
+            made = self.region.inputs_on(self._device)
+            given = [each.detach().requires_grad_(each.is_floating_point()) for each in made]
             try:
                 return any(each.requires_grad for each in data_in(self._call(*given)))
             except Exception:  # as from `out=` or `numpy()`, which work without gradients

@@ -14,7 +14,7 @@ from torch import Tensor
 from harness.engine.swapping.swaps import Swap
 
 _SWAPS: weakref.WeakValueDictionary[str, Swap] = weakref.WeakValueDictionary()
-_LIBRARY = torch.library.Library("harness", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("harness", "FRAGMENT")
 
 
 def forward_only(key: str, swap: Swap) -> Callable[..., Any]:
@@ -31,11 +31,12 @@ def forward_only(key: str, swap: Swap) -> Callable[..., Any]:
 def with_original_gradient(key: str, swap: Swap) -> Callable[..., Any]:
     """Returns such a function whose gradient is that of the nodes, which Inductor then compiles."""
     values = forward_only(key, swap)
+    through: Callable[..., Tensor] = _Through.apply
 
     def swapped(*inputs: Any) -> Any:
         tensors, sizes = _split(swap, inputs)
         pairs = zip(values(*inputs), swap.original(sizes, *tensors), strict=True)
-        return [_Through.apply(*pair) if pair[1].requires_grad else pair[0] for pair in pairs]
+        return [through(*pair) if pair[1].requires_grad else pair[0] for pair in pairs]
 
     return swapped
 
@@ -46,7 +47,7 @@ def with_own_gradient(key: str, swap: Swap, keeps_tape: bool) -> Callable[..., A
 
     def swapped(*inputs: Any) -> Any:
         tensors, sizes = _split(swap, inputs)
-        return _Own.apply(key, keeps_tape, sizes, *tensors)
+        return _Own.apply(key, keeps_tape, sizes, *tensors)  # type: ignore[no-untyped-call]
 
     return swapped
 

@@ -13,6 +13,7 @@ from harness.engine.swapping.matching import Match, Search
 from harness.engine.swapping.ranked import Ranked
 from harness.engine.swapping.sites import Site
 from harness.engine.swapping.tally import Tally
+from harness.system.errors import explain
 
 
 def sites_in(captured: Captured, regions: list[Ranked], tallies: Mapping[str, Tally]) -> list[Site]:
@@ -49,14 +50,22 @@ def _matches(
 ) -> list[Match]:
     matches, weights = [], captured.weights
     for region in regions:
-        search = Search(region, captured.graph, weights)
+        search, tally = Search(region, captured.graph, weights), tallies.get(region.name)
+        try:
+            _ = region.graph
+        except Exception as error:  # as for a loop over experts, whose sizes depend on data
+            if tally:
+                tally.left_alone[
+                    f"its steps are not known without data ({explain(error, 200)})"
+                ] = None
+            continue
         found = [
             e
             for e in search.matches()
             if not any(captured.owners[step] in captured.opaque for step in e.steps.values())
         ]
         matches += found
-        if not (tally := tallies.get(region.name)):
+        if not tally:
             continue
         if found:
             tally.nearest = len(region.graph.steps) + 1, "its steps are part of another region"

@@ -9,6 +9,7 @@ import torch
 from harness.engine.graph.patterns import Pattern, find_patterns
 from harness.engine.graph.recording import record
 from harness.engine.graph.steps import Graph, Step
+from harness.engine.tensors import Inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +23,13 @@ class Ranked:
         exec(compile(self.text, f"{self.name}.py", "exec"), names)
         return names
 
-    def inputs_on(self, device: str) -> list[torch.Tensor]:
+    def inputs_on(self, device: str) -> Inputs:
         """Makes up inputs of the sizes that were ranked."""
-        return list(self._names["make_inputs"](device=device, **self._names["SHAPE"]))
+        return tuple(
+            self._names["make_inputs"](
+                dtype=None, device=torch.device(device), **self._names["SHAPE"]
+            )
+        )
 
     @functools.cached_property
     def graph(self) -> Graph:

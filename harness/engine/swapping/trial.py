@@ -52,7 +52,7 @@ class FormsTrial:
         self.backends: dict[str, Backend] = {}
 
     def run(self, package: Package, kernels: Kernels) -> None:
-        """Builds forms until it is clear which to ship. Each is timed in turns with all before it."""
+        """Builds forms until it is clear which to ship, and times them in turns."""
         self._send(Activity("checking the model"))
         self._expected = self._answer(self._reference)
         if not self._expected:

@@ -9,9 +9,13 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from harness.core.request import Incumbents
+from harness.engine.graph.codegen.text import spelled
+from harness.engine.graph.steps import View
+from harness.engine.internals import tree_map_only
 from harness.engine.regions.parts import parts_of
 from harness.engine.regions.sharing import Budget
 from harness.engine.regions.watching import Watched
+from harness.engine.tensors import tensors_in
 from harness.engine.trials.survey import cut_model, naming_the_line
 from harness.system.errors import BadInput
 from tests.engine.graph.counts import count_work
@@ -145,17 +149,27 @@ def inputs_of(file, device="cpu"):
     return file["make_inputs"](dtype=None, device=torch.device(device), **file["SHAPE"])
 
 
-def run_of(found, model, graph=False, **replaced):
-    kernels = {name: file["reference"] for name, (_, file) in regions_of(found).items()}
-    program = loaded(found.program)
-    program.update(replaced)
-    return program["bind"](model, kernels, graph)
+def in_turn(recorded, given, reference=forward, is_kept=lambda part: not part.is_split):
+    """Cuts a model on some inputs, and returns what its parts in turn give for others."""
+    watched = Watched(reference, recorded, False)
+    graph, names = watched.graph, {}
+    scope = {"torch": torch, "aten": torch.ops.aten, "F": F}
 
+    def keep(value, tensor):
+        scope[names.setdefault(value, f"v{len(names)}")] = tensor
 
-def at_fixed_addresses(forward, fixed):
-    """What a CUDA graph does to its tensors, on any device."""
-    output = forward(fixed)
-    return lambda: output.copy_(forward(fixed))
+    def tensor_of(view):
+        return eval(spelled(graph, view.value, names.get), scope)
+
+    for each in (*graph.tensors.items(), *zip(graph.inputs, tensors_in(given), strict=True)):
+        keep(*each)
+    for part in filter(is_kept, parts_of(watched, both_cuts=True)):
+        exec(part.source, scope)
+        blank = [torch.empty(0)] * part.takes_blank
+        results = tensors_in(scope["reference"](*map(tensor_of, part.inputs), *blank))
+        for each in zip(part.outputs, results, strict=True):
+            keep(*each)
+    return tree_map_only(View, tensor_of, graph.answer)
 
 
 def test_identical_layers_are_one_region_each_and_another_mask_makes_another():
@@ -189,25 +203,26 @@ def test_a_pattern_is_not_gathered_past_a_step_that_needs_its_first_result():
     model, x = Of(early, nn.Linear(8, 8)), torch.randn(4, 8)
     found = cut((model, x))
     assert "swiglu_1" not in regions_of(found)
-    assert torch.equal(run_of(found, model)(x), model(x))
+    assert torch.equal(in_turn((model, x), (model, x)), model(x))
 
 
-@pytest.mark.parametrize("split", [(), ("swiglu_1",), ("add_norm_1",), ("swiglu_1", "add_norm_1")])
-def test_either_of_two_cuts_gives_the_model(split):
+def test_a_timed_ranking_has_both_cuts_of_a_pattern_beside_a_product():
     spec = spec_of()
     request = dataclasses.replace(spec.request, incumbent=Incumbents("all", ("eager", "compile")))
     found = cut_model(
         forward, gated(), dataclasses.replace(spec, request=request), False, is_timed=True
     )
-    regions = regions_of(found)
-    assert {region.contest for region, _ in regions.values()} == {"", "add_norm_1", "swiglu_1"}
-    kernels = {
-        name: file["reference"]
-        for name, (region, file) in regions.items()
-        if region.is_split == (region.contest in split)
-    }
+    assert {each.region.contest for each in found.regions} == {"", "add_norm_1", "swiglu_1"}
+
+
+@pytest.mark.parametrize("split", [(), ("swiglu",), ("add_norm",), ("swiglu", "add_norm")])
+def test_either_of_two_cuts_gives_the_model(split):
+    def is_kept(part):
+        kind = part.contest and ("swiglu" if "silu" in part.contest[0] else "add_norm")
+        return part.is_split == (kind in split)
+
     model, x = gated()
-    assert torch.equal(loaded(found.program)["bind"](model, kernels)(x), model(x))
+    assert torch.equal(in_turn(gated(), (model, x), is_kept=is_kept), model(x))
 
 
 def test_a_convolution_takes_its_batch_norm_and_what_is_done_in_place():
@@ -227,9 +242,10 @@ def test_each_operator_is_in_exactly_one_region(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_regions_in_turn_are_the_model_on_other_weights_and_inputs(name):
     reference, make = MODELS[name]
-    found, (model, *inputs) = cut(make(), reference), make()
+    model, *inputs = make()
     copies = [each.clone() for each in inputs]
-    torch.testing.assert_close(run_of(found, model)(*copies), reference(model, *inputs))
+    found = in_turn(make(), (model, *copies), reference)
+    torch.testing.assert_close(found, reference(model, *inputs))
     torch.testing.assert_close(copies, inputs)
 
 
@@ -274,53 +290,12 @@ def test_weights_that_start_as_zeros_or_ones_vary_and_a_variance_stays_positive(
     assert vectors[-1].min() > 0
 
 
-def test_a_loop_over_experts_is_one_region_and_holds_only_for_its_data():
+def test_a_loop_over_experts_is_one_region():
     found = cut(
         (Of(routed, nn.Linear(8, 3), *(nn.Linear(8, 8) for _ in range(3))), torch.randn(64, 8))
     )
     file = regions_of(found)["experts_1"][1]
     assert file["reference"](*inputs_of(file)).shape == (64, 8)
-    assert (found.program, found.obstacle) == ("", "the sizes of its tensors depend on its data")
-
-
-def test_the_program_refuses_other_sizes_and_another_path():
-    model = Of(lambda x, flags: x * 2 if flags.all() else x * 3)
-    run = run_of(cut((model, torch.randn(4), torch.ones(4).bool())), model)
-    assert run(torch.ones(4), torch.ones(4).bool()).tolist() == [2] * 4
-    with pytest.raises(ValueError, match="another path"):
-        run(torch.ones(4), torch.zeros(4).bool())
-    with pytest.raises(ValueError, match=r"expected \[4\]"):
-        run(torch.ones(5), torch.ones(4).bool())
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", ["layers", "image"])
-def test_a_graph_takes_new_inputs_and_leaves_earlier_inputs_and_outputs_alone(name, device):
-    model, x = (each.to(device) for each in MODELS[name][1]())
-    stand_in = {"captured": at_fixed_addresses} if device == "cpu" else {}
-    run = run_of(cut((model, x)), model, graph=True, **stand_in)
-    inputs = [x, torch.randn_like(x)]
-    expected = [model(each) for each in inputs]
-    torch.testing.assert_close([run(each) for each in inputs], expected)
-    torch.testing.assert_close(run(x), expected[0])
-    with pytest.raises(ValueError, match="expected"):
-        run(x[:1])
-
-
-@pytest.mark.parametrize(
-    ("make", "said"),
-    [
-        (MODELS["cache"][1], "writes to its inputs"),
-        (lambda: (nn.BatchNorm1d(8), torch.randn(4, 8)), "the model's buffers"),
-        (lambda: (Of(lambda x: x * 2 if x.all() else x), torch.ones(4).bool()), "in Python"),
-        (image, "every input on the GPU"),
-    ],
-)
-def test_a_pass_that_a_graph_would_get_wrong_is_refused_as_one(make, said):
-    model, *inputs = make()
-    found = cut((model, *inputs))
-    with pytest.raises(ValueError, match=said):
-        run_of(found, model, graph=True)(*inputs)
 
 
 def test_attention_under_autocast_is_written_in_the_precision_that_it_ran_in():
@@ -329,7 +304,7 @@ def test_attention_under_autocast_is_written_in_the_precision_that_it_ran_in():
             return F.scaled_dot_product_attention(linear(x), x, x)
 
     model, x = Of(mixed, nn.Linear(8, 8)), torch.randn(1, 2, 4, 8)
-    assert torch.equal(run_of(cut((model, x)), model)(x), model(x))
+    assert torch.equal(in_turn((model, x), (model, x)), model(x))
 
 
 def test_a_model_over_its_budget_reuses_earlier_weights_and_has_the_same_regions():
@@ -341,7 +316,7 @@ def test_a_model_over_its_budget_reuses_earlier_weights_and_has_the_same_regions
     assert sum(each.nbytes for each in shared[0].parameters()) == 2 * layer_bytes
     assert [e.region for e in cut(shared).regions] == [e.region for e in cut(whole).regions]
     found = cut_model(forward, shared, spec_of(), False, is_whole=False)
-    assert "too large" in found.obstacle
+    assert not found.is_whole
     assert "no time of its own" in found.spec.warnings[0]
 
 
