@@ -67,8 +67,11 @@ def adapter_text(
     arguments = ", ".join(map(argument, match.region.graph.inputs))
     results = [f"y{at}" for at in range(len(match.region.graph.outputs))]
     lines.append(f"{listed(results)}, = data_in(kernel({arguments}))")
-    pairs = zip(match.region.graph.outputs, results, strict=True)
-    names |= {match.values[view.value]: name for view, name in pairs if view.value in match.values}
+    for view, name in zip(match.region.graph.outputs, results, strict=True):
+        if value := match.values.get(view.value):
+            names[value] = name
+            # A kernel that is given rows cannot know how other sizes split into batch and length.
+            lines += [f"{name} = {name}.reshape({list(value.shape)})"] if match.other_sizes else []
     try:
         lines += [line(step) for step in others if step not in before]
         lines.append(f"return [{listed([variables.text(each) for each in outputs])}]")

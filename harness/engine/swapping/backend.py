@@ -90,6 +90,8 @@ class Backend:
         # Inductor's caches hold the key, so it stands for all that the compiled code depends on.
         facts = repr((nodes.code, site.modes, signature, site.match.region.text, kernel.name))
         key = f"{name}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}-{self._number}"
+        if site.match.region.takes_a_mask:  # each place is checked for itself
+            key += f"-{len(self._swaps)}"
         swap = self._swaps.setdefault(
             key, Swap(kernel, tally, nodes.forward, site.modes, signature)
         )

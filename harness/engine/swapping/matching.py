@@ -160,7 +160,8 @@ def _require_ranked_shapes(match: Match) -> None:
         raise Mismatch("it reads its own result where the region reads an input")
     if not match.other_sizes:
         for ours, theirs in match.values.items():
-            if ours.shape != theirs.shape:
+            # Statistics that a norm does not keep are empty on some devices only.
+            if ours.shape != theirs.shape and ours.elements and theirs.elements:
                 shapes = f"{list(theirs.shape)} where the region has {list(ours.shape)}"
                 raise Mismatch(f"it has the sizes {shapes}")
 

@@ -49,7 +49,14 @@ class Ranked:
         return [step for step in self.graph.steps if step not in taken]
 
     @property
+    def takes_a_mask(self) -> bool:
+        """Whether two places with equal sizes may still differ in kind, by a mask or by indices."""
+        is_attention = any(each.family == "attention" for each in self.patterns)
+        return is_attention or not all(each.dtype.is_floating_point for each in self.graph.inputs)
+
+    @property
     def precedence(self) -> tuple[bool, bool, int]:
         """Where regions overlap, the higher one has the steps, as when the model was cut."""
         steps = self.graph.steps
-        return bool(self.patterns), any(step.matrix_flops for step in steps), len(steps)
+        is_pattern = any(each.region for each in self.patterns)
+        return is_pattern, any(step.matrix_flops for step in steps), len(steps)

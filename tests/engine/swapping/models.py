@@ -30,7 +30,7 @@ class Block(nn.Module):
 
     def forward(self, x, scale=1.0):
         gate, up = self.up(self.norm(x)).chunk(2, -1)
-        return self.down(F.silu(gate) * up).tanh() * scale
+        return (self.down(F.silu(gate) * up) * scale).tanh()
 
 
 def blocks():

@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 
+from tests.engine.regions.test_cutting import layers
 from tests.engine.swapping.models import WIDTH, Regions, blocks, rms, use_of
 
 pytestmark = pytest.mark.slow
@@ -87,6 +88,18 @@ def test_a_kernel_that_takes_its_input_to_be_contiguous_is_checked_on_other_stri
     close(fast(x.contiguous()), model(x))
     with pytest.warns(RuntimeWarning, match="gives way"):
         close(fast(x), model(x))
+
+
+@pytest.mark.usefixtures("_without_inductor")
+def test_a_kernel_that_takes_one_mask_for_granted_is_checked_in_each_layer(tmp_path):
+    regions = Regions(tmp_path, *layers(None))
+    reference, (model, x) = regions.references["attention_1"], layers(None, 4)
+    fast = regions.optimize(
+        copy.deepcopy(model), attention_1=lambda qkv, mask: reference(qkv, model[0].seen)
+    )
+    with pytest.warns(RuntimeWarning, match="gives way"):
+        close(fast(x), model(x))
+    assert use_of(fast, "attention_1").calls == 1
 
 
 KEPT = torch.empty(2, 8, WIDTH)

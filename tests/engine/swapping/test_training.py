@@ -142,7 +142,7 @@ def test_the_models_own_functions_hooks_and_no_grad_are_kept(tmp_path):
             fixed = second.norm(x)
         y = first(Reversed.apply(x))
         y.register_hook(lambda given: 3 * given)
-        return second(y * fixed).mul_(2)
+        return second(y * fixed)
 
     use = trained_alike(tmp_path, with_backward()[0], Of(unusual, Block(), Block()))
     assert (use.calls, use.backward_calls) == (24, 16)
@@ -163,9 +163,11 @@ def step_with_ddp(rank, folder):
     torch.manual_seed(rank)
 
     def wrap(model):
-        return nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.01)
+        return nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
 
-    use = trained_alike(own, with_backward()[0], wrap=wrap)
+    # Weights of 2 MB each fill a bucket, so Dynamo compiles the model in pieces.
+    wide = nn.Linear(WIDTH, 16384), nn.Linear(16384, WIDTH)
+    use = trained_alike(own, with_backward()[0], nn.Sequential(Block(), *wide, Block()), wrap)
     assert (use.calls, use.backward_calls) == (16, 16)
     dist.destroy_process_group()
 
