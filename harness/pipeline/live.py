@@ -25,7 +25,7 @@ from harness.pipeline.sweep import Swept
 from harness.runner.describe import has_tf32
 from harness.runner.device_lock import holding_device
 from harness.runner.pools import DEFAULT_POOL, DevicePool, is_projected, only_gpu
-from harness.system.errors import BadInput
+from harness.system.errors import BadInput, Failure
 
 
 def rank_live(
@@ -79,7 +79,10 @@ def apply_live(
         with holding_device(device, observer):
             return live.times(spec, package, chosen, lambda event: None)
 
-    applied = apply(pipeline, ranking, own, trust, out, trial)
+    try:
+        applied = apply(pipeline, ranking, own, trust, out, trial)
+    except Failure as error:
+        raise BadInput(str(error)) from error
     live.ship(applied.form)
     return applied
 

@@ -1,19 +1,16 @@
-"""`rank` and `apply`, as a person uses them."""
+"""`rank`, as a person uses them."""
 
-import functools
 import importlib
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map_only
 
 import harness
-from harness.analysis.regions import Choice, minor_among, predicted_us, winner
+from harness.analysis.regions import minor_among, winner
 from harness.config.points import points_of
 from harness.core.events import ModelCut, ModelTimed
 from harness.core.measurement import DeviceState
@@ -25,7 +22,7 @@ from harness.engine.trials import survey, whole
 from harness.pipeline import apply, rank
 from harness.report.regions import print_ranking
 from harness.runner import models
-from tests.kit import QUICK, lean_python, measurement_of, mlflow_client, spec_of, timed
+from tests.kit import QUICK, lean_python, measurement_of, mlflow_client, timed
 
 BRIEF = *QUICK, "timer=best_of", "timer.warmup=1", "timer.calls=2"
 MODEL = """
@@ -64,23 +61,6 @@ def model():
     Path("model.py").write_text(MODEL)
     Path("norm.py").write_text(NORM)
     return "task=file", "task.path=model.py"
-
-
-@pytest.fixture
-def ranked(cli, model, once, move_to):
-    """The regions of the model's ranking, in a copy of its home, beside the package `applied`."""
-
-    def fill(folder):
-        for name in ("model.py", "norm.py"):
-            shutil.copy(name, folder)
-        home = move_to("first") / ".harness"
-        assert cli("rank", "task=file", f"task.path={folder / 'model.py'}", *BRIEF).status == 0
-        assert cli("apply", "latest", "--out", folder / "applied").status == 0
-        shutil.copytree(home, folder / ".harness")
-        move_to(".")
-
-    shutil.copytree(once("ranked", fill), ".", dirs_exist_ok=True)
-    return by_region(cli("show", "latest", "--json"))
 
 
 @pytest.fixture
@@ -171,22 +151,11 @@ def test_from_a_row_to_a_kernel_to_a_model_that_can_be_imported(cli, model, monk
 
     other, x = imported("model", monkeypatch).Model(), torch.randn(64, 32)
     fast = imported("fast_model", monkeypatch).accelerate(other)
-    Path("calls").unlink()
     torch.testing.assert_close(fast(x), other(x))
+    Path("calls").unlink()
+    fast(x)
     assert Path("calls").read_text() == "64\n"
-    assert cli("apply", ranking, "--out", "lean").refused("apply did not write it")
-
-
-@pytest.mark.slow
-def test_a_kernel_that_is_right_alone_and_wrong_in_the_model_is_not_applied(cli, ranked):
-    Path("once.py").write_text(
-        "import torch.nn.functional as F\n"
-        "def run(x, weight, bias):\n"
-        "    return F.layer_norm(x, [32], weight, bias) * (1 if bias.any() else 1.01)\n"
-    )
-    done = cli("apply", "latest", "norm_1=once.py")
-    assert (done.status, Path("fast_model").exists()) == (1, False)
-    assert "the outputs are off by 0.01" in done.err
+    assert cli("apply", ranking, "--out", "lean").refused("apply has no record of writing it")
 
 
 @pytest.mark.slow
@@ -207,27 +176,6 @@ def test_the_whole_model_is_compiled_beside_its_regions_and_each_winner_loads(cl
         harness.load_kernel("norm_1.py", "fastest")
 
 
-@pytest.mark.slow
-def test_a_graph_is_used_only_if_it_is_faster_and_says_why_not(cli, ranked, monkeypatch):
-    def applied(**graphed):
-        times = ModelTime("eager", 120, 100), ModelTime("applied", 160, 90, 0.25)
-        times = {each.name: each for each in (*times, ModelTime("graphed", **graphed))}
-        monkeypatch.setattr(apply, "applied_times", lambda *_: times)
-        said, figures = cli("apply", "latest").out, parent_of(ranked).data.metrics
-        is_graph = "GRAPH = True" in Path("fast_model/__init__.py").read_text()
-        return said, (is_graph, figures["applied_us"], round(figures["predicted_us"]))
-
-    said, found = applied(time_us=95, busy_us=90, error=0.125)
-    assert found == (True, 95, 100)
-    assert "Without one it takes 160.0 µs" in said
-    said, found = applied(time_us=159, busy_us=90, error=0.125)
-    assert found == (False, 160, 120)
-    assert "did not help: it took 159.0 µs" in said
-    said, found = applied(reason="it syncs")
-    assert found == (False, 160, 120)
-    assert "did not help: it syncs" in said
-
-
 @pytest.mark.parametrize("seen", [(True, False), (False, True), (False, False)])
 def test_a_models_time_notes_another_program_before_or_after_it(seen):
     device, states = open_device("cpu"), (DeviceState(shared=each) for each in seen)
@@ -245,50 +193,14 @@ def test_a_shared_gpu_is_said_for_as_long_as_its_times_stand(cli, model, monkeyp
     monkeypatch.setattr(rank, "survey", disturbed)
     regions = by_region(cli("rank", *model, *BRIEF, "--json"))
     for is_shared in (True, False):
-        times = {name: ModelTime(name, 90, None, 0, "", is_shared) for name in ("eager", "applied")}
-        monkeypatch.setattr(apply, "applied_times", lambda *_, times=times: times)
+        times = {
+            name: ModelTime(name, 90, None, 0, "", is_shared)
+            for name in ("eager", "compiled", "plain")
+        }
+        monkeypatch.setattr(apply, "applied_times", lambda *_, times=times, **__: times)
         for said in (cli("apply", "latest").out, parent_of(regions).data.tags["warnings"]):
             assert "using the GPU while the eager model" in said
             assert ("using the GPU while the applied model" in said) == is_shared
-
-
-@pytest.mark.slow
-def test_a_capture_that_fails_costs_only_the_graph(ranked, monkeypatch):
-    device = open_device("cpu")
-    device.torch_device = torch.device("cuda")
-    monkeypatch.setattr(whole, "_busy_us", lambda *_: None)
-    task, package, events = imported("model", monkeypatch), imported("applied", monkeypatch), []
-    inputs = task.Model(), *task.get_inputs()
-    with torch.no_grad():
-        whole.time_applied(lambda net, x: net(x), inputs, package, spec_of(), device, events.append)
-    times = {each.time.name: each.time for each in events if isinstance(each, ModelTimed)}
-    assert times["applied"].time_us > 0
-    assert "every input on the GPU" in times["graphed"].reason
-
-
-@pytest.mark.slow
-def test_each_kernel_gets_the_strides_that_it_was_timed_on(ranked, monkeypatch):
-    model, x = imported("model", monkeypatch).Model(), torch.randn(64, 32)
-    package, expected = imported("applied", monkeypatch), model(x)
-    plain = {region: package.kernel(region, "eager") for region in package.KERNELS}
-
-    def strides_seen(arrange):
-        """With the input, the weights and each kernel's output arranged so."""
-        seen = []
-
-        def noting(kernel, *inputs):
-            seen.append([each.stride() for each in inputs])
-            return tree_map_only(torch.Tensor, arrange, kernel(*inputs))
-
-        for weight in model.parameters():
-            weight.data = arrange(weight.data)
-        kernels = {region: functools.partial(noting, each) for region, each in plain.items()}
-        torch.testing.assert_close(package.bind(model, kernels)(arrange(x)), expected)
-        return seen
-
-    as_ranked = strides_seen(torch.clone)
-    assert len(as_ranked) == sum(run["metrics"]["calls"] for run in ranked.values()) > 1
-    assert strides_seen(lambda tensor: torch.stack([tensor, tensor], -1)[..., 0]) == as_ranked
 
 
 @pytest.mark.slow
@@ -301,7 +213,6 @@ def test_a_live_model_gives_a_frame_and_is_left_as_it_was(cli):
     }
     assert frame.attrs["regions_us"] == pytest.approx(frame["eager.time_us"].sum())
     assert not live[1].running_mean.any()
-    assert "Neither checked nor timed" in cli("apply", frame.attrs["run_id"]).out
     with pytest.raises(harness.BadInput, match="no task or env"):
         harness.rank(live, torch.randn(4, 8), dtype="fp16")
 
@@ -389,7 +300,7 @@ def test_on_a_gpu_a_small_model_waits_for_the_host_and_its_winners_are_right(
     assert (done.status, "waits for the host" in done.out.splitlines()[1]) == (0, True), done.err
     applied = cli("apply", "latest").out
     assert "Right, at" in applied
-    assert "It runs as a CUDA graph" in applied
+    assert "GRAPH = True" in Path("fast_model/__init__.py").read_text()
 
 
 @pytest.mark.parametrize(
@@ -418,7 +329,12 @@ def test_a_winner_is_beyond_the_noise_and_no_cuda_graph():
         return winner("a", 3, measurement_of(times), may_change=True)
 
     assert (won(99).kernel, won(50).kernel) == ("eager", "compile")
-    assert predicted_us(800, [won(50), Choice("b", 1, "eager", 100, 100)]) == 500
+
+
+@pytest.mark.parametrize(("library_us", "kernel"), [(49.9, "compile"), (40, "library")])
+def test_a_kernel_must_beat_what_inductor_would_do_in_its_place(library_us, kernel):
+    times = [timed("eager", 100), timed("compile", 50), timed("library", library_us)]
+    assert winner("a", 3, measurement_of(times), may_change=True).kernel == kernel
 
 
 @pytest.mark.parametrize(("time_us", "shown"), [(99, "a tie"), (50, "compile")])
@@ -447,12 +363,3 @@ def test_a_ranking_names_the_regions_whose_times_were_disturbed(capsys):
         line.split(None, 1)[1] for line in capsys.readouterr().out.splitlines() if "Cav" in line
     ]
     assert said == [CAVEAT_MEANINGS["shared_gpu"], f"In b: {CAVEAT_MEANINGS['throttled']}"]
-
-
-@pytest.mark.parametrize("misread", [torch.nan, 1e3])
-def test_a_region_that_misreads_wider_inputs_sets_no_bound(misread):
-    def region(x):
-        return x * (3 if x.dtype == torch.bfloat16 else misread)
-
-    x = torch.randn(8, dtype=torch.bfloat16)
-    assert torch.equal(whole._more_exact(region)(x)[0], 3 * x)

@@ -114,8 +114,8 @@ class Site:
     def _is_idle(self, node: Node) -> bool:
         """Returns whether it gives back its operand, as a cast to the same dtype does."""
         views = self._captured.views
-        operands = (view.value for each in node.all_input_nodes for view in views[each])
-        return views[node][0].value in operands
+        operands = (e for e in node.all_input_nodes if isinstance(example_of(e), Tensor))
+        return any(views[node][0].value == view.value for each in operands for view in views[each])
 
     def _require_pure(self) -> None:
         if any(map(draws, self.steps)):

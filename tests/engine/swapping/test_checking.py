@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 import torch
+from torch import nn
 
 from tests.engine.regions.test_cutting import layers
 from tests.engine.swapping.models import WIDTH, Regions, blocks, rms, use_of
@@ -121,6 +122,20 @@ def test_results_are_given_to_inductor_as_new_memory_in_the_models_layout(tmp_pa
     results = [fast(x), fast(2 - x)]
     close(results, [norm(x), norm(2 - x)], check_stride=True)
     assert use_of(fast, "norm_1").calls == 2
+
+
+def test_a_kernel_gets_the_strides_that_the_model_has_whatever_inductor_prefers(tmp_path):
+    parts = (nn.Conv2d(16, 16, 3), nn.MaxPool2d(2), nn.Conv2d(16, 16, 3))
+    model, x, seen = nn.Sequential(*parts), torch.randn(2, 16, 12, 12), set()
+    regions, expected = Regions(tmp_path, model, x), model(x)
+
+    def pool(x):
+        seen.add(x.stride())
+        return nn.functional.max_pool2d(x, 2)
+
+    close(regions.optimize(model, max_pool2d_1=pool)(x), expected)
+    assert seen == {(1600, 100, 10, 1)}
+    assert use_of(model, "max_pool2d_1").calls == 1
 
 
 def test_a_kernel_that_cannot_be_built_gives_way(tmp_path):
