@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
 from harness.core.measurement import Measurement
+from harness.core.regions import LEFT_TO_INDUCTOR
+from harness.core.request import OF_TORCH
 from harness.core.results import results_of
 from harness.core.run import Run
 from harness.core.statistics import THRESHOLD_PCT
@@ -116,10 +118,18 @@ def beats(time_us: float, other_us: float) -> bool:
     return time_us * (1 + THRESHOLD_PCT / 100) < other_us
 
 
-def winner(region: str, calls: int, measurement: Measurement | None, may_change: bool) -> Choice:
-    """Chooses a region's kernel: one that beats eager and Inductor, and is more than a guess."""
+def winner(
+    region: str, calls: int, measurement: Measurement | None, may_change: bool, trains: bool = False
+) -> Choice:
+    """Chooses a region's kernel: one that beats eager and Inductor, and is more than a guess.
+
+    In a model that `trains`, only a library's can be used, since no other has a backward pass.
+    """
     results = results_of(measurement) if measurement else []
     usable = [e for e in results if e.name not in _GRAPHS and not e.outcomes[0].is_guess]
+    if trains:
+        lacking = set(OF_TORCH) - set(LEFT_TO_INDUCTOR)
+        usable = [each for each in usable if each.name.partition(".")[0] not in lacking]
     times = {each.name: each.time_us for each in usable if each.time_us}
     if "eager" not in times:
         return Choice(region, calls, "eager")

@@ -45,6 +45,7 @@ FORMS = (
     PLAIN := Form("plain", "without kernels", True),
     PLAIN_GRAPH := Form("plain_graph", "without kernels, with CUDA graphs", True, is_graph=True),
 )
+BACKWARD = " (backward)"  # after the modules of a region in a backward pass
 LEFT_TO_INDUCTOR = ("eager", "compile")  # as a region's kernel
 OWN_FILES = "kernels/"  # the folder of a package that has the user's
 

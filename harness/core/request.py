@@ -112,6 +112,7 @@ class Hardware:
 
 EVERY_LIBRARY = "libraries"  # among the incumbents, it stands for each kernel library that fits
 _USUAL = ("eager", "compile", "max_autotune", "library", "autocast", "rewritten", EVERY_LIBRARY)
+OF_TORCH = (*_USUAL[:-1], "max_autotune_graphs")  # the incumbents that are no kernel library
 # A user's own incumbent cannot have these names. It may have a library's, whose place it takes.
 _RESERVED = (
     *(*_USUAL, "max_autotune_graphs", "all", "quick", "classic", "none"),

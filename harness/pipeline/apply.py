@@ -14,6 +14,7 @@ from harness.core.codec import decode
 from harness.core.logged_sweeps import LoggedRanking
 from harness.core.point import Point
 from harness.core.regions import (
+    BACKWARD,
     COMPILED,
     COMPILED_GRAPH,
     EAGER,
@@ -118,6 +119,7 @@ def _chosen(
 ) -> tuple[list[Choice], list[str], dict[str, str]]:
     """Returns each region's choice, the regions that are random, and the user's files."""
     choices, random, texts = [], [], dict[str, str]()
+    trains = any(BACKWARD in run.tags.get("modules", "") for run in runs.values() if run)
     for name in sorted(runs, key=lambda name: name not in own):  # these may be refused
         run = runs[name]
         stored = pipeline.records.spec(run) if run else None
@@ -127,7 +129,8 @@ def _chosen(
             choices.append(Choice(name, 0, "eager"))
             continue
         region = stored.region
-        choice = winner(name, region.calls, pipeline.records.measurement(run), not region.is_random)
+        measured = pipeline.records.measurement(run)
+        choice = winner(name, region.calls, measured, not region.is_random, trains)
         if region.is_random:
             if name in own:
                 raise BadInput(f"{name} draws random numbers, so no kernel can be checked in it.")

@@ -337,6 +337,11 @@ def test_a_kernel_must_beat_what_inductor_would_do_in_its_place(library_us, kern
     assert winner("a", 3, measurement_of(times), may_change=True).kernel == kernel
 
 
+def test_in_training_only_a_librarys_kernel_can_win():
+    times = [timed("eager", 100), timed("rewritten.norm", 30), timed("liger", 40)]
+    assert winner("a", 3, measurement_of(times), may_change=True, trains=True).kernel == "liger"
+
+
 @pytest.mark.parametrize(("time_us", "shown"), [(99, "a tie"), (50, "compile")])
 def test_a_ranking_names_no_winner_within_the_noise(capsys, time_us, shown):
     figures = {"calls": 1, "eager.time_us": 100, "time_us": time_us, "switch_us": 100 - time_us}

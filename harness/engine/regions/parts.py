@@ -79,13 +79,18 @@ class _PartMaker:
     def __init__(self, watched: Watched) -> None:
         self._watched, self._graph = watched, watched.graph
         self._readers = readers_in(self._graph.steps)
+        self._forward_readers = readers_in([e for e in self._graph.steps if not e.is_backward])
+        self._fused = {e.region for each in watched.patterns for e in (each, *each.parts)}
         self._kept = {view.state for view in (*self._graph.outputs, *self._graph.host_reads)}
 
     def part(self, span: Span) -> Part:
         watched, graph = self._watched, self._graph
         steps = [step for step in span.steps if any(view.elements for view in step.writes)]
         inputs = _inputs(graph, steps)
-        outputs, given = self._outputs(steps, inputs), [view.value for view in inputs]
+        outputs, given = self._outputs(steps, inputs, self._readers), [e.value for e in inputs]
+        if span.kind in self._fused and not any(e.is_backward or e.matrix_flops for e in steps):
+            # A pattern's kernel saves what its own backward pass needs, and not what torch's does.
+            outputs = self._outputs(steps, inputs, self._forward_readers) or outputs
         try:
             source, takes_blank = function_text(graph, watched.on_the_host, steps, given, outputs)
         except Mismatch as why:
@@ -94,7 +99,9 @@ class _PartMaker:
         masks = tuple(_digest(watched, each) for each in inputs if span.kind == "attention")
         return Part(span, inputs, outputs, source, (source, forms, masks), takes_blank)
 
-    def _outputs(self, steps: list[Step], inputs: list[View]) -> list[Value]:
+    def _outputs(
+        self, steps: list[Step], inputs: list[View], readers: dict[State, list[Step]]
+    ) -> list[Value]:
         """Returns what is read later, and any result that nothing reads: the model pays for it."""
         given, own = {view.buffer: view.value for view in inputs}, set(steps)
         outputs = []
@@ -106,7 +113,7 @@ class _PartMaker:
                 for view, state in states.items()
                 if state in self._kept
                 or view.buffer in given
-                or not own.issuperset(self._readers.get(state, ()))
+                or not own.issuperset(readers.get(state, ()))
             ]
             for view in kept if is_read else kept or step.writes[:1]:
                 if not is_blank(self._graph, view.value):

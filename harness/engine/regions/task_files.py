@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import torch
 
-from harness.core.regions import Region, RegionFile
+from harness.core.regions import BACKWARD, Region, RegionFile
 from harness.engine.graph.codegen.function import draws
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.graph.operators import GATHERS
@@ -115,7 +115,7 @@ def _modules(places: list[Place]) -> str:
     names = []
     for (_, is_backward), own in groups.items():
         name = ".".join(e[0] if len(set(e)) == 1 else "*" for e in zip(*own, strict=True))
-        names.append(f"{name or '(model)'}{' (backward)' if is_backward else ''}")
+        names.append(f"{name or '(model)'}{BACKWARD if is_backward else ''}")
     return ", ".join(names)[:_MOST_MODULES]
 
 

@@ -24,11 +24,14 @@ from harness.tracking.finding import find_run
 _LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 128256}
 _LLAMA |= {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32}
 _LLAMA |= {"num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 8192}
+_SMALL = _LLAMA | {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
 _MOE = {"model_type": "olmoe", "architectures": ["OlmoeForCausalLM"], "intermediate_size": 1024}
 # A config, where the library's defaults are those of the model named here, or a name of timm's.
 MODELS = {
     "llama3_8b": (_LLAMA, "prefill"),
     "llama3_8b_decode": (_LLAMA, "decode"),
+    "llama3_1b": (_SMALL, "prefill"),
+    "llama3_1b_train": (_SMALL, "train"),
     "olmoe": (_MOE, "prefill"),
     "vit_b": ({"model_type": "vit", "architectures": ["ViTForImageClassification"]}, "prefill"),
     "resnet50": ("resnet50", "prefill"),

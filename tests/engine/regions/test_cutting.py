@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from harness.core.request import Incumbents
+from harness.engine.graph.codegen.function import function_text, is_blank
 from harness.engine.graph.codegen.text import spelled
 from harness.engine.graph.steps import View
 from harness.engine.internals import tree_map_only
@@ -164,10 +165,16 @@ def in_turn(recorded, given, reference=forward, is_kept=lambda part: not part.is
     for each in (*graph.tensors.items(), *zip(graph.inputs, tensors_in(given), strict=True)):
         keep(*each)
     for part in filter(is_kept, parts_of(watched, both_cuts=True)):
-        exec(part.source, scope)
+        source, outputs = part.source, part.outputs
+        if graph.has_backward:  # a pattern does not return what torch saves of it
+            steps = [e for e in part.span.steps if any(view.elements for view in e.writes)]
+            saved = (v for e in steps for v in e.writes if not is_blank(graph, v.value))
+            outputs = list(dict.fromkeys([*outputs, *(view.value for view in saved)]))
+            source = function_text(graph, (), steps, [e.value for e in part.inputs], outputs)[0]
+        exec(source, scope)
         blank = [torch.empty(0)] * part.takes_blank
         results = tensors_in(scope["reference"](*map(tensor_of, part.inputs), *blank))
-        for each in zip(part.outputs, results, strict=True):
+        for each in zip(outputs, results, strict=True):
             keep(*each)
     return tree_map_only(View, tensor_of, graph.answer)
 
@@ -223,6 +230,13 @@ def test_either_of_two_cuts_gives_the_model(split):
 
     model, x = gated()
     assert torch.equal(in_turn(gated(), (model, x), is_kept=is_kept), model(x))
+
+
+def test_in_a_training_step_a_pattern_returns_only_what_the_forward_pass_reads():
+    found = regions_of(cut(gated(), training))
+    for name, count in (("swiglu_1", 1), ("add_norm_1", 2)):
+        file = found[name][1]
+        assert len(tensors_in(file["reference"](*inputs_of(file)))) == count
 
 
 def test_a_convolution_takes_its_batch_norm_and_what_is_done_in_place():
