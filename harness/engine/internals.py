@@ -259,6 +259,8 @@ def serving_a_model() -> Context:
     settings = {
         "skip_nnmodule_hook_guards": False,  # or a hook that is added later is ignored
         "specialize_float": True,  # or an epsilon may become a symbol, and match nothing
+        # Or a checkpointed block that sets any Python state runs eagerly, with no kernel.
+        "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
         "recompile_limit": 64,  # generate() alone can use up the usual eight
         "suppress_errors": True,  # what cannot be compiled runs as it did, and torch logs why
     }

@@ -109,8 +109,13 @@ def test_a_backward_that_writes_over_what_it_is_given_harms_nothing(tmp_path, po
 
 @pytest.mark.parametrize("kernel", [with_backward()[0], opaque(rms)], ids=["own", "reference"])
 def test_checkpointed_blocks_get_the_kernel(tmp_path, kernel):
+    def noting(block, x):
+        block.has_run = True  # as transformers' layers set Python state
+        return block(x)
+
     def checkpointed(first, second, x):
-        return checkpoint(second, checkpoint(first, x, use_reentrant=False), use_reentrant=False)
+        x = checkpoint(first, x, use_reentrant=False)
+        return checkpoint(noting, second, x, use_reentrant=False)
 
     use = trained_alike(tmp_path, kernel, Of(checkpointed, Block(), Block()))
     assert use.calls == 2 * 16  # forward, and again for the backward pass
