@@ -131,7 +131,8 @@ def test_a_mask_that_python_builds_from_an_input_is_not_set_up():
 
     for each in rewrites(reference, make)[1]:
         before, timed = each.program.source.split("def run")
-        assert "mask =" in timed
+        # FlashAttention takes it as a window, which holds only while the input gives that number.
+        assert "mask =" in timed or ("window_size" in timed and "assert on_the_host" in timed)
         assert "mask =" not in before
 
 

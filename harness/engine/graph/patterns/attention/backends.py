@@ -27,6 +27,7 @@ class Operands:
     dtype: torch.dtype
     scale: float
     wants_lse: bool
+    zeroes_hidden: bool  # a row with no visible key gives zeros, as it does in a fused kernel
 
     def joined(self, block: Block) -> tuple[str, str]:
         if len(self.queries) == 1:
@@ -96,7 +97,10 @@ def _two_products(block: Block, given: Operands, mask: str | None, out: str, lse
     ]
     text = f"({' + '.join(terms)}).unflatten(0, {given.values}.shape[:2]) * {given.scale!r}"
     scores = block.let("scores", f"{text} + {mask}" if mask else text)
-    block.lines.append(f"{out} = {scores}.softmax(-1).to({given.dtype}) @ {given.values}")
+    weights = (
+        f"aten._safe_softmax({scores}, -1)" if given.zeroes_hidden else f"{scores}.softmax(-1)"
+    )
+    block.lines.append(f"{out} = {weights}.to({given.dtype}) @ {given.values}")
     block.lines += [f"{lse} = {scores}.logsumexp(-1)"] if given.wants_lse else []
     return out, lse
 

@@ -206,7 +206,10 @@ class _Writer:
             block.is_plain, located = False, [whole]
             queries = [block.let("q", f"torch.cat([{listed(queries)}], -1)")]
         keys, values = [key("k", each) for each in located], key("v", self._values)
-        return Operands(queries, keys, values, widths, self._dtype, abs(scales[0]), wants_lse)
+        zeroes = bool(self._attention.zeroed)
+        return Operands(
+            queries, keys, values, widths, self._dtype, abs(scales[0]), wants_lse, zeroes
+        )
 
     def _masked(self) -> Results:
         if self._backend == "matmul" and self._rows > backends.MOST_DECODE_ROWS:
