@@ -16,47 +16,37 @@ from harness.core.regions import (
     ModelTime,
     is_named,
 )
-from harness.core.verdict import BUSY_SHARE
 
 Times = Mapping[str, ModelTime]
+_AS_GRAPH = {KERNELS: KERNELS_GRAPH, PLAIN: PLAIN_GRAPH}
+_BUSY_SHARE = 0.95  # a model that keeps the GPU busier has nothing to gain from CUDA graphs
 
 
 def next_form(times: Times, kernels: Mapping[str, object], is_gpu: bool) -> Form | None:
-    """Returns the next form whose time is needed. Those with CUDA graphs come late, since a
-    capture that fails can spoil the process.
+    """Returns the next form whose time is needed.
+
+    Those with CUDA graphs come last, since a capture that fails can spoil the process.
     """
     has_kernels = any(each not in LEFT_TO_INDUCTOR for each in kernels.values())
-    wanted = [COMPILED, *([KERNELS] if has_kernels else []), *([COMPILED_GRAPH] if is_gpu else [])]
-    ours = times.get(KERNELS.name)
-    if is_gpu and ours and _has_run(ours):
-        waits = bool(ours.busy_us and ours.time_us and ours.busy_us < BUSY_SHARE * ours.time_us)
-        wanted += [KERNELS_GRAPH] if waits or wins(times, COMPILED_GRAPH, COMPILED) else []
-    return next((e for e in (*wanted, shipped(times, kernels)) if e.name not in times), None)
+    ours = [KERNELS] if has_kernels else []
+    ours += [] if any(map(is_named, kernels.values())) else [PLAIN]
+    wanted = [COMPILED, *ours]
+    if is_gpu and all(each.name in times for each in wanted):
+        wanted.append(COMPILED_GRAPH)
+        wanted += [_AS_GRAPH[each] for each in ours if _may_gain_as_a_graph(times, each)]
+    return next((each for each in wanted if each.name not in times), None)
 
 
 def shipped(times: Times, kernels: Mapping[str, object]) -> Form:
-    """Returns the form to ship. It may have no time yet.
+    """Returns the form to ship: compiled without kernels, unless another is faster beyond noise.
 
-    That is plain torch.compile, unless another is faster beyond the noise. A kernel that the user
-    named is shipped even where it is slower.
+    A kernel that the user named is shipped even where it is slower.
     """
-    ours = KERNELS_GRAPH if wins(times, KERNELS_GRAPH, KERNELS) else KERNELS
-    rival = best_of_torch(times)
+    ours, plain = (_AS_GRAPH[e] if wins(times, _AS_GRAPH[e], e) else e for e in (KERNELS, PLAIN))
     if any(map(is_named, kernels.values())):
         return ours
-    if rival is EAGER:
-        plain = EAGER
-    elif rival is COMPILED_GRAPH and (
-        PLAIN_GRAPH.name not in times or wins(times, PLAIN_GRAPH, COMPILED)
-    ):
-        plain = PLAIN_GRAPH
-    else:
-        plain, rival = PLAIN, COMPILED
-    # A package copies the results of a CUDA graph, so it may not reach torch's own time.
-    to_beat = plain if plain.name in times else rival
-    if ours.name in times and _has_run(times[ours.name]) and wins(times, ours, to_beat):
-        return ours
-    return EAGER if plain.name in times and wins(times, EAGER, plain) else plain
+    best = ours if _has_run(times, ours) and wins(times, ours, plain) else plain
+    return EAGER if wins(times, EAGER, best) else best
 
 
 def best_of_torch(times: Times) -> Form:
@@ -75,17 +65,30 @@ def wins(times: Times, form: Form, other: Form) -> bool:
 
 
 def predicted_us(times: Times, form: Form, choices: Sequence[Choice]) -> float | None:
-    """Predicts a form's time from torch.compile's, and from what each kernel gains in its region.
+    """Predicts a form's time from that without kernels, and from what each gains in its region.
 
     It goes by proportion, since regions that are timed alone and rested read under their share.
     """
-    base = EAGER if form is EAGER else COMPILED_GRAPH if form.is_graph else COMPILED
-    base_us = times[base.name].time_us if base.name in times else None
+    bases = (PLAIN_GRAPH, COMPILED_GRAPH) if form.is_graph else (PLAIN, COMPILED)
+    base = next((e for e in bases if _has_run(times, e)), EAGER) if form.has_kernels else form
+    base_us = times[base.name].time_us
     used = {each.region for each in times[form.name].uses if each.places}
     before = sum(each.calls * each.left_us for each in choices)
     gain = sum(e.calls * (e.left_us - e.time_us) for e in choices if e.region in used)
     return base_us * (1 - gain / before) if base_us and before else base_us
 
 
-def _has_run(time: ModelTime) -> bool:
-    return bool(time.time_us) and any(each.places for each in time.uses)
+def _has_run(times: Times, form: Form) -> bool:
+    """Says whether a form has a time and, if it has kernels, any of them in place."""
+    time = times.get(form.name)
+    return bool(
+        time and time.time_us and (not form.has_kernels or any(e.places for e in time.uses))
+    )
+
+
+def _may_gain_as_a_graph(times: Times, form: Form) -> bool:
+    if not _has_run(times, form):
+        return False
+    busy_us, time_us = times[form.name].busy_us, times[form.name].time_us
+    waits = bool(busy_us and time_us and busy_us < _BUSY_SHARE * time_us)
+    return waits or wins(times, COMPILED_GRAPH, COMPILED)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from harness.core.figures import counted
+
 
 @dataclass(frozen=True)
 class Region:
@@ -55,6 +57,13 @@ def is_named(kernel: object) -> bool:
     return not isinstance(kernel, str) or kernel.startswith(OWN_FILES)
 
 
+def without_masks(count: int) -> str:
+    attentions = counted(count, "attention")
+    return (
+        f"The dense mask of {attentions} hides only the later keys, so is_causal takes its place."
+    )
+
+
 @dataclass(frozen=True)
 class KernelUse:
     """What became of a kernel in a model."""
@@ -91,3 +100,4 @@ class ModelTime:
     low_us: float | None = None  # the ends of the time's 95% interval
     high_us: float | None = None
     uses: tuple[KernelUse, ...] = ()
+    causal_masks: int = 0  # attentions that got `is_causal` in the place of a dense mask

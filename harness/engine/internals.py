@@ -9,6 +9,7 @@ import contextlib
 import functools
 import logging
 import pkgutil
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -112,6 +113,11 @@ def value_now(number: Any) -> Any:
 
 def calls_subgraph(target: Any) -> bool:
     return isinstance(target, torch._ops.HigherOrderOperator)
+
+
+def is_of_torch(target: Any) -> bool:
+    """Returns whether a node calls a method, an operator of Python's or a built-in of torch's."""
+    return isinstance(target, str | types.BuiltinFunctionType)
 
 
 def is_checkpoint(target: Any) -> bool:
@@ -256,6 +262,11 @@ def raising_compile_errors() -> Context:
 
 def serving_a_model() -> Context:
     """Sets Dynamo up for a model that is called in any way, and changed between calls."""
+    return _serving()()
+
+
+@functools.cache
+def _serving() -> Callable[[], Context]:
     settings = {
         "skip_nnmodule_hook_guards": False,  # or a hook that is added later is ignored
         "specialize_float": True,  # or an epsilon may become a symbol, and match nothing
@@ -264,7 +275,8 @@ def serving_a_model() -> Context:
         "recompile_limit": 64,  # generate() alone can use up the usual eight
         "suppress_errors": True,  # what cannot be compiled runs as it did, and torch logs why
     }
-    return _configured("_dynamo", settings)
+    _configured("_dynamo", settings)  # raises Missing
+    return functools.partial(_find("torch._dynamo.config:patch"), settings)
 
 
 def inductor(module: Any, inputs: Any, options: dict[str, Any]) -> Callable[..., Any]:

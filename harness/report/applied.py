@@ -6,7 +6,7 @@ from harness.analysis.regions import Choice
 from harness.analysis.shipping import Times, best_of_torch, wins
 from harness.core.figures import digits, times
 from harness.core.logged_sweeps import LoggedRanking
-from harness.core.regions import EAGER, FORMS, KERNELS, LEFT_TO_INDUCTOR, Form
+from harness.core.regions import EAGER, FORMS, KERNELS, LEFT_TO_INDUCTOR, PLAIN, Form, without_masks
 from harness.core.run import Run
 from harness.report.console import print_facts, print_table, say
 from harness.report.formats import filled_columns
@@ -72,18 +72,22 @@ def _verdict(timed: Times, form: Form) -> Facts:
     ours, rival = timed[form.name], best_of_torch(timed)
     us, eager_us, rival_us = (timed[each.name].time_us or 0 for each in (form, EAGER, rival))
     said = f"{digits(us)} µs, {times(eager_us / us)} as fast as eager."
-    if not form.has_kernels:
+    if wins(timed, form, rival):
+        said += (
+            "" if rival is EAGER else f" That is {times(rival_us / us)} as fast as {rival.label}."
+        )
+    elif not form.has_kernels:
         said += f" No kernel adds to what {rival.label} gains, so that is what is shipped."
-    elif wins(timed, form, rival):
-        said += f" That is {times(rival_us / us)} as fast as {rival.label}."
     else:
         how = "faster" if wins(timed, rival, form) else "as fast"
-        said += f" Plain {rival.label} is {how}. The kernels are shipped because you named one."
+        said += f" Plain {rival.label} is {how}."
+        said += "" if PLAIN.name in timed else " The kernels are shipped because you named one."
     if ours.error is None:
         outputs = "Not compared as a whole, since random numbers or rounding alone move them far."
     else:
         outputs = f"Right, at a relative L2 error of {ours.error:.2g} from eager's."
-    return [("Applied", said), ("Outputs", outputs)]
+    masks = [("Masks", without_masks(ours.causal_masks))] if ours.causal_masks else []
+    return [("Applied", said), *masks, ("Outputs", outputs)]
 
 
 def _prediction(ranking: LoggedRanking, form: Form) -> Facts:

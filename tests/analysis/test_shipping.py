@@ -29,11 +29,13 @@ def tried(chosen, is_gpu, spread=0.001, places=1, **times_us):
 @pytest.mark.parametrize(
     ("kernels", "times_us", "form"),
     [
-        (LIBRARY, {"compiled": 80, "kernels": 70}, "kernels"),
+        (LIBRARY, {"compiled": 80, "kernels": 70, "plain": 80}, "kernels"),
         (LIBRARY, {"compiled": 80, "kernels": 79.9, "plain": 80}, "plain"),
         (LIBRARY, {"compiled": 80, "kernels": None, "plain": 80}, "plain"),
-        (LIBRARY, {"compiled": 120, "kernels": 110}, "eager"),
-        (LIBRARY, {"compiled": None, "kernels": None}, "eager"),
+        (LIBRARY, {"compiled": 120, "kernels": 110, "plain": 120}, "eager"),
+        (LIBRARY, {"compiled": None, "kernels": None, "plain": None}, "eager"),
+        (LIBRARY, {"compiled": 80, "kernels": 70, "plain": 60}, "plain"),
+        (NONE, {"compiled": 120, "plain": 80}, "plain"),
         (NAMED, {"compiled": 80, "kernels": 150}, "kernels"),
         (NONE, {"compiled": 80, "plain": 80}, "plain"),
         (NONE, {"compiled": 99, "plain": 130}, "eager"),
@@ -52,13 +54,13 @@ def test_a_gain_within_the_noise_or_with_no_kernel_in_place_is_no_gain(doubt):
     ("times_us", "form"),
     [
         ({"compiled_graph": 80}, "kernels"),
-        ({"compiled_graph": 50, "kernels_graph": 40}, "kernels_graph"),
+        ({"compiled_graph": 50, "kernels_graph": 40, "plain_graph": 51}, "kernels_graph"),
         ({"compiled_graph": 50, "kernels_graph": 60, "plain_graph": 51}, "plain_graph"),
         ({"compiled_graph": 50, "kernels_graph": None, "plain_graph": None}, "kernels"),
     ],
 )
 def test_cuda_graphs_are_tried_where_they_can_help(times_us, form):
-    assert tried(LIBRARY, True, eager=100, compiled=80, kernels=70, **times_us) == form
+    assert tried(LIBRARY, True, eager=100, compiled=80, kernels=70, plain=80, **times_us) == form
 
 
 @pytest.mark.parametrize(("places", "expected_us"), [(1, 720), (0, 800)])

@@ -15,6 +15,7 @@ from harness.engine.swapping import operators
 from harness.engine.swapping.captured import Captured, Modes, example_of
 from harness.engine.swapping.cuda_graphs import with_own_results
 from harness.engine.swapping.kernels import Kernel
+from harness.engine.swapping.masks import drop_causal_masks
 from harness.engine.swapping.placing import sites_in
 from harness.engine.swapping.ranked import Ranked
 from harness.engine.swapping.sites import Site
@@ -34,6 +35,7 @@ class Backend:
         self._regions, self._as_graph, self._number = regions, as_graph, next(_NUMBERS)
         self._kernels = {each.region.name: each for each in kernels}
         self.tallies = {each.region: each for each in tallies}
+        self.causal_masks = 0  # the attentions that lost one, in the graph that has the most
         self._swaps: dict[str, Swap] = {}
 
     def __call__(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
@@ -43,6 +45,7 @@ class Backend:
         is_fixed = not any(isinstance(example_of(e), torch.SymInt) for e in module.graph.nodes)
         as_graph = self._as_graph and device == "cuda" and is_fixed
         options: dict[str, Any] = {"triton.cudagraphs": True} if as_graph else {}
+        self.causal_masks = max(self.causal_masks, drop_causal_masks(module))
         if self._kernels:
             options["fallback_random"] = True  # so that a seed draws what it did
             places = Counter(self._swap_in(module, Modes.current(device), as_graph))

@@ -54,6 +54,15 @@ def line_of(node: Node) -> str:
     return next((f"{Path(file).name}:{line}" for file, line in reversed(own or frames)), node.name)
 
 
+def result_of(node: Node, values: dict[Node, Any]) -> Any:
+    """Runs a call of a function or a method on the values of the nodes that it reads."""
+    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    if isinstance(node.target, str):
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    function: Callable[..., Any] = node.target
+    return function(*args, **kwargs)
+
+
 class Captured:
     """A graph's steps, at the sizes of the call that it was captured in.
 
@@ -98,7 +107,7 @@ class Captured:
         if self._can_run(node):
             # Whatever cannot be followed here is still compiled, as part of no region.
             with contextlib.suppress(Exception), self._modes[-1].casting():
-                return self._result(node)
+                return result_of(node, self._values)
         self._follow_modes(node)
         self.opaque.add(node)
         return tree_map(_stand_in, example)
@@ -108,13 +117,6 @@ class Captured:
             return False
         examples = [example_of(each) for each in (node, *node.all_input_nodes)]
         return all(map(_is_plain, tree_leaves(examples)))
-
-    def _result(self, node: Node) -> Any:
-        args, kwargs = map_arg((node.args, node.kwargs), self._values.__getitem__)
-        if isinstance(node.target, str):
-            return getattr(args[0], node.target)(*args[1:], **kwargs)
-        function: Callable[..., Any] = node.target
-        return function(*args, **kwargs)
 
     def _follow_modes(self, node: Node) -> None:
         name, now = getattr(node.target, "__name__", ""), self._modes[-1]

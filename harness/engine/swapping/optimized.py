@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from harness.core.regions import KernelUse
+from harness.core.regions import KernelUse, without_masks
 from harness.engine import internals
 from harness.engine.kernels.compiling import with_own_code
 from harness.engine.swapping.backend import Backend
@@ -43,7 +43,9 @@ class Optimized:
         if not self._backend:
             return "The model runs as it is, since that was faster than compiling it."
         lines = [line for each in self.uses() for line in each.lines]
-        return "\n".join(lines) or "There are no kernels: Inductor compiles all of the model."
+        lines = lines or ["There are no kernels: Inductor compiles all of the model."]
+        masks = self._backend.causal_masks
+        return "\n".join([*lines, *([without_masks(masks)] if masks else [])])
 
     def _warn_if_idle(self) -> None:
         uses = self.uses()

@@ -25,6 +25,7 @@ from harness.engine.trials.whole import FAR, answer_of, distance, draws, time_wh
 from harness.system.errors import BadInput, explain
 
 _OVER_OWN_ERROR = 3
+_LEAST_S = 3.0  # for timing, since a few percent decide what is shipped
 _WARM_CALLS = 2  # a CUDA graph is recorded in the second call
 
 
@@ -59,12 +60,14 @@ class FormsTrial:
             raise BadInput("the model returns no tensor, so nothing could be checked.")
         self._is_random = draws(self._reference, self._inputs)
         self._own_error = self._error_of_rounding()
+        timer = self._spec.request.timer
+        settings = dataclasses.replace(timer, max_s=max(timer.max_s, _LEAST_S))
         is_gpu = self._device.torch_device.type == "cuda"
         while form := next_form(self.times, kernels, is_gpu):
             self._send(Activity(f"compiling the model ({form.label})"))
             self._keep(self._tried(form, package, kernels if form.has_kernels else {}))
             self._send(Activity("timing the model"))
-            for each in time_whole(self._calls, self._device, self._spec.request.timer):
+            for each in time_whole(self._calls, self._device, settings):
                 error = self.times[each.name].error
                 self._keep(dataclasses.replace(each, error=error))
 
@@ -73,7 +76,11 @@ class FormsTrial:
 
     def _keep(self, time: ModelTime) -> None:
         if backend := self.backends.get(time.name):
-            time = dataclasses.replace(time, uses=tuple(e.use() for e in backend.tallies.values()))
+            time = dataclasses.replace(
+                time,
+                uses=tuple(e.use() for e in backend.tallies.values()),
+                causal_masks=backend.causal_masks,
+            )
         self.times[time.name] = time
         self._send(ModelTimed(time))
 

@@ -27,7 +27,7 @@ class Operands:
     dtype: torch.dtype
     scale: float
     wants_lse: bool
-    zeroes_hidden: bool  # a row with no visible key gives zeros, as it does in a fused kernel
+    zeroes_hidden: bool = False  # a row with no visible key gives zeros, as in a fused kernel
 
     def joined(self, block: Block) -> tuple[str, str]:
         if len(self.queries) == 1:
