@@ -92,6 +92,17 @@ def arguments_with_defaults(operator: Any, args: Any, kwargs: Any) -> dict[str, 
     return defaults | arguments_of(operator, args, kwargs)
 
 
+@contextlib.contextmanager
+def above_autograd() -> Iterator[None]:
+    """Turns autograd and its tracking of views on again within an operator, with gradients.
+
+    A compiled graph's first call runs its operators under a dispatch mode, which is below both.
+    """
+    views = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False)
+    with views, torch.inference_mode(False):
+        yield
+
+
 def fake_tensors() -> Context:
     """Makes new tensors fake: they have a device and sizes, but no memory."""
     mode: Context = FakeTensorMode(allow_non_fake_inputs=True)

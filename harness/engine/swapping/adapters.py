@@ -28,7 +28,7 @@ def match_in(
     region: Ranked, original: Function, tensors: Sequence[Tensor], are_trained: Sequence[bool]
 ) -> tuple[Graph, Match]:
     """Records the nodes at these tensors' sizes, and finds the region in them."""
-    with internals.fake_tensors(), torch.no_grad():
+    with internals.above_autograd(), internals.fake_tensors(), torch.no_grad():
         pairs = zip(tensors, are_trained, strict=True)
         fakes = [fake_like(each, each.shape, each.stride(), trained) for each, trained in pairs]
         graph = record(lambda: original(*fakes), tuple(fakes), has_tf32=False)

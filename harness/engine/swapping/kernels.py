@@ -63,9 +63,11 @@ class Own(Kernel):
             made = self.region.inputs_on(self._device)
             given = [each.detach().requires_grad_(each.is_floating_point()) for each in made]
             try:
-                return any(each.requires_grad for each in data_in(self._call(*given)))
-            except Exception:  # as from `out=` or `numpy()`, which work without gradients
+                heads = [each.sum() for each in data_in(self._call(*given)) if each.requires_grad]
+                torch.autograd.backward(heads, inputs=[e for e in given if e.requires_grad])
+            except Exception:  # as from `numpy()`, or an operator that has no formula
                 return False
+        return bool(heads)
 
     def replacing(
         self, original: Function, tensors: Sequence[Tensor], are_trained: Sequence[bool]

@@ -90,7 +90,7 @@ class Search:
         self._same_operator(ours, theirs)
         match.steps[ours] = theirs
         for one, other in zip(ours.writes, theirs.writes, strict=False):
-            match.values[one.value] = other.value
+            match.values[self._region.filled.get(ours, one.value)] = other.value
         if ours.fill is not None:
             self._same_argument(match, ours, "value", ours.fill, theirs.fill)
             self._same_argument(match, ours, "dtype", ours.result.dtype, theirs.result.dtype)
@@ -128,6 +128,10 @@ class Search:
             self._bind(match, ours, theirs)
             return
         maker, other = self._region.graph.makers[ours.value], self._graph.makers.get(theirs.value)
+        if ours.value in self._region.filled.values():
+            maker = self._region.graph.makers[maker.args[0].value]
+            self._same_step(match, maker, other)
+            return
         if maker.writes:
             self._same_step(match, maker, other)
         elif other is None or other.writes:

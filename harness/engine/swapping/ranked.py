@@ -8,7 +8,7 @@ import torch
 
 from harness.engine.graph.patterns import Pattern, find_patterns
 from harness.engine.graph.recording import record
-from harness.engine.graph.steps import Graph, Step
+from harness.engine.graph.steps import Graph, Step, Value
 from harness.engine.tensors import Inputs
 
 
@@ -47,6 +47,18 @@ class Ranked:
         """The steps whose results no other step takes."""
         taken = {view.source for step in self.graph.steps for view in step.operands}
         return [step for step in self.graph.steps if step not in taken]
+
+    @functools.cached_property
+    def filled(self) -> dict[Step, Value]:
+        """What each fill stands for. A region's file makes it flat, and then lays it out."""
+        views = (
+            (maker.args[0].source, value)
+            for value, maker in self.graph.makers.items()
+            if maker.name == "as_strided"
+        )
+        return {
+            step: value for step, value in views if step and step.fill is not None and not step.args
+        }
 
     @property
     def takes_a_mask(self) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from harness.engine.checking.reference import widened
 from harness.engine.graph.obstacles import Mismatch
+from harness.engine.internals import above_autograd
 from harness.engine.swapping import checks
 from harness.engine.swapping.adapters import Function
 from harness.engine.swapping.captured import Modes
@@ -144,13 +145,11 @@ class Swap:
         actual = known.call(*copies)
         if not checks.are_same(tensors, copies):
             raise checks.Wrong("it writes to its inputs")
-        exactly = lambda: self._nodes_wide(known, tensors)  # noqa: E731
-        checks.require_right(actual, expected, exactly, tensors)
+        checks.require_right(
+            actual, expected, lambda: known.original(*widened(tuple(tensors))), tensors
+        )
         known.keeps_results = checks.share_memory(actual, [*copies, *known.call(*copies)])
         known.is_checked = checks.can_tell(expected)
-
-    def _nodes_wide(self, known: _AtSize, tensors: list[Tensor]) -> list[Tensor]:
-        return known.original(*widened(tuple(tensors)))
 
     def _check_gradient(self, known: _AtSize, tensors: list[Tensor], given: list[Tensor]) -> None:
         assert known.call
@@ -173,7 +172,7 @@ class Swap:
         leaves = [each.detach().requires_grad_(wanted) for each, wanted in pairs]
         # A checkpoint around the model counts what is saved, and must not see this.
         unseen = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda each: each)
-        with torch.enable_grad(), unseen:
+        with above_autograd(), torch.enable_grad(), unseen:
             return Taped(leaves, function(*leaves))
 
     def _gradients(self, taped: Taped, given: list[Tensor]) -> list[Tensor]:

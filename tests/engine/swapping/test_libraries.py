@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from harness.engine.graph.patterns._operation import OperationKernel
 from harness.engine.kernels.libraries import library_named
 from harness.engine.swapping import kernels
+from tests.cli.test_rank import LLAMA
 from tests.engine.swapping.models import WIDTH, Regions, blocks, use_of
 
 pytestmark = pytest.mark.slow
@@ -70,3 +71,20 @@ def test_ligers_kernels_train_a_model(tmp_path, graph):
     assert [(bool(use.backward_calls), use.faults) for use in fast.forward.uses()] == [
         (True, ())
     ] * 2
+
+
+@pytest.mark.gpu
+def test_with_cuda_graphs_a_llama_generates_the_same_and_keeps_earlier_outputs(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("liger_kernel")
+    config = transformers.LlamaConfig.from_dict(LLAMA | {"num_hidden_layers": 1})
+    model = transformers.AutoModelForCausalLM.from_config(config).cuda().eval()
+    prompts = torch.randint(1, 500, (4, 2, 32), device="cuda")
+    regions = Regions(tmp_path, model, prompts[0])
+    fast = regions.optimize(copy.deepcopy(model), graph=True, swiglu_1="liger")
+    with torch.no_grad():
+        close(*([each(e).logits for e in prompts] for each in (fast, model)), rtol=1e-3, atol=1e-3)
+    for prompt in prompts:
+        tokens = (e.generate(prompt, do_sample=False, max_new_tokens=5) for e in (fast, model))
+        assert torch.equal(*tokens)
+    assert use_of(fast, "swiglu_1").calls

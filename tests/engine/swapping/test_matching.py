@@ -203,6 +203,28 @@ def test_a_graph_break_and_sizes_from_data_cost_no_match(regions, x):
     assert use_of(fast, "norm_1").calls == 2
 
 
+@pytest.mark.parametrize(("fill", "calls"), [(-1.0, 1), (-2.0, 0)])
+@pytest.mark.filterwarnings("ignore:no kernel")
+def test_a_constant_tensor_matches_by_its_value(tmp_path, x, fill, calls):
+    def filled(fill):
+        return Of(
+            lambda linear, x: torch.where(x > 0, x, fill) + torch.ones_like(x), nn.Linear(1, 1)
+        )
+
+    regions = Regions(tmp_path, filled(-1.0), x)
+    model, fast = pair(regions, filled(fill), **regions.references)
+    close(fast(x), model(x))
+    assert [use.calls for use in fast.forward.uses()] == [calls]
+
+
+def test_a_product_of_rows_that_are_not_contiguous_is_served(tmp_path, x):
+    model = Of(lambda linear, x: linear(x.transpose(0, 1)), nn.Linear(WIDTH, 8, bias=False))
+    regions = Regions(tmp_path, model, x)
+    model, fast = pair(regions, model, **regions.references)
+    close(fast(x), model(x))
+    assert all(use.calls for use in fast.forward.uses()), fast.forward.report()
+
+
 def test_inference_mode_is_served(regions, x):
     model, fast = pair(regions)
     with torch.inference_mode():

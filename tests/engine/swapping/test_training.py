@@ -82,6 +82,15 @@ def test_training_works_with_cuda_graphs(tmp_path, kernel):
 
 
 @traced
+def test_an_operator_with_no_formula_gets_the_references_backward_without_a_warning(tmp_path):
+    operator = torch.library.custom_op(
+        "tests::rms", rms, mutates_args=(), schema="(Tensor x, Tensor weight) -> Tensor"
+    )
+    use = trained_alike(tmp_path, operator)
+    assert (use.calls, use.backward_calls, use.faults) == (16, 0, ())
+
+
+@traced
 def test_a_wrong_backward_gives_way_and_its_forward_stays(tmp_path):
     with pytest.warns(RuntimeWarning, match="in the backward pass.*its gradient has"):
         use = trained_alike(tmp_path, with_backward(lambda x, given, right: 1.1 * right)[0])
