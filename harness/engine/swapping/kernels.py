@@ -63,8 +63,12 @@ class Own(Kernel):
             made = self.region.inputs_on(self._device)
             given = [each.detach().requires_grad_(each.is_floating_point()) for each in made]
             try:
-                heads = [each.sum() for each in data_in(self._call(*given)) if each.requires_grad]
-                torch.autograd.backward(heads, inputs=[e for e in given if e.requires_grad])
+                heads = [each for each in data_in(self._call(*given)) if each.requires_grad]
+                torch.autograd.backward(
+                    heads,
+                    list(map(torch.ones_like, heads)),
+                    inputs=[e for e in given if e.requires_grad],
+                )
             except Exception:  # as from `numpy()`, or an operator that has no formula
                 return False
         return bool(heads)

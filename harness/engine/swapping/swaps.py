@@ -105,6 +105,7 @@ class Swap:
         """Returns the gradients of the inputs that want one, from those `given` for the results."""
         known = self._at(tensors, sizes)
         if known.is_used and known.call and known.is_gradient_used:
+            given = [each.contiguous() for each in given]  # so one check holds for every place
             try:
                 if not known.is_gradient_checked and not _is_capturing(tensors):
                     self._check_gradient(known, tensors, given)
