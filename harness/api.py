@@ -157,10 +157,15 @@ def bench(
 
 @_in_turn
 def rank(
-    model: Callable[..., Any], *inputs: Any, config_dir: Folder = None, **settings: Any
+    model: Callable[..., Any],
+    *inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    config_dir: Folder = None,
+    **settings: Any,
 ) -> "pandas.DataFrame":
-    """Ranks the regions of `model(*inputs)`, as `harness rank` does, with a row for each.
+    """Ranks the regions of `model(*inputs, **kwargs)`, as `harness rank` does, with a row for each.
 
+    `model` may be a function, such as a training step. All that it changes is put back.
     The frame's `attrs` hold the ranking's `run_id` and the model's own figures.
     """
     from harness.pipeline.live import rank_live
@@ -170,7 +175,7 @@ def rank(
     if not callable(model):
         raise BadInput("rank() takes a model and then its inputs, as in rank(model, x).")
     [point, *_] = _points((), config_dir, settings, expands=False)
-    return regions_frame(*rank_live(Pipeline(Observer()), model, inputs, point))
+    return regions_frame(*rank_live(Pipeline(Observer()), model, inputs, kwargs or {}, point))
 
 
 @_in_turn

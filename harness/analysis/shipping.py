@@ -73,6 +73,8 @@ def predicted_us(times: Times, form: Form, choices: Sequence[Choice]) -> float |
     base = next((e for e in bases if _has_run(times, e)), EAGER) if form.has_kernels else form
     base_us = times[base.name].time_us
     used = {each.region for each in times[form.name].uses if each.places}
+    if not all(each.time_us for each in choices if each.region in used):
+        return None  # a function of the caller's has no run of its own
     before = sum(each.calls * each.left_us for each in choices)
     gain = sum(e.calls * (e.left_us - e.time_us) for e in choices if e.region in used)
     return base_us * (1 - gain / before) if base_us and before else base_us

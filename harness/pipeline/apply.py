@@ -139,9 +139,7 @@ def _chosen(
             choice, sources = _with_own(pipeline, choice, stored, reference, ranking)
             texts |= {f"{OWN_FILES}{name}/{file}": text for file, text in sources.texts.items()}
         elif name in own:
-            choice = dataclasses.replace(
-                choice, kernel=f"{OWN_FILES}{name}", time_us=choice.left_us
-            )
+            choice = dataclasses.replace(choice, kernel=f"{OWN_FILES}{name}", time_us=0)
         choices.append(choice)
     return choices, random, texts
 

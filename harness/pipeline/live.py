@@ -29,9 +29,13 @@ from harness.system.errors import BadInput, Failure
 
 
 def rank_live(
-    pipeline: Pipeline, model: Callable[..., Any], inputs: tuple[Any, ...], point: Point
+    pipeline: Pipeline,
+    model: Callable[..., Any],
+    inputs: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    point: Point,
 ) -> Swept:
-    live, request, observer = LiveModel(model, inputs), rankable(point), pipeline.observer
+    live, request, observer = LiveModel(model, inputs, kwargs), rankable(point), pipeline.observer
     typed = [
         key for key in point.settings if key.split(".")[0] == "task" and key != "task.allow_tf32"
     ]

@@ -12,7 +12,8 @@ from harness.core.regions import Form, ModelTime
 from harness.core.spec import Sources, Spec
 from harness.engine.internals import tree_map
 from harness.engine.live.device import made_current, opened
-from harness.engine.live.model import device_of, keeping_buffers
+from harness.engine.live.keeping import Kept
+from harness.engine.live.model import device_of
 from harness.engine.swapping.backend import Backend
 from harness.engine.swapping.optimized import as_it_was, put_into
 from harness.engine.swapping.package import Package
@@ -53,7 +54,9 @@ class LiveTrial:
             inputs = model, *tree_map(_own_tensor, given)
             device = opened(self.where)[0]
             trial = FormsTrial(_called, inputs, spec, device, send, _renewed)
-            with as_it_was(self._model), keeping_buffers(inputs):
+            with as_it_was(self._model), (kept := Kept(_called, (model,))).restoring():
+                with kept.restoring(), kept:  # it learns what the call writes to
+                    _called(*_renewed(inputs))
                 trial.run(package, {**kernels, **self._functions})
         self._backends = trial.backends
         return trial.times

@@ -133,6 +133,8 @@ def distance(outputs: list[torch.Tensor], expected: list[torch.Tensor]) -> float
     if [each.shape for each in outputs] != [each.shape for each in expected]:
         return math.inf
     pairs = [(got, want) for got, want in zip(outputs, expected, strict=True) if want.numel()]
+    if not pairs:
+        return 0
     sizes = [_rms(want.float().nan_to_num(0, 0, 0)) for _, want in pairs]
     least = 0.1 * statistics.median(sizes) or 1e-30
     errors = [
