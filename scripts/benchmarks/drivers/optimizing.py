@@ -1,6 +1,6 @@
 """Times a package's `optimize` in the loops that people run: `generate()` and a training step.
 
-python scripts/benchmarks optimizing PACKAGE generate|train
+python scripts/benchmarks optimizing PACKAGE generate|train [LAYERS]
 
 PACKAGE is what `harness apply` wrote for `llama3_1b` or `llama3_1b_train` of the driver `ranking`.
 It needs transformers, and Liger for `train`. All forms have the same weights, and take turns.
@@ -26,12 +26,14 @@ _LIGER_TAKES = ("norm_", "add_norm_", "swiglu_")
 Call = Callable[[], list[torch.Tensor]]
 
 
-def llama(where: torch.device) -> Any:
+def llama(where: torch.device, layers: int = 16) -> Any:
     import transformers
 
     torch.manual_seed(0)
     with where:
-        config = transformers.LlamaConfig.from_dict(MODELS["llama3_1b"][0])
+        config = transformers.LlamaConfig.from_dict(
+            MODELS["llama3_1b"][0] | {"num_hidden_layers": layers}
+        )
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 
 
@@ -82,10 +84,10 @@ def training(model: Any, tokens: torch.Tensor) -> Call:
     return call
 
 
-def main(folder: str, job: str) -> None:
+def main(folder: str, job: str, layers: str = "16") -> None:
     sys.path.insert(0, str(Path(folder).absolute().parent))
     package, device = importlib.import_module(Path(folder).name), open_device("auto")
-    model = llama(device.torch_device)
+    model = llama(device.torch_device, int(layers))
     forms = {"eager": lambda e: e, "torch.compile": compiled, "optimize": package.optimize}
     if job == "train":
         forms["optimize, with Liger everywhere"] = lambda each: with_liger(package, each)
