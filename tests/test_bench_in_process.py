@@ -46,3 +46,14 @@ def test_the_copies_are_freed_before_the_timing_without_a_collection():
     finally:
         gc.enable()
     assert alive == {False}
+
+
+def test_a_backward_pass_alone_counts_the_gradients_that_it_leaves():
+    layers = torch.nn.Sequential(*(torch.nn.Linear(32, 32, bias=False) for _ in range(2)))
+    result, given = layers(torch.randn(8, 32)), torch.randn(8, 32)
+
+    def backward():
+        layers.zero_grad()
+        result.backward(given, retain_graph=True)
+
+    assert harness.bench(backward).metrics["flops"] == pytest.approx(3 * 2 * 8 * 32 * 32, rel=0.05)

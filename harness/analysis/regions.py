@@ -90,17 +90,21 @@ def in_rank_order(runs: Sequence[Run]) -> list[LoggedRegion]:
     return sorted(regions, key=lambda run: (-to_gain_us(run), -run.over_all_calls(run.floor_us)))
 
 
-def sums_of(runs: Sequence[Run]) -> dict[str, float]:
-    """Returns the metrics of a ranking's parent that are sums over its regions."""
+def sums_of(runs: Sequence[Run], model_us: float | None = None) -> dict[str, float]:
+    """Returns the metrics of a ranking's parent that are sums over its regions.
+
+    Regions that take longer alone than in the model save less there, in proportion.
+    """
     regions = kept_regions(runs)
     sums = {
         "regions_us": sum(run.over_all_calls(run.eager_us) for run in regions),
         "regions_floor_us": sum(run.over_all_calls(run.floor_us) for run in regions),
         "flops": sum(run.over_all_calls(run.flops) for run in regions),
     }
+    share = min(1, model_us / sums["regions_us"]) if model_us and sums["regions_us"] else 1
     saved = {
-        "switch_us": sum(run.switch_us or 0.0 for run in regions),
-        "kernel_us": sum(run.new_kernel_us or 0.0 for run in regions),
+        "switch_us": share * sum(run.switch_us or 0.0 for run in regions),
+        "kernel_us": share * sum(run.new_kernel_us or 0.0 for run in regions),
     }
     return {key: us for key, us in sums.items() if us} | (saved if sums["regions_us"] else {})
 

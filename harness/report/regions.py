@@ -153,6 +153,13 @@ def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
             said += f" That is {regions_us / own_us:.0%} of the model's, so the savings are rough."
         switch, kernel = (digits(us) or "0" for us in (ranking.switch_us, ranking.new_kernel_us))
         gain = f"{switch} µs with existing kernels, and at most {kernel} µs more with new ones."
+        if own_us and regions_us > own_us:
+            gain += f" That is {own_us / regions_us:.0%} of the rows', to fit the model's time."
+        if (
+            compiled_us := ranking.compiled_busy_us or ranking.compiled_us
+        ) and ranking.regions_floor_us:
+            left = digits(max(0, compiled_us - ranking.regions_floor_us)) or "0"
+            gain += f" After torch.compile, {left} µs are left above these regions' floors."
         facts += [("Regions", f"{said} {floors}"), ("To gain", gain)]
     elif ranking.regions_floor_us:
         said = "That GPU is not here, so the regions are ranked by their floors alone."

@@ -106,7 +106,8 @@ class SweepLog:
             metrics["candidate.speedup_geomean"] = scores[0].geometric_mean
             metrics["candidate.speedup_worst"] = scores[0].worst.metrics["candidate.speedup"]
         if self.parent.is_ranking:
-            metrics |= sums_of(runs)
+            own = self.reopened().metrics
+            metrics |= sums_of(runs, own.get("model_busy_us") or own.get("model_us"))
         opened = self.reopened()
         return dataclasses.replace(
             opened,

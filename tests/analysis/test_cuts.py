@@ -56,3 +56,10 @@ def test_a_kernel_that_only_gave_the_same_answer_is_not_applied():
     guess = Outcome("liger", "ok", timing=Timing((10,) * 10), is_guess=True)
     measurement = measurement_of([timed("eager", 100), timed("compile", 50), guess])
     assert winner("swiglu_1", 1, measurement, may_change=True).kernel == "compile"
+
+
+def test_the_savings_are_never_more_than_the_model_takes():
+    figures = {"calls": 2, "eager.time_us": 1500, "time_us": 500, "floor_us": 100}
+    runs = [Run(params={"region": "a"}, metrics=figures | {"switch_us": 2000, "kernel_us": 800})]
+    assert [sums_of(runs, 750)[key] for key in ("switch_us", "kernel_us")] == [500, 200]
+    assert sums_of(runs, 4000)["switch_us"] == 2000

@@ -82,6 +82,13 @@ def run(name: str, func: Any, args: Any, kwargs: Any) -> Any:
     if name in ("cumsum", "cumprod") and args[0].is_meta and func.__name__ == f"{name}.default":
         dtype = func(args[0].new_empty(1), 0, **kwargs).dtype
         return args[0].new_empty(args[0].shape, dtype=dtype)
+    # On meta tensors a grouped product takes only bf16, and on a device any float.
+    if name == "_grouped_mm" and args[0].is_meta and args[0].dtype != torch.bfloat16:
+        narrow = (
+            each.new_empty_strided(each.shape, each.stride(), dtype=torch.bfloat16)
+            for each in args[:2]
+        )
+        return func(*narrow, *args[2:], **kwargs).to(args[0].dtype)
     return func(*args, **kwargs)
 
 

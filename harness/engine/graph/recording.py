@@ -109,6 +109,7 @@ class _Recorder:
         self._stops_at_gradients, self._has_whole_call = stops_at_gradients, False
         self._unseen: set[int] = set()  # the storages that were made within a whole call
         self._forward: dict[int, Step] = {}  # by the number of its autograd node
+        self._trained: list[Tensor] = []  # the leaves that `backward()` has reached
         for tensor in tensors:
             self.graph.inputs.append(self._views_of(tensor)[0].value)
         self.graph.lists.extend(
@@ -140,6 +141,7 @@ class _Recorder:
     def keep_gradients(self) -> None:
         """Notes those that `backward()` has left in `.grad`, which are results like any other."""
         given = [each for each in self.graph.tensors.values() if each.is_leaf]
+        given = list({id(each): each for each in (*given, *self._trained)}.values())
         for gradient in (each.grad for each in given if each.grad is not None):
             if gradient.layout == torch.strided and storage_id(gradient) in self._buffers:
                 view = self.with_views(gradient)
@@ -181,6 +183,8 @@ class _Recorder:
             raise GradientOfWholeCall
         if func is torch.autograd.grad:
             return self._gradient(*args, **kwargs)
+        if func in _BACKWARD_PASSES:
+            self._trained += _leaves_behind(data_in(args[0]))
         if func in _TO_THE_HOST:
             self.graph.host_reads.append(self.with_views(args[0]))
         elif func is Tensor.data_ptr:
@@ -379,6 +383,17 @@ class _Recorder:
         _settle(step, precision=precision, runs_in=runs_in)
         # Eight bits hold a product's factors, but not its sums.
         return least if _width(least) > 1 else "bf16"
+
+
+def _leaves_behind(heads: list[Tensor]) -> list[Tensor]:
+    """Returns the tensors that get a gradient from these. An earlier call may have read them."""
+    reached: dict[Any, None] = {}
+    pending: list[Any] = [each.grad_fn for each in heads]
+    while pending:
+        if (node := pending.pop()) is not None and node not in reached:
+            reached[node] = None
+            pending += [each for each, _ in node.next_functions]
+    return [node.variable for node in reached if hasattr(node, "variable")]
 
 
 def _read_used_groups(step: Step, args: Any) -> None:

@@ -13,6 +13,7 @@ from harness.core.spec import Sources, Spec
 from harness.engine.graph.counting import Count
 from harness.engine.tasks.loaders import loader_of, loaders
 from harness.engine.tasks.loading import named_function, tasks_of
+from harness.engine.tasks.models import LEFT_OUT
 from harness.engine.tasks.shapes import resolve_shape
 from harness.engine.tasks.sizing import NeedsData, Rules, size_task
 from harness.engine.tasks.sources import locate
@@ -57,7 +58,7 @@ def description_of(
     work = dataclasses.replace(sized.work, floor_us=asked.floor_us)
     if not (work.flops or work.bytes or work.link_bytes or work.floor_us):
         raise BadInput(f"{asked.name} computes and moves nothing, so it has no floor.")
-    warnings = (*_idle(request, sources, task), *sized.warnings)
+    warnings = (*_idle(request, sources, task), *sized.warnings, *task.names.get(LEFT_OUT, ()))
     count = sized.count if sized.steps else None
     facts = sized.tensor_bytes, index, sized.source, sized.unit, warnings
     patterns = count.patterns if count else None

@@ -25,7 +25,7 @@ from harness.engine.regions.task_files import named, region_file, whole_file
 from harness.engine.regions.watching import Watched
 from harness.engine.tasks.describing import as_asked
 from harness.engine.tasks.loading import load_task, sources_of, tasks_of
-from harness.engine.tasks.models import file_of
+from harness.engine.tasks.models import LEFT_OUT, file_of
 from harness.engine.tasks.sizing import META, MOST_CPU_BYTES, Rules, dtype_of, is_about_meta
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs, map_tensors, storage_bytes, tensors_in
@@ -51,6 +51,7 @@ def survey_task(
     tasks = tasks_of(sources, request.task, cache)
     index, shape, dtype = as_asked(tasks, request.task, Rules(has_tf32), where.type == "cpu")
     spec = Spec(request, sources, dtype or "fp32", shape, Work(), listed_shape=index)
+    spec = dataclasses.replace(spec, warnings=tasks[index].names.get(LEFT_OUT, ()))
     with applied(request, where), naming_the_line():
         if device is None:
             send(_projected(spec, cache, has_tf32))
@@ -130,7 +131,8 @@ def cut_model(
         raise BadInput("the model ran none of torch's operators, so it has no regions.")
     if not is_whole and any(place.is_backward for place in watched.places.values()):
         raise BadInput("the model is too large for a training step on this device.")
-    warnings = [f"A pattern may have been missed, since {each}." for each in watched.faults]
+    warnings = list(spec.warnings)
+    warnings += [f"A pattern may have been missed, since {each}." for each in watched.faults]
     if any(each.cause is Cause.OWN_KERNEL for each in graph.obstacles):
         warnings.append("The model may launch kernels of its own, which are in no region.")
     if not is_whole:

@@ -15,6 +15,7 @@ from harness.core.spec import Sources
 from harness.system.errors import BadInput, explain, unknown
 from harness.system.files import read_text, write_atomically
 
+LEFT_OUT = "_LEFT_OUT"  # in the file: a warning for each way in which it is not the served model
 _LONGEST = 4096
 _NO_CODE = "it brings code of its own. Read that code, then add task.remote_code=true."
 
@@ -69,9 +70,30 @@ def _of_hf(asked: TaskRequest, name: str) -> dict[str, Any]:
     return {
         "CONFIG": json.dumps(config.to_dict() | {"_name_or_path": ""}),
         "REMOTE_CODE": name if asked.remote_code else "",
+        LEFT_OUT: _left_out(library, config),
         "SHAPE": shape,
         "CPU_SHAPE": cpu_shape,
     }
+
+
+def _left_out(library: Any, config: Any) -> tuple[str, ...]:
+    warnings: list[str] = []
+    for part in (config, config.get_text_config()):
+        if (asked := getattr(part, "quantization_config", None)) and not warnings:
+            method = dict(asked).get("quant_method", "unnamed")
+            warnings.append(
+                f"The config asks for quantised weights ({method}), and the model is built without "
+                "that, in task.dtype. Its bytes, floors and times are not those of the served "
+                "model. Load that one yourself, and give it to harness.rank()."
+            )
+    makers = [getattr(library, name, None) for name in config.architectures or ()]
+    if any(each and each.can_generate() and each.main_input_name == "input_ids" for each in makers):
+        warnings += [
+            f"The model is given text alone, so its {kind} tower does not run."
+            for kind in ("vision", "audio")
+            if getattr(config, f"{kind}_config", None)
+        ]
+    return tuple(warnings)
 
 
 def _of_timm(asked: TaskRequest, name: str) -> dict[str, Any]:

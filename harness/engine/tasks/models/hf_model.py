@@ -27,6 +27,8 @@ def make_inputs(
     if model.config.is_encoder_decoder and seq:
         length = min(seq, getattr(text, "max_target_positions", seq))
         given.append(torch.randint(text.vocab_size, [batch, length]))
+    elif _pairs_text_with_images(model):
+        given.append(_pixels(model.config, batch, dtype))
     return model, *given
 
 
@@ -36,10 +38,13 @@ def reference(model: Any, first: torch.Tensor, second: Any = None) -> Any:
     if PHASE == "decode":
         cache = transformers.DynamicCache(config=model.config)
         for layer, state in zip(cache.layers, second, strict=True):
-            vars(layer).update(state)
+            # A recurrent layer keeps its states in dicts, and writes into them.
+            vars(layer).update(
+                {k: _cloned(e) if isinstance(e, dict) else e for k, e in state.items()}
+            )
         return _with_cache(model, first, cache)
     if second is not None:
-        options["decoder_input_ids"] = second
+        options["decoder_input_ids" if model.config.is_encoder_decoder else "pixel_values"] = second
     output = model(**{model.main_input_name: first}, **options)[0]
     if PHASE != "train":
         return output
@@ -48,6 +53,10 @@ def reference(model: Any, first: torch.Tensor, second: Any = None) -> Any:
     loss = torch.nn.functional.cross_entropy(scores, labels)
     gradients = torch.autograd.grad(loss, list(model.parameters()), allow_unused=True)
     return loss.detach(), *(each for each in gradients if each is not None)
+
+
+def _cloned(states: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: each.clone() if torch.is_tensor(each) else each for key, each in states.items()}
 
 
 def _with_cache(model: Any, tokens: torch.Tensor, cache: Any) -> Any:
@@ -63,6 +72,7 @@ def _model(dtype: torch.dtype) -> Any:
         maker = getattr(transformers, next(iter(maps), "AutoModel"))
         return maker.from_config(config, dtype=dtype, trust_remote_code=True)
     config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+    _set_dtype(config, dtype)
     for name in config.architectures or ():
         if hasattr(transformers, name):
             before = torch.get_default_dtype()
@@ -76,15 +86,43 @@ def _model(dtype: torch.dtype) -> Any:
     return maker.from_config(config, dtype=dtype, trust_remote_code=False)
 
 
+def _set_dtype(config: Any, dtype: torch.dtype) -> None:
+    """Sets it for each part of a composite model too, which would keep its saved one."""
+    config.dtype = dtype
+    for part in filter(None, (getattr(config, name, None) for name in config.sub_configs)):
+        _set_dtype(part, dtype)
+
+
+def _pairs_text_with_images(model: Any) -> bool:
+    """Returns whether it needs both, as CLIP does. A model that generates runs on text alone."""
+    takes_both = model.main_input_name == "input_ids" and hasattr(model.config, "vision_config")
+    return takes_both and not model.can_generate()
+
+
+def _pixels(config: Any, batch: int, dtype: torch.dtype) -> torch.Tensor:
+    vision = getattr(config, "vision_config", getattr(config, "encoder", config))
+    size = getattr(vision, "image_size", 224)
+    sizes = size if isinstance(size, list | tuple) else [size, size]
+    frames = [vision.num_frames] if hasattr(vision, "num_frames") else []
+    return torch.randn(batch, *frames, getattr(vision, "num_channels", 3), *sizes, dtype=dtype)
+
+
 def _first_input(model: Any, batch: int, seq: int, dtype: torch.dtype) -> torch.Tensor:
     config, name = model.config, model.main_input_name
     if name == "input_ids":
-        return torch.randint(config.get_text_config().vocab_size, [batch, seq])
+        text = config.get_text_config()
+        tokens = torch.randint(text.vocab_size, [batch, seq])
+        end = getattr(text, "eos_token_id", None)
+        if (
+            "SequenceClassification" in type(model).__name__
+            and config.is_encoder_decoder
+            and isinstance(end, int)
+        ):
+            tokens = tokens.masked_fill(tokens == end, end + 1)  # it reads each row's one end token
+            tokens[:, -1] = end
+        return tokens
     if name == "pixel_values":
-        vision = getattr(config, "vision_config", getattr(config, "encoder", config))
-        size = getattr(vision, "image_size", 224)
-        sizes = size if isinstance(size, list | tuple) else [size, size]
-        return torch.randn(batch, getattr(vision, "num_channels", 3), *sizes, dtype=dtype)
+        return _pixels(config, batch, dtype)
     if name == "input_features" and hasattr(config, "max_source_positions"):
         return torch.randn(batch, config.num_mel_bins, 2 * config.max_source_positions, dtype=dtype)
     raise ValueError(f"no {name} can be made up for this model. Give it to harness.rank() instead")
