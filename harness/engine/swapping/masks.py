@@ -1,7 +1,7 @@
 """Gives attention `is_causal` in the place of a dense mask that hides just the later keys.
 
 Eager code often looks at its mask on the host, and passes none. Under torch.compile it cannot, so
-transformers builds the mask, and attention takes about three times as long.
+transformers builds the mask, and attention can skip nothing.
 """
 
 import operator
