@@ -72,16 +72,14 @@ def _verdict(timed: Times, form: Form) -> Facts:
     ours, rival = timed[form.name], best_of_torch(timed)
     us, eager_us, rival_us = (timed[each.name].time_us or 0 for each in (form, EAGER, rival))
     said = f"{digits(us)} µs, {times(eager_us / us)} as fast as eager."
-    if wins(timed, form, rival):
-        said += (
-            "" if rival is EAGER else f" That is {times(rival_us / us)} as fast as {rival.label}."
-        )
-    elif not form.has_kernels:
+    if rival is not EAGER and wins(timed, form, rival):
+        said += f" That is {times(rival_us / us)} as fast as {rival.label}."
+    elif rival is not EAGER and wins(timed, rival, form):
+        said += f" Plain {rival.label} is faster."
+    elif rival is not EAGER and not form.has_kernels:
         said += f" No kernel adds to what {rival.label} gains, so that is what is shipped."
-    else:
-        how = "faster" if wins(timed, rival, form) else "as fast"
-        said += f" Plain {rival.label} is {how}."
-        said += "" if PLAIN.name in timed else " The kernels are shipped because you named one."
+    if PLAIN.name not in timed and form.has_kernels and not wins(timed, form, rival):
+        said += " The kernels are shipped because you named one."
     if ours.error is None:
         outputs = "Not compared as a whole, since random numbers or rounding alone move them far."
     else:

@@ -69,7 +69,7 @@ def test_a_kernel_that_is_right_alone_and_wrong_in_the_model_is_not_applied(cli,
     [
         ({"plain": 81}, (False, True), 81, "No kernel adds to what torch.compile gains"),
         ({"plain": 120}, (False, False), 100, "Nothing was faster than eager"),
-        ({"compiled_graph": 40, "plain_graph": 42}, (True, True), 42, "with CUDA graphs gains"),
+        ({"compiled_graph": 40, "plain_graph": 40.5}, (True, True), 40.5, "with CUDA graphs gains"),
         ({"compiled_graph": "it syncs", "plain": 81}, (False, True), 81, "CUDA graphs: it syncs"),
     ],
 )

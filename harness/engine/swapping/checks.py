@@ -9,7 +9,6 @@ from torch import Tensor
 from harness.engine.checking.bounds import gradient_scale, usual_bound
 from harness.engine.checking.differences import Difference
 from harness.engine.internals import storage_id
-from harness.engine.tf32 import convolution_uses_tf32, matmul_uses_tf32
 
 
 class Wrong(Exception):
@@ -21,6 +20,7 @@ def require_right(
     expected: Sequence[Tensor],
     exactly: Callable[[], Sequence[Tensor]],
     inputs: Sequence[Tensor],
+    is_tf32: bool,
     are_gradients: bool = False,
 ) -> None:
     """Raises Wrong unless the results are the expected ones, up to rounding.
@@ -31,14 +31,11 @@ def require_right(
     what = "gradient" if are_gradients else "result"
     given = [each.dtype for each in (*inputs, *expected) if each.is_floating_point()]
     narrowest = min(given, key=lambda dtype: dtype.itemsize, default=torch.float32)
-    is_product = any(each.is_cuda for each in inputs) and (
-        matmul_uses_tf32() or convolution_uses_tf32()
-    )
     wide: Sequence[Tensor] = ()
     for at, (got, want) in enumerate(zip(actual, expected, strict=True)):
         if (got.shape, got.dtype, got.device) != (want.shape, want.dtype, want.device):
             raise Wrong(f"its {what} is {_form(got)}, not {_form(want)}")
-        usual, error = usual_bound(want.dtype, narrowest, is_product), _difference(got, want)
+        usual, error = usual_bound(want.dtype, narrowest, is_tf32), _difference(got, want)
         if usual.holds_for(error):
             continue
         with contextlib.suppress(RuntimeError):  # the nodes may name their dtypes

@@ -10,6 +10,7 @@ from harness.engine.graph.patterns import Pattern, find_patterns
 from harness.engine.graph.recording import record
 from harness.engine.graph.steps import Graph, Step, Value
 from harness.engine.tensors import Inputs
+from harness.engine.tf32 import convolution_uses_tf32, matmul_uses_tf32
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,14 @@ class Ranked:
         """Whether two places with equal sizes may still differ in kind, by a mask or by indices."""
         is_attention = any(each.family == "attention" for each in self.patterns)
         return is_attention or not all(each.dtype.is_floating_point for each in self.graph.inputs)
+
+    def uses_tf32(self, device: str) -> bool:
+        """Returns whether its matrix work would run in TF32 there, with torch as it is set now."""
+        names = (step.name for step in self.graph.steps if step.matrix_flops)
+        uses = (
+            convolution_uses_tf32() if "convolution" in e else matmul_uses_tf32() for e in names
+        )
+        return device == "cuda" and any(uses)
 
     @property
     def precedence(self) -> tuple[bool, bool, int]:

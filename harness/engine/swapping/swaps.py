@@ -120,6 +120,10 @@ class Swap:
         gradients = self._gradients(self._taped(known.original, tensors), given)
         return _apart(gradients, [*tensors, *given])
 
+    @property
+    def _is_tf32(self) -> bool:
+        return self._kernel.region.uses_tf32(self._modes.device)
+
     def _at(self, tensors: list[Tensor], sizes: list[int]) -> _AtSize:
         form = (*[(each.shape, each.stride()) for each in tensors], *sizes)
         if form not in self._known:
@@ -147,7 +151,11 @@ class Swap:
         if not checks.are_same(tensors, copies):
             raise checks.Wrong("it writes to its inputs")
         checks.require_right(
-            actual, expected, lambda: known.original(*widened(tuple(tensors))), tensors
+            actual,
+            expected,
+            lambda: known.original(*widened(tuple(tensors))),
+            tensors,
+            self._is_tf32,
         )
         known.keeps_results = checks.share_memory(actual, [*copies, *known.call(*copies)])
         known.is_checked = checks.can_tell(expected)
@@ -163,7 +171,7 @@ class Swap:
         taped = self._taped(known.call, copies)
         results = checks.copies_of(taped.results)
         actual = self._gradients(taped, passed)
-        checks.require_right(actual, expected, exactly, tensors, are_gradients=True)
+        checks.require_right(actual, expected, exactly, tensors, self._is_tf32, are_gradients=True)
         before, after = [*tensors, *given, *results], [*copies, *passed, *taped.results]
         known.overwrites = not checks.are_same(before, after)
         known.is_gradient_checked = checks.can_tell(expected)
