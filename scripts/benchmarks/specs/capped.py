@@ -6,7 +6,7 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 SHAPE = {"batch": 2, "heads": 16, "seq": 4096, "dim": 128}
-CPU_SHAPE = {"batch": 2, "heads": 4, "seq": 40, "dim": 16}
+CPU_SHAPE = {"batch": 2, "heads": 4, "seq": 48, "dim": 16}
 CAP = 30.0
 
 

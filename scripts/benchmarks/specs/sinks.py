@@ -6,7 +6,7 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 SHAPE = {"batch": 2, "heads": 32, "kv_heads": 4, "seq": 4096, "dim": 64, "window": 512}
-CPU_SHAPE = {"batch": 2, "heads": 4, "kv_heads": 2, "seq": 40, "dim": 16, "window": 8}
+CPU_SHAPE = {"batch": 2, "heads": 4, "kv_heads": 2, "seq": 48, "dim": 16, "window": 8}
 
 
 def make_inputs(batch, heads, kv_heads, seq, dim, window, *, dtype, device):
