@@ -116,6 +116,12 @@ def test_it_becomes_a_call(reference):
     assert is_whole(found)
 
 
+def test_two_plain_products_give_zeros_for_a_padded_query(monkeypatch):
+    monkeypatch.setattr("harness.engine.graph.patterns.attention._ON_CPU", ("matmul",))
+    _, found = rewrites(padded_queries_zeroed, make)
+    assert any("_safe_softmax" in each.program.source for each in found)
+
+
 def test_attention_whose_weights_are_returned_keeps_its_products():
     def reference(q, k, v, *_):
         weights = scores(q, k).softmax(-1)
