@@ -14,8 +14,6 @@ from harness.engine.kernels.extra import extra_sources
 from harness.engine.kernels.incumbents import incumbent_names
 from harness.engine.kernels.libraries import library_names
 from harness.engine.quality.auditing import with_flaws
-from harness.engine.swapping.package import Package
-from harness.engine.swapping.trial import FormsTrial
 from harness.engine.tasks.auditing import size_each
 from harness.engine.tasks.catalogue import builtin_sources, catalogue_names
 from harness.engine.tasks.describing import description_of
@@ -101,6 +99,10 @@ def _device_of(job: jobs.Job) -> Device:
 
 
 def _time_model(job: jobs.TimeModel, cache: Path, send: Sink) -> None:
+    # No other job needs the backend, and importing it defines operators.
+    from harness.engine.swapping.package import Package
+    from harness.engine.swapping.trial import FormsTrial
+
     send(Activity("loading the model"))
     device, spec = _device_of(job), job.spec
     task = task_kept_apart(spec, cache, device.torch_device)
