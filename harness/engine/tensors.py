@@ -36,7 +36,7 @@ def dtype_name(dtype: torch.dtype) -> str | None:
 def tensors_in(value: Any) -> list[torch.Tensor]:
     """Returns every tensor in the value. Weights come last, as they do in a functional call."""
     leaves = tree_leaves(value)
-    weights = [tensor for module in models_in(leaves) for _, tensor in _held_by(module)]
+    weights = [tensor for module in models_in(leaves) for tensor in _held_by(module)]
     return [*(leaf for leaf in leaves if isinstance(leaf, torch.Tensor)), *weights]
 
 
@@ -49,14 +49,9 @@ def data_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
-def _held_by(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
-    plain = [
-        (f"{path}.{name}".lstrip("."), each)
-        for path, part in module.named_modules()
-        for name, each in vars(part).items()
-        if torch.is_tensor(each)
-    ]
-    return [*module.named_parameters(), *module.named_buffers(), *plain]
+def _held_by(module: torch.nn.Module) -> list[torch.Tensor]:
+    plain = [e for part in module.modules() for e in vars(part).values() if torch.is_tensor(e)]
+    return [*module.parameters(), *module.buffers(), *plain]
 
 
 def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:

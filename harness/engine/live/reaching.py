@@ -32,7 +32,7 @@ def outermost_models(objects: list[Any]) -> list[torch.nn.Module]:
     return [each for each in modules if each not in inner]
 
 
-def is_of_python(value: Any) -> bool:
+def _is_of_python(value: Any) -> bool:
     """Returns whether its class comes with Python, as a logger's, a file's and a thread's do."""
     package = type(value).__module__.partition(".")[0]
     return package in sys.stdlib_module_names and package != "types"
@@ -42,7 +42,7 @@ def _held_by(value: Any) -> Iterable[Any]:
     if isinstance(value, dict | list | tuple | set | deque):
         items = value.values() if isinstance(value, dict) else value
         return list(items) if len(value) <= _MOST_ITEMS else ()
-    if isinstance(value, torch.Tensor | ModuleType | type) or is_of_python(value):
+    if isinstance(value, torch.Tensor | ModuleType | type) or _is_of_python(value):
         return ()
     return [vars(value)] if isinstance(getattr(value, "__dict__", None), dict) else ()
 

@@ -45,7 +45,7 @@ def time_whole(
         if turn >= _LEAST_CALLS and time.monotonic() > end:
             break
         names = list(calls)
-        first = turn % len(names)  # so that none always follows the same other
+        first = turn % len(names)  # so that none always comes first
         for name in (*names[first:], *names[:first]):
             times_us[name].append(device.elapsed_us(calls[name]))
     busy_us = {name: _busy_us(call, device) for name, call in calls.items()}
