@@ -85,9 +85,16 @@ def to_gain_us(run: LoggedRegion) -> float:
 
 
 def in_rank_order(runs: Sequence[Run]) -> list[LoggedRegion]:
-    """Sorts the kept regions by the time to gain. Projected ones have only their floors."""
-    regions = kept_regions(runs)
-    return sorted(regions, key=lambda run: (-to_gain_us(run), -run.over_all_calls(run.floor_us)))
+    """Sorts the kept regions by the time to gain, and a trace's by their time in it.
+
+    Projected ones have only their floors. Of one that has no floor, all its time might be gained.
+    """
+
+    def key(run: LoggedRegion) -> tuple[float, ...]:
+        most_us = run.over_all_calls(run.eager_us) if run.why_no_task else to_gain_us(run)
+        return run.trace_us or 0, most_us, run.over_all_calls(run.floor_us)
+
+    return sorted(kept_regions(runs), key=key, reverse=True)
 
 
 def sums_of(runs: Sequence[Run], model_us: float | None = None) -> dict[str, float]:

@@ -18,6 +18,7 @@ examples:
   harness rank task=hf task.model=NAME_OR_FOLDER task.phase=decode task.shape.batch=32
   harness rank task=timm task.model=resnet50 hardware=b200
   harness rank task=file task.path=model.py
+  harness rank task=trace task.path=trace.json.gz
 """
 
 

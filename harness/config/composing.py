@@ -27,6 +27,7 @@ from harness.core.dtypes import parse_dtype
 from harness.core.meaning import Syntax
 from harness.core.request import (
     MODEL_TASKS,
+    TRACE,
     Request,
     require_extra_name,
     split_function,
@@ -126,7 +127,8 @@ def request_of(config: Config) -> Request:
     for each in fields():
         section, _, name = each.key.rpartition(".")
         values = config[section] if section else config
-        values[name] = _settled(each, values[name])
+        is_trace = each.key == "task.path" and values["name"] == TRACE  # it has a limit of its own
+        values[name] = str(absolute(values[name])) if is_trace else _settled(each, values[name])
     config["incumbent"] = _incumbent(config["incumbent"])
     task, env = config["task"], config["env"]
     task["dtype"] = task["dtype"] and parse_dtype(task["dtype"])
@@ -254,6 +256,10 @@ def _name_choices(
             task["name"] = "expr"
     elif chosen["task"] == "expr":
         raise BadInput("task=expr needs task.expr and task.inputs.")
+    if task["name"] == TRACE:
+        if not task["path"]:
+            raise BadInput("task=trace needs task.path, the file that torch.profiler wrote.")
+        return
     if task["path"] is None and not task["name"]:
         raise BadInput(f"task={chosen['task']} names no task, so task.path is required.")
     if task["path"] is not None and "task.name" not in keys:

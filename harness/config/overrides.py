@@ -118,8 +118,8 @@ def _require_numbers_as_typed(key: str, text: str) -> None:
 
 def _group(group: str, text: str, names: list[str], extra: list[str]) -> list[Setting]:
     settings = []
-    # These are no task until they are given a model.
-    matched = [name for name in names if not (group == "task" and name in MODEL_TASKS)]
+    # These are no task until they are given a model or a file.
+    matched = [name for name in names if not (group == "task" and name in (*MODEL_TASKS, "trace"))]
     for each in _alternatives(group, text):
         items = [each] if each in extra and each not in names else inside(each, "[", "]")
         if items is not None and group == "incumbent":

@@ -158,6 +158,16 @@ class ModelCut(Event):
 
 
 @dataclass(frozen=True)
+class TraceRead(Event):
+    regions: tuple[RegionFile, ...]
+    card: str | None  # as its driver names it. None in a trace without a GPU
+    busy_us: float
+    span_us: float
+    steps: int
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class ModelTimed(Event):
     time: ModelTime
 

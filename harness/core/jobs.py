@@ -92,6 +92,13 @@ class TimeExtra(Job):
 
 
 @dataclass(frozen=True)
+class ReadTrace(Job):
+    """Read a profiler's trace, and write its regions."""
+
+    path: str
+
+
+@dataclass(frozen=True)
 class CutModel(Job):
     """Record a model and write its regions.
 

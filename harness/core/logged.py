@@ -1,20 +1,24 @@
 """The names under which a run is logged. Users' scripts rely on every one of them."""
 
+import contextlib
 import json
 from typing import Any
 
+from harness.core.ceilings import from_datasheet
+from harness.core.datasheets import datasheets
 from harness.core.explaining import moved_bytes, why
 from harness.core.meaning import Logged
 from harness.core.measurement import Measurement
 from harness.core.regions import Region
 from harness.core.request import Request, TaskRequest
 from harness.core.results import Result, by_incumbent
-from harness.core.roofline import roofline_metrics
+from harness.core.roofline import floor_of, roofline_metrics
 from harness.core.run import Run
 from harness.core.settings import PACKAGE, VARIABLE, changed_in, field_of, values_of
 from harness.core.spec import Spec
 from harness.core.tiers import size_of, tier_of
 from harness.core.verdict import Verdict
+from harness.system.errors import BadInput
 
 
 def as_text(value: Any) -> str:
@@ -116,8 +120,12 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
 def _in_the_model(spec: Spec, metrics: dict[str, float]) -> dict[str, float]:
     if not spec.region:
         return {}
-    calls = spec.region.calls
-    found = {"calls": float(calls)}
+    calls, traced = spec.region.calls, spec.region.traced
+    found = region_metrics(spec.region)
+    if traced and traced.card in datasheets():
+        with contextlib.suppress(BadInput):  # the datasheet lacks one of its precisions
+            ceilings = from_datasheet(datasheets()[traced.card])
+            found["trace_floor_us"] = calls * floor_of(spec.work, ceilings).us
     if "eager.time_us" in metrics:
         found["switch_us"] = calls * (metrics["eager.time_us"] - metrics["time_us"])
     if "time_us" in metrics:
@@ -190,11 +198,21 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
     return {key: value for key, value in tags.items() if value}
 
 
+def region_metrics(region: Region) -> dict[str, float]:
+    """Returns what is known of a region before it is measured."""
+    traced = {"trace_us": region.traced.time_us} if region.traced else {}
+    return {"calls": float(region.calls)} | traced
+
+
 def region_tags(region: Region) -> dict[str, str]:
-    """Returns its modules and, if it is in only one of two cuts, which."""
+    """Returns where it is, what a trace says of it and, if it is in only one of two cuts, which."""
     way = "split" if region.is_split else "whole"
     cut = {"cut.of": region.contest, "cut.way": way, "cut.regions": str(region.cut_regions)}
-    return {"modules": region.modules} | (cut if region.contest else {})
+    tags = {"modules": region.modules, "phase": region.phase, "no_task": region.why_no_task}
+    if traced := region.traced:
+        tags |= {"operator": traced.operator, "trace.kind": traced.kind}
+        tags["made_up"] = ",".join(traced.made_up)
+    return {key: text for key, text in tags.items() if text} | (cut if region.contest else {})
 
 
 def _named_results(verdict: Verdict) -> dict[str, Result]:

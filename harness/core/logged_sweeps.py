@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass
 
-from harness.core.logged_fields import derived, metric, param, params_under, tag
+from harness.core.logged_fields import derived, metric, param, params_under, tag, tag_names
 from harness.core.logged_run import LoggedRun
 from harness.core.run import SEARCH, Run
 
@@ -35,6 +35,8 @@ class LoggedRanking(LoggedRun):
     applied_us: float | None = metric("applied_us")
     applied_busy_us: float | None = metric("applied_busy_us")
     applied_eager_us: float | None = metric("applied_eager_us")
+    trace_device: str = tag("trace.device")  # empty unless it is of a profiler's trace
+    trace_steps: int = derived(lambda run: int(run.tags.get("trace.steps", 0)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,13 @@ class LoggedRegion(LoggedRun):
     eager_us: float | None = metric("eager.time_us")  # of one call
     switch_us: float | None = metric("switch_us")  # what an existing kernel saves, over all calls
     new_kernel_us: float | None = metric("kernel_us")  # what is left after that, over all calls
+    phase: str = tag("phase")
+    why_no_task: str = tag("no_task")
+    operator: str = tag("operator")
+    made_up: tuple[str, ...] = tag_names("made_up")
+    trace_kind: str = tag("trace.kind")
+    trace_us: float | None = metric("trace_us")  # over all calls
+    trace_floor_us: float | None = metric("trace_floor_us")  # on the trace's card, over all calls
 
     def over_all_calls(self, for_one: float | None) -> float:
         return (self.calls or 0) * (for_one or 0)

@@ -4,6 +4,21 @@ from dataclasses import dataclass
 
 from harness.core.figures import counted
 
+OPTIMISER = "optimiser"  # the name of its region
+COMPUTE, COLLECTIVE, COPY = "compute", "collective", "copy"
+
+
+@dataclass(frozen=True)
+class Traced:
+    """What a profiler's trace says of a region."""
+
+    time_us: float  # over all calls
+    operator: str  # with its tensors' sizes, or else a kernel's name
+    kind: str = COMPUTE
+    made_up: tuple[str, ...] = ()  # what its task has, and the trace lacks
+    uses_tf32: bool = False
+    card: str = ""  # the name of the datasheet, if the trace's GPU has one
+
 
 @dataclass(frozen=True)
 class Region:
@@ -18,6 +33,11 @@ class Region:
     contest: str = ""
     is_split: bool = False
     cut_regions: int = 0  # how many regions its own cut has in the place of the other's
+    phase: str = ""  # prefill or decode, in a call that generates
+    # A region that is no task has no floor, and only the time that was seen where it ran.
+    why_no_task: str = ""
+    own_us: float | None = None  # of one call of a kernel of the model's own
+    traced: Traced | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ _choice = functools.partial(_incidental, logged=Logged.ALWAYS)
 _version = functools.partial(_harmless, role=Role.COMPILER, listed=False, syntax=Syntax.WORD)
 
 MODEL_TASKS = ("hf", "timm")
+TRACE = "profiler trace"  # the name of task=trace, since `trace` may be that of a task's file
 _PHASES = ("prefill", "decode", "train")
 
 

@@ -9,9 +9,10 @@ import contextlib
 import functools
 import logging
 import pkgutil
+import re
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -160,10 +161,37 @@ def written_arguments(operator: Any) -> list[str]:
     return [each.name for each in every if each.alias_info and each.alias_info.is_write]
 
 
+class Parameter(NamedTuple):
+    """One of an operator's parameters."""
+
+    name: str
+    kind: str  # such as Tensor, ScalarType or List[int]
+    is_optional: bool
+    is_keyword: bool
+    is_out: bool
+    has_default: bool
+    default: Any
+
+
+@functools.cache
+def parameters_of(operator: Any) -> list[Parameter]:
+    def described(each: Any) -> Parameter:
+        kind = re.sub(r"^Optional\[(.*)\]$", r"\1", str(each.real_type))
+        flags = kind != str(each.real_type), each.kwarg_only, each.is_out, each.has_default_value()
+        return Parameter(each.name, kind, *flags, each.default_value)
+
+    return list(map(described, operator._schema.arguments))
+
+
+def is_dispatched(operator: Any) -> bool:
+    """Returns whether it is an operator on tensors, and not one of TorchScript's own."""
+    return torch._C._dispatch_has_kernel(operator.name())
+
+
 @functools.cache
 def is_composite(operator: Any) -> bool:
     """Returns whether an operator has no kernel of its own, and only calls others."""
-    if not torch._C._dispatch_has_kernel(operator.name()):
+    if not is_dispatched(operator):
         return False
     has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
     own = ("CPU", "CUDA", "CompositeExplicitAutograd")

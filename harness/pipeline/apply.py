@@ -187,6 +187,8 @@ def _dropped(runs: list[Run], own: Mapping[str, object]) -> set[str]:
 def _model_of(pipeline: Pipeline, ranking: Run, files: dict[str, bytes], trust: bool) -> Spec:
     if not ranking.is_ranking:
         raise BadInput(f"run {ranking.run_id} is no ranking. Make one with `harness rank`.")
+    if LoggedRanking.of(ranking).trace_device:
+        raise BadInput("a trace holds no model to put kernels into. Rank the model itself.")
     if "regions_us" not in ranking.metrics:
         raise BadInput(f"ranking {ranking.run_id} has no times, so no kernel has won.")
     if (why := ranking.tags.get(OBSTACLE)) and "model_us" not in ranking.metrics:

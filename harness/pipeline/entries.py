@@ -6,9 +6,17 @@ import time
 
 from harness.analysis.compare.intervals import speedup_of
 from harness.core.codec import to_json
-from harness.core.logged import region_tags, request_params, request_tags, run_name, run_of
+from harness.core.logged import (
+    region_metrics,
+    region_tags,
+    request_params,
+    request_tags,
+    run_name,
+    run_of,
+)
 from harness.core.measurement import Measurement
 from harness.core.point import Point
+from harness.core.regions import Region
 from harness.core.request import Request
 from harness.core.run import DESCRIPTION, Run
 from harness.core.spec import Spec
@@ -72,6 +80,25 @@ def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, f
     return {"candidate.speedup_low": ratio.low, "candidate.speedup_high": ratio.high}
 
 
+def seen_entry(point: Point, request: Request, region: Region) -> Entry:
+    """Returns the run of a region that is no task, with the time that was seen where it ran."""
+    metrics, tags = region_metrics(region), {"status": "not_applicable"}
+    if region.own_us:
+        metrics |= dict.fromkeys(["time_us", "eager.time_us"], region.own_us)
+        tags = {"status": "ok", "best": "eager", "eager.status": "ok"}
+    run = Run(
+        run_id=new_id(),
+        name=request.task.title,
+        experiment=request.experiment,
+        started_ms=now_ms(),
+        ended_ms=now_ms(),
+        params=request_params(request) | {"region": region.name},
+        metrics=metrics,
+        tags=request_tags(request) | tags | region_tags(region) | harness_tags() | point.tags,
+    )
+    return Entry(described(run, can_replay=False))
+
+
 def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = None) -> Entry:
     request = point.request
     if request:
@@ -84,8 +111,10 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         if "candidate.path" in params:
             params["candidate.path"] = str(absolute(params["candidate.path"]))
     tags = {"status": "failed", "error": without_secrets(error)[:4000], **harness_tags()}
+    metrics = {}
     if region := point.stored and point.stored.region:
         params["region"], tags = region.name, tags | region_tags(region)
+        metrics = region_metrics(region)
     if spec:
         tags["source.sha256"] = spec.sources.sha256
     run = Run(
@@ -95,6 +124,7 @@ def failed_entry(point: Point, error: str, started_ms: int, spec: Spec | None = 
         started_ms=started_ms,
         ended_ms=now_ms(),
         params=params,
+        metrics=metrics,
         tags=(request_tags(request) if request else {}) | tags | point.tags,
     )
     return Entry(described(run, bool(spec)), encoded(_spec_files(spec) if spec else {}))

@@ -12,7 +12,7 @@ from harness.analysis.gates.lookup import source_of, times_of
 from harness.core.events import ShapesListed, TasksFound
 from harness.core.jobs import FindTasks, Job, ListShapes
 from harness.core.point import Point
-from harness.core.request import Env, Request
+from harness.core.request import TRACE, Env, Request
 from harness.runner.interpreters import interpreter_for
 from harness.runner.pools import DEFAULT_POOL
 from harness.runner.workers import Report
@@ -67,7 +67,7 @@ def _of_folder(point: Point, observer: Observer) -> list[Point]:
     request = point.request
     if not (request and request.task.path and (folder := Path(request.task.path)).is_dir()):
         return [point]
-    paths = tasks_in(folder, request, observer)
+    paths = [folder] if request.task.name == TRACE else tasks_in(folder, request, observer)
     if paths == [folder]:
         return [point]
     return [Point(point.settings | {"task.path": str(p)}, at_path(request, p)) for p in paths]

@@ -11,7 +11,7 @@ from harness.core.events import Event, ModelCut, ModelTimed, RegionTimed
 from harness.core.logged import as_text, request_params, run_name
 from harness.core.point import Point
 from harness.core.regions import RegionFile
-from harness.core.request import Incumbents, Request, TaskRequest
+from harness.core.request import TRACE, Incumbents, Request, TaskRequest
 from harness.core.run import DESCRIPTION, Run
 from harness.core.spec import Sources, Spec
 from harness.core.work import Work
@@ -20,6 +20,7 @@ from harness.pipeline.executors.local import Executor
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import Swept, run_sweep
 from harness.pipeline.sweep_kind import Closed, SweepKind
+from harness.pipeline.traces import trace_events
 from harness.report.regions import ranking_html, ranking_text
 from harness.runner.describe import require_no_secret
 from harness.runner.models import survey
@@ -54,9 +55,14 @@ def rank(pipeline: Pipeline, placement: Placement, point: Point, tags: dict[str,
         )
     pool, observer = pools_of(pipeline, placement, [point])[0], pipeline.observer
     executor = executor_for(pipeline, placement, [point])
-    platform = pool.platform_for(request.env, request.hardware, observer)
     pipeline.wait_for_store()  # it would compete with a timing
-    events = survey(pool, request, observer)
+    if request.task.name == TRACE:
+        events, own_tags = trace_events(pool, request, observer)
+        tags = tags | own_tags
+    else:
+        events = survey(pool, request, observer)
+    [request] = [each.spec.request for each in events if isinstance(each, ModelCut)]
+    platform = pool.platform_for(request.env, request.hardware, observer)
     return run_ranking(pipeline, events, platform, tags, executor, placement.words)
 
 
@@ -90,23 +96,29 @@ def run_ranking(
     require_no_secret(cut.spec)
     require_few_points(len(cut.regions))
     calls = {each.region.name: each.region.calls for each in cut.regions}
-    readings = (each for each in events if isinstance(each, RegionTimed))
-    minor = minor_among({each.name: calls[each.name] * each.eager_us for each in readings})
-    points = tuple(_point(cut, each, each.region.name in minor) for each in cut.regions)
+    times_us = {each.name: each.eager_us for each in events if isinstance(each, RegionTimed)}
+    minor = minor_among({name: calls[name] * time_us for name, time_us in times_us.items()})
+    points = tuple(
+        _point(cut, e, e.region.name in minor, times_us.get(e.region.name)) for e in cut.regions
+    )
     whole = _whole(cut, events, platform)
     return run_sweep(pipeline, RANKING, Plan(points, launch), tags, executor, whole)
 
 
-def _point(cut: ModelCut, file: RegionFile, is_minor: bool) -> Point:
+def _point(cut: ModelCut, file: RegionFile, is_minor: bool, time_us: float | None) -> Point:
     request, name = cut.spec.request, file.region.name
-    task = TaskRequest(f"{request.task.title} {name}", allow_tf32=cut.allow_tf32)
+    traced, allow_tf32 = file.region.traced, cut.allow_tf32
+    if traced and allow_tf32 is None and "torch.float32" in file.text:
+        allow_tf32 = traced.uses_tf32
+    task = TaskRequest(f"{request.task.title} {name}", allow_tf32=allow_tf32)
     request = dataclasses.replace(request, task=task)
     if is_minor := is_minor and request.incumbent.names != ("eager",):
         only = Incumbents("eager", ("eager",))
         env = dataclasses.replace(request.env, inductor={})
         request = dataclasses.replace(request, incumbent=only, env=env, cache="warm")
     sources = Sources(f"{name}.py", {f"{name}.py": file.text})
-    region = dataclasses.replace(file.region, is_minor=is_minor)
+    own_us = time_us if file.region.why_no_task and not traced else None
+    region = dataclasses.replace(file.region, is_minor=is_minor, own_us=own_us)
     stored = Spec(request, sources, cut.spec.dtype, {}, Work(), region=region)
     refusal = f"it cannot be written as a task, since {file.obstacle}." if file.obstacle else None
     return Point({"region": name}, request, refusal, stored)
@@ -118,7 +130,7 @@ def disturbed(name: str) -> str:
 
 def _whole(cut: ModelCut, events: Sequence[Event], platform: Platform) -> Entry:
     spec, request = cut.spec, cut.spec.request
-    params = request_params(request) | {"dtype": spec.dtype}
+    params = request_params(request) | ({"dtype": spec.dtype} if spec.dtype else {})
     params |= {f"shape.{dim}": as_text(size) for dim, size in spec.shape.items()}
     if not is_projected(request.hardware, platform):
         params |= {"device": platform.device.name, **platform.versions}

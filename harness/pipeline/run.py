@@ -8,7 +8,7 @@ from harness.analysis.gates.lookup import with_gate_time
 from harness.core.point import Point
 from harness.core.request import Request
 from harness.core.run import Run
-from harness.pipeline.entries import failed_entry, measured_entry, now_ms
+from harness.pipeline.entries import failed_entry, measured_entry, now_ms, seen_entry
 from harness.runner.describe import describe
 from harness.runner.pools import DEFAULT_POOL, DevicePool
 from harness.runner.trials import measure
@@ -88,6 +88,8 @@ class Pipeline:
         request, observer, started_ms, spec = point.request, self.observer, now_ms(), None
         if request is None or point.refusal:
             raise BadInput(point.refusal)
+        if (region := point.stored and point.stored.region) and region.why_no_task:
+            return seen_entry(point, request, region)
         try:
             described = describe(pool, request, observer, point.stored)
             spec = described.spec

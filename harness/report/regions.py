@@ -21,12 +21,15 @@ from harness.report.console import print_facts, print_table, say
 from harness.report.formats import filled_columns, markdown_table, markdown_text
 from harness.report.listing import SHORT_ID
 from harness.report.templates import render
+from harness.report.traces import TRACE_COLUMNS, TRACE_MEANINGS, trace_cells, trace_facts, trace_us
+from harness.system.text import shortened
 
 Facts = list[tuple[str, str]]
 _GAINS = ("switch µs", "to", "new kernel µs")
 _TIMED = (*_GAINS, "eager µs", "best µs", "floor µs", "headroom", "tier")
 _PROJECTED = ("all calls µs", "share", "floor µs", "bound")
-_FIGURES = ("calls", "headroom", "share", *(e for e in _TIMED + _PROJECTED if e.endswith("µs")))
+_FIGURES: tuple[str, ...] = ("calls", "headroom", "share")
+_FIGURES += tuple(e for e in (*_TIMED, *_PROJECTED, *TRACE_COLUMNS) if e.endswith("µs"))
 _FAR = 0.1  # from the model's own time, for the sum of its regions or a prediction
 _ON_THE_SUMS = (
     "cpu",
@@ -52,11 +55,11 @@ def print_ranking(parent: Run, points: Sequence[Run], page: str = "") -> None:
     print_table(*_table(runs, _SHOWN_MODULES), _FIGURES)
     say()
     facts = _facts(ranking, runs)
-    if ranking.regions_us:
+    if meanings := _meanings(ranking):
         steps = "harness extract RUN --out task.py"
-        if not ranking.obstacle:
+        if not (ranking.obstacle or ranking.trace_device):
             steps += f", or harness apply {ranking.run_id[:SHORT_ID]} [REGION=FILE]"
-        facts += [("Columns", _MEANINGS), ("Next", steps)]
+        facts += [("Columns", meanings), ("Next", steps)]
     print_facts([*facts, *([("Page", page)] if page else []), ("Ranking", ranking.run_id)])
 
 
@@ -74,7 +77,7 @@ def ranking_html(parent: Run, points: Sequence[Run]) -> str:
         title=title_of(ranking),
         first=_host_bound(ranking),
         facts=_facts(ranking, runs),
-        meanings=_MEANINGS if most else "",
+        meanings=_meanings(ranking),
         headers=headers,
         rows=rows,
         figures=_FIGURES,
@@ -93,12 +96,20 @@ def ranking_text(parent: Run, points: Sequence[Run]) -> str:
     return "\n\n".join(filter(None, [_host_bound(ranking), *facts, table]))
 
 
+def _meanings(ranking: LoggedRanking) -> str:
+    said = [TRACE_MEANINGS] if ranking.trace_device else []
+    return " ".join([*said, _MEANINGS] if ranking.regions_us else said)
+
+
 def _read(parent: Run, points: Sequence[Run]) -> tuple[LoggedRanking, list[LoggedRegion]]:
     return LoggedRanking.of(parent), [LoggedRegion.of(each) for each in points]
 
 
 def title_of(ranking: LoggedRanking) -> str:
-    return f"{ranking.name.removeprefix('rank ')} on {ranking.place}"
+    name = ranking.name.removeprefix("rank ")
+    if ranking.trace_device:
+        return f"{name}, recorded on {ranking.trace_device}"
+    return f"{name} on {ranking.place}"
 
 
 def _host_bound(ranking: LoggedRanking) -> str:
@@ -113,22 +124,22 @@ def _host_bound(ranking: LoggedRanking) -> str:
 def _table(
     runs: Sequence[LoggedRegion], width: int | None = None
 ) -> tuple[list[str], list[list[str]]]:
-    is_timed = any(run.timed for run in runs)
+    is_timed, traced_us = any(run.timed for run in runs), trace_us(runs)
     whole_us = sum(run.over_all_calls(run.floor_us) for run in kept_regions(runs))
     rows = []
     for run in in_rank_order(runs):
-        modules, floor_us = run.modules, run.over_all_calls(run.floor_us)
-        if width and len(modules) > width:
-            modules = f"{modules[: width - 1]}…"
         if is_timed:
             figures = _timed(run)
         else:
+            floor_us = 0 if traced_us else run.over_all_calls(run.floor_us)
             share = f"{floor_us / whole_us:.1%}" if floor_us else ""
             figures = [digits(floor_us), share, digits(run.floor_us), run.bound or ""]
         calls = "" if run.calls is None else f"{run.calls:.0f}"
-        rows.append([run.region, calls, *figures, modules, run.run_id[:SHORT_ID]])
-    headers = ["region", "calls", *(_TIMED if is_timed else _PROJECTED), "modules", "run"]
-    return filled_columns(headers, rows)
+        texts = [shortened(each, width) if width else each for each in (run.operator, run.modules)]
+        figures = [*trace_cells(run, traced_us), *figures]
+        rows.append([run.region, run.phase, calls, *figures, *texts, run.run_id[:SHORT_ID]])
+    headers = ["region", "phase", "calls", *TRACE_COLUMNS, *(_TIMED if is_timed else _PROJECTED)]
+    return filled_columns([*headers, "operator", "modules", "run"], rows)
 
 
 def _timed(run: LoggedRegion) -> list[str]:
@@ -140,9 +151,8 @@ def _timed(run: LoggedRegion) -> list[str]:
     return [*gains, *one_call, headroom_of(run), run.tier or ""]
 
 
-def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
-    facts, runs = Facts(), kept_regions(every)
-    floors = f"Their floors sum to {digits(ranking.regions_floor_us)} µs."
+def _model_facts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
+    facts, floors = Facts(), f"Their floors sum to {digits(ranking.regions_floor_us)} µs."
     if model_us := ranking.model_us:
         facts.append(("Model", f"{digits(model_us)} µs eager{_busy(ranking.model_busy_us)}."))
     facts += _compiled(ranking)
@@ -151,33 +161,66 @@ def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
         own_us = ranking.model_busy_us or model_us
         if own_us and abs(regions_us / own_us - 1) > _FAR:
             said += f" That is {regions_us / own_us:.0%} of the model's, so the savings are rough."
-        switch, kernel = (digits(us) or "0" for us in (ranking.switch_us, ranking.new_kernel_us))
-        gain = f"{switch} µs with existing kernels, and at most {kernel} µs more with new ones."
-        if own_us and regions_us > own_us:
-            gain += f" That is {own_us / regions_us:.0%} of the rows', to fit the model's time."
-        if (
-            compiled_us := ranking.compiled_busy_us or ranking.compiled_us
-        ) and ranking.regions_floor_us:
-            left = digits(max(0, compiled_us - ranking.regions_floor_us)) or "0"
-            gain += f" After torch.compile, {left} µs are left above these regions' floors."
-        facts += [("Regions", f"{said} {floors}"), ("To gain", gain)]
+        facts.append(("Regions", f"{said} {floors}"))
     elif ranking.regions_floor_us:
         said = "That GPU is not here, so the regions are ranked by their floors alone."
         facts.append(("Projected", f"{said} {floors}"))
+    facts += _phases(runs)
+    if own := [run.region for run in runs if run.why_no_task]:
+        said = "it is the model's own kernel, whose work is not known"
+        facts.append(("No floor", f"{', '.join(own)}: {said}. No saving is counted there."))
+    return facts
+
+
+def _phases(runs: Sequence[LoggedRegion]) -> Facts:
+    facts = Facts()
+    for phase in sorted({run.phase for run in runs} - {""}, reverse=True):
+        own = [run for run in runs if run.phase == phase]
+        eager_us = sum(run.over_all_calls(run.eager_us) for run in own)
+        floor_us = sum(run.over_all_calls(run.floor_us) for run in own)
+        eager = f"{digits(eager_us)} µs eager, " if eager_us else ""
+        said = f"{counted(len(own), 'region')}: {eager}{digits(floor_us)} µs at their floors."
+        facts.append((phase.capitalize(), said))
+    return facts
+
+
+def _to_gain(ranking: LoggedRanking) -> Facts:
+    if not (regions_us := ranking.regions_us):
+        return []
+    switch, kernel = (digits(us) or "0" for us in (ranking.switch_us, ranking.new_kernel_us))
+    gain = f"{switch} µs with existing kernels, and at most {kernel} µs more with new ones."
+    own_us = ranking.model_busy_us or ranking.model_us
+    if own_us and regions_us > own_us:
+        gain += f" That is {own_us / regions_us:.0%} of the rows', to fit the model's time."
+    compiled_us = ranking.compiled_busy_us or ranking.compiled_us
+    if compiled_us and ranking.regions_floor_us:
+        left = digits(max(0, compiled_us - ranking.regions_floor_us)) or "0"
+        gain += f" After torch.compile, {left} µs are left above these regions' floors."
+    return [("To gain", gain)]
+
+
+def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
+    runs = in_rank_order(every)
+    facts = (trace_facts if ranking.trace_device else _model_facts)(ranking, runs)
+    facts += _to_gain(ranking)
     facts += _applied(ranking)
     minor = [run for run in runs if run.timed and run.incumbent != ranking.incumbent]
     if minor:
         facts.append(
             ("Eager only", f"{counted(len(minor), 'region')}, too small to change the ranking.")
         )
-    if regions_us and (tried := ranking.incumbent) != "all":
+    if ranking.regions_us and (tried := ranking.incumbent) != "all":
         facts.append(("Tried", f"incumbent={tried} alone. Another standard tool may be faster."))
     untried = {name for run in runs for name in run.untried}
     if untried:
         facts.append(("Untried", f"{', '.join(sorted(untried))}. A region's run says why."))
     for caveat in _ON_THE_SUMS:
         if names := [run.region for run in runs if caveat in run.caveats]:
-            where = "" if len(names) == len(runs) else f"In {', '.join(names)}: "
+            where = (
+                ""
+                if len(names) == sum(not e.why_no_task for e in runs)
+                else f"In {', '.join(names)}: "
+            )
             facts.append(("Caveat", where + CAVEAT_MEANINGS[caveat]))
     facts += [("Other cut", _other_cut(each)) for each in contests_in(every) if each.other]
     facts += _warnings(ranking)

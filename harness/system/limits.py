@@ -8,6 +8,8 @@ MOST_POINTS = 10_000
 MOST_FILE_BYTES = 16 * 2**20
 MOST_LIBRARY_BYTES = 64 * 2**20
 MOST_ARCHIVE_BYTES = 4 * 2**30
+MOST_TRACE_BYTES = 4 * 2**30
+MOST_TRACE_ROWS = 500
 # Of what one worker prints, in characters: the start is shown, and the end is kept.
 MOST_SHOWN_OUTPUT = 1_000_000
 MOST_KEPT_OUTPUT = 100_000

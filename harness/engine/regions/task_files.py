@@ -1,7 +1,9 @@
 """Gathers identical parts into regions, and writes each as a task file that needs only torch."""
 
+import math
 import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 import torch
 
@@ -37,6 +39,31 @@ def make_inputs(*, dtype, device, **shape):
 """
 _NAMED_INPUTS = 3  # those in a run's name
 _MOST_MODULES = 2000  # characters
+
+
+@dataclass(frozen=True)
+class Given:
+    """One of a task's inputs."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    maker: str  # source that makes it
+
+
+def task_text(
+    summary: str, source: str, inputs: list[Given], takes_blank: bool, dtype: str | None = None
+) -> str:
+    """Returns a task file. `source` defines its `reference`, which takes the inputs."""
+    makers = [each.maker for each in inputs] + ["torch.empty(0)"] * takes_blank
+    return _FILE.format(
+        summary=summary,
+        shape={f"x{at}": list(e.shape) for at, e in enumerate(inputs[:_NAMED_INPUTS])},
+        dtype=dtype or _main_dtype([(e.dtype, math.prod(e.shape)) for e in inputs]) or "fp32",
+        reference=source,
+        makers=makers_for(makers),
+        inputs="".join(f"            {each},\n" for each in makers),
+    )
 
 
 def named(parts: list[Part]) -> dict[str, list[Part]]:
@@ -93,17 +120,12 @@ def whole_file(watched: Watched) -> str:
 
 
 def _text(watched: Watched, part: Part, summary: str) -> str:
-    inputs = [maker_text(e.value, watched.sample_of(e), _bound(part, e)) for e in part.inputs]
-    if part.takes_blank:
-        inputs.append("torch.empty(0)")
-    return _FILE.format(
-        summary=summary,
-        shape={f"x{at}": list(e.shape) for at, e in enumerate(part.inputs[:_NAMED_INPUTS])},
-        dtype=_dtype(part),
-        reference=part.source,
-        makers=makers_for(inputs),
-        inputs="".join(f"            {each},\n" for each in inputs),
-    )
+    def given(view: View) -> Given:
+        maker = maker_text(view.value, watched.sample_of(view), _bound(part, view))
+        return Given(view.shape, view.value.strides, view.dtype, maker)
+
+    inputs = list(map(given, part.inputs))
+    return task_text(summary, part.source, inputs, part.takes_blank, _dtype(part))
 
 
 def _modules(places: list[Place]) -> str:
@@ -122,9 +144,15 @@ def _modules(places: list[Place]) -> str:
 def _dtype(part: Part) -> str:
     """Returns the floats that it mostly reads or, if it reads none, makes."""
     for values in ([view.value for view in part.inputs], part.outputs):
-        if typed := [e for e in values if dtype_name(e.dtype) and e.dtype != torch.int8]:
-            return str(dtype_name(max(typed, key=lambda each: each.distinct).dtype))
+        if name := _main_dtype([(each.dtype, each.distinct) for each in values]):
+            return name
     return "fp32"
+
+
+def _main_dtype(tensors: list[tuple[torch.dtype, int]]) -> str | None:
+    """Returns the dtype of the largest tensor of floats. Each is given with its size."""
+    floats = [each for each in tensors if dtype_name(each[0]) and each[0] != torch.int8]
+    return dtype_name(max(floats, key=lambda each: each[1])[0]) if floats else None
 
 
 def _bound(part: Part, indices: View) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from harness.core.request import TaskRequest
+from harness.core.request import TRACE, TaskRequest
 from harness.core.spec import Sources, Spec
 from harness.engine.placing import placed_on
 from harness.engine.tasks.backward import backward_task
@@ -33,6 +33,8 @@ _FORMATS = (
 
 
 def sources_of(asked: TaskRequest) -> Sources:
+    if asked.name == TRACE:
+        raise BadInput("a trace is many tasks. Use: harness rank task=trace task.path=FILE")
     if asked.expr is not None:
         return expression_sources(asked)
     if asked.model is not None:

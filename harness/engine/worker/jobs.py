@@ -26,6 +26,7 @@ from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.probing import probe
 from harness.engine.timing.timers import create_timer, timer_names
+from harness.engine.traces.rows import regions_in
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
 from harness.engine.trials.incumbents import time_extra, time_incumbents
 from harness.engine.trials.loading import task_kept_apart
@@ -75,6 +76,9 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             survey_task(
                 job.request, cache, _device_of(job) if job.device else None, job.has_tf32, send
             )
+        case jobs.ReadTrace():
+            send(Activity("reading the trace"))
+            send(regions_in(Path(job.path)))
         case jobs.WriteOperators():
             send(Activity("recording the task"))
             text = operators_file(job.spec, cache, _device_of(job).torch_device)
