@@ -36,7 +36,13 @@ class LoggedRanking(LoggedRun):
     applied_busy_us: float | None = metric("applied_busy_us")
     applied_eager_us: float | None = metric("applied_eager_us")
     trace_device: str = tag("trace.device")  # empty unless it is of a profiler's trace
+    is_elsewhere: bool = derived(lambda run: "trace.elsewhere" in run.tags)  # than it was timed
     trace_steps: int = derived(lambda run: int(run.tags.get("trace.steps", 0)))
+
+    @property
+    def own_us(self) -> float | None:
+        """The time that its regions should add up to."""
+        return None if self.is_elsewhere else self.model_busy_us or self.model_us
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 from harness.core.figures import counted
 
-OPTIMISER = "optimiser"  # the name of its region
+OPTIMISER = "optimiser"
 COMPUTE, COLLECTIVE, COPY = "compute", "collective", "copy"
+
+
+def region_name(kind: str, number: int) -> str:
+    return kind if (kind, number) == (OPTIMISER, 1) else f"{kind}_{number}"
 
 
 @dataclass(frozen=True)

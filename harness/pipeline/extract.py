@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.core.dtypes import TORCH_NAMES
 from harness.core.implementations import LoggedImplementation, implementations_in
+from harness.core.logged_sweeps import LoggedRegion
 from harness.core.request import TaskRequest
 from harness.core.run import Run
 from harness.core.spec import Sources, Spec
@@ -30,6 +31,8 @@ def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tu
     """Returns the file's text, and sentences that say what it leaves out."""
     if run.is_summary:
         raise BadInput(f"{run.run_id} is a sweep. `harness show {run.run_id[:8]}` lists its runs.")
+    if why := LoggedRegion.of(run).why_no_task:
+        raise BadInput(f"run {run.run_id} has no task to extract, since {why}.")
     spec = records.spec(run)
     if spec and spec.region and not run.time_us:
         return spec.sources.texts[spec.sources.entry], [

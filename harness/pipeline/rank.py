@@ -10,7 +10,7 @@ from harness.core.device import Platform
 from harness.core.events import Event, ModelCut, ModelTimed, RegionTimed
 from harness.core.logged import as_text, request_params, run_name
 from harness.core.point import Point
-from harness.core.regions import RegionFile
+from harness.core.regions import OPTIMISER, RegionFile
 from harness.core.request import TRACE, Incumbents, Request, TaskRequest
 from harness.core.run import DESCRIPTION, Run
 from harness.core.spec import Sources, Spec
@@ -102,6 +102,7 @@ def run_ranking(
         _point(cut, e, e.region.name in minor, times_us.get(e.region.name)) for e in cut.regions
     )
     whole = _whole(cut, events, platform)
+    points = tuple(dataclasses.replace(e, tags={"ranking": whole.run.name}) for e in points)
     return run_sweep(pipeline, RANKING, Plan(points, launch), tags, executor, whole)
 
 
@@ -150,6 +151,8 @@ def _whole(cut: ModelCut, events: Sequence[Event], platform: Platform) -> Entry:
         metrics={key: us for key, us in figures.items() if us},
         tags={key: text for key, text in tags.items() if text},
     )
-    texts = {f"regions/{each.region.name}.py": each.text for each in cut.regions}
+    # A package cannot put a kernel into an optimiser, which runs outside the model.
+    applicable = (each for each in cut.regions if not each.region.name.startswith(OPTIMISER))
+    texts = {f"regions/{each.region.name}.py": each.text for each in applicable}
     texts |= {MODEL: to_json(spec)}
     return Entry(run, {name: text.encode() for name, text in texts.items() if text})

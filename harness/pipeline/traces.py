@@ -45,7 +45,9 @@ def trace_events(
         assert region.traced
         events.append(RegionTimed(region.name, region.traced.time_us / region.calls))
     place = "a CPU" if read.card is None else read.card or "an unnamed GPU"
-    return events, {"trace.device": place, "trace.steps": str(read.steps)}
+    tags = {"trace.device": place, "trace.steps": str(read.steps)}
+    is_elsewhere = request.hardware.name != "cpu" if read.card is None else bool(said)
+    return events, tags | ({"trace.elsewhere": "true"} if is_elsewhere else {})
 
 
 def _hardware(

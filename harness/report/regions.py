@@ -118,7 +118,7 @@ def _host_bound(ranking: LoggedRanking) -> str:
     return (
         f"The GPU waits for the host {idle:.0%} of the time, so a faster kernel would not help. "
         "Use CUDA graphs, or a larger batch."
-    )
+    ) + (" The profiler slows the host too, so check without it." if ranking.trace_device else "")
 
 
 def _table(
@@ -158,7 +158,7 @@ def _model_facts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
     facts += _compiled(ranking)
     if regions_us := ranking.regions_us:
         said = f"{counted(len(runs), 'region')}, {digits(regions_us)} µs eager when timed alone."
-        own_us = ranking.model_busy_us or model_us
+        own_us = ranking.own_us
         if own_us and abs(regions_us / own_us - 1) > _FAR:
             said += f" That is {regions_us / own_us:.0%} of the model's, so the savings are rough."
         facts.append(("Regions", f"{said} {floors}"))
@@ -166,9 +166,9 @@ def _model_facts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
         said = "That GPU is not here, so the regions are ranked by their floors alone."
         facts.append(("Projected", f"{said} {floors}"))
     facts += _phases(runs)
-    if own := [run.region for run in runs if run.why_no_task]:
-        said = "it is the model's own kernel, whose work is not known"
-        facts.append(("No floor", f"{', '.join(own)}: {said}. No saving is counted there."))
+    if own := [run for run in runs if run.why_no_task]:
+        names = ", ".join(run.region for run in own)
+        facts.append(("No floor", f"{names}: {own[0].why_no_task}. No saving is counted there."))
     return facts
 
 
@@ -189,7 +189,7 @@ def _to_gain(ranking: LoggedRanking) -> Facts:
         return []
     switch, kernel = (digits(us) or "0" for us in (ranking.switch_us, ranking.new_kernel_us))
     gain = f"{switch} µs with existing kernels, and at most {kernel} µs more with new ones."
-    own_us = ranking.model_busy_us or ranking.model_us
+    own_us = ranking.own_us
     if own_us and regions_us > own_us:
         gain += f" That is {own_us / regions_us:.0%} of the rows', to fit the model's time."
     compiled_us = ranking.compiled_busy_us or ranking.compiled_us

@@ -36,7 +36,7 @@ def trace_us(runs: Iterable[LoggedRegion]) -> float:
 def trace_facts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
     facts = [("Trace", _timeline(ranking, runs))]
     if rebuilt := [run for run in runs if run.floor_us]:
-        facts.append(("Rebuilt", _rebuilt(rebuilt, trace_us(runs))))
+        facts.append(("Rebuilt", _rebuilt(rebuilt, trace_us(runs), ranking.is_elsewhere)))
     made_up: dict[str, list[str]] = defaultdict(list)
     for run in rebuilt:
         for what in run.made_up:
@@ -72,14 +72,14 @@ def _timeline(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> str:
     return said
 
 
-def _rebuilt(runs: Sequence[LoggedRegion], whole_us: float) -> str:
+def _rebuilt(runs: Sequence[LoggedRegion], whole_us: float, is_elsewhere: bool) -> str:
     own_us = trace_us(runs)
     share = f"{own_us / (whole_us or 1):.0%} of the rows' time"
     said = f"{counted(len(runs), 'region')}, with {digits(own_us)} µs or {share}."
     if placed := [run for run in runs if run.trace_floor_us is not None]:
         said += f" {digits(sum(map(_left_us, placed))) or 0} µs of that lie above their floors."
     timed = [run for run in runs if run.eager_us]
-    if then_us := trace_us(timed):
+    if (then_us := trace_us(timed)) and not is_elsewhere:
         now_us = sum(run.over_all_calls(run.eager_us) for run in timed)
         off = f"{now_us / then_us - 1:+.1%} from the trace"
         said += f" Timed alone, eager takes {digits(now_us)} µs, {off}."

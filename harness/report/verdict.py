@@ -4,6 +4,7 @@ from harness.core.ceilings import GIGA, TERA, US_PER_S
 from harness.core.figures import digits, headroom_of, prefixed, times
 from harness.core.implementations import LoggedImplementation, implementations_in, incumbents_asked
 from harness.core.logged_run import LoggedRun
+from harness.core.logged_sweeps import LoggedRegion
 from harness.core.results import SURE_TO_LOSE
 from harness.core.run import Run
 from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
@@ -37,6 +38,8 @@ def print_run(stored: Run) -> None:
     say(f"{run.name} on {where}" if where else run.name, "bold")
     if run.unit == "link_bytes":
         say("Projected. The task spans several GPUs, so there is no time and no tier.")
+    elif why := LoggedRegion.of(stored).why_no_task:
+        say(f"It is no task and has no floor, since {why}.")
     elif run.status == "projected" and run.incumbent == "none":
         say("Nothing was timed, so there is no tier.")
     elif run.status == "projected":

@@ -147,10 +147,24 @@ def _build(folder: Path, base: str, wanted: list[str], env: Env, inspected: dict
         pinned = listing("overrides", [requirement("triton", env.triton)]) if env.triton else []
         run(*install, *pinned, *_BESIDE_TORCH)
     else:
+        if fitting := _fitting_torchvision(inspected["versions"].get("torch", ""), wanted, env):
+            install += listing("constraint", [fitting])
         run(*install, *listing("excludes", inspected["versions"] or ["torch"]))
         lines = [f"import site; site.addsitedir({entry!a})\n" for entry in inspected["path"]]
         (site_packages / "zz_base.pth").write_text("".join(lines))
     (folder / BUILT_MARK).write_text(time.strftime("%Y-%m-%d"))
+
+
+def _fitting_torchvision(torch: str, wanted: list[str], env: Env) -> str | None:
+    """Returns the one release of torchvision that works with this torch, unless one is named.
+
+    uv cannot find it, since the torch at hand is left out of what it resolves.
+    """
+    is_named = "torchvision" in map(name_in, (*wanted, *env.constraints))
+    numbers = re.match(r"2\.(\d+)\.(\d+)(\+|$)", torch)
+    return (
+        f"torchvision==0.{int(numbers[1]) + 15}.{numbers[2]}" if numbers and not is_named else None
+    )
 
 
 def _is_folder(wanted: str) -> bool:

@@ -16,6 +16,7 @@ from harness.analysis.regions import sums_of
 from harness.analysis.scores import scores_of
 from harness.analysis.versions import mixed_code
 from harness.core.codec import decode, encode
+from harness.core.logged_sweeps import LoggedRanking
 from harness.core.point import Point
 from harness.core.run import DESCRIPTION, Run
 from harness.core.spec import FORMAT_VERSION, require_known_format
@@ -106,8 +107,7 @@ class SweepLog:
             metrics["candidate.speedup_geomean"] = scores[0].geometric_mean
             metrics["candidate.speedup_worst"] = scores[0].worst.metrics["candidate.speedup"]
         if self.parent.is_ranking:
-            own = self.reopened().metrics
-            metrics |= sums_of(runs, own.get("model_busy_us") or own.get("model_us"))
+            metrics |= sums_of(runs, LoggedRanking.of(self.parent).own_us)
         opened = self.reopened()
         return dataclasses.replace(
             opened,

@@ -133,6 +133,16 @@ def test_a_ranking_is_projected_from_floors_and_two_stand_side_by_side(cli, mode
 
 
 @pytest.mark.slow
+def test_several_shapes_are_ranked_side_by_side_and_one_that_fails_costs_no_other(cli, model):
+    done = cli("rank", "-m", *model, "task.shape.rows=8,-1,4096", "hardware=b200")
+    assert (done.status, "no ranking for rows=-1" in done.err) == (1, True)
+    last = done.out.splitlines()
+    assert last[-6].split() == ["region", "rows=8", "rows=4096", "modules"]
+    # Each of the three layers reads and writes its rows, and a product reads 33 more as weights.
+    assert last[-3].split() == ["norm", f"{18 / 116:.0%}", f"{8194 / 24644:.0%}", "norm"]
+
+
+@pytest.mark.slow
 def test_from_a_row_to_a_kernel_to_a_model_that_can_be_imported(cli, model, monkeypatch):
     python = lean_python("lean")
     regions = by_region(cli("rank", *model, *BRIEF, f"env.python={python}", "--json"))

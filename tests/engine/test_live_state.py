@@ -1,5 +1,6 @@
 """Ranking a live step changes nothing of the caller's."""
 
+import contextlib
 import copy
 import dataclasses
 import random
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+import harness
 from harness.core.events import ModelCut
 from harness.core.request import Incumbents, TimerSettings, default_request
 from harness.engine.live.model import LiveModel
@@ -129,3 +131,31 @@ def test_a_cache_among_the_inputs_is_as_long_afterwards_as_before():
 
     surveyed(decode, torch.randn(1, 8), cache := Cache(), timed=True)
     assert cache.keys[0].shape == (1, 8)
+
+
+@pytest.mark.parametrize("stop", [None, KeyboardInterrupt])
+def test_bench_leaves_a_training_steps_state_as_it_was(stop):
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(), Centred())
+    optimiser, x, calls = torch.optim.AdamW(model.parameters()), torch.randn(4, 8), []
+    schedule = torch.optim.lr_scheduler.StepLR(optimiser, 1)
+
+    @torch.enable_grad()
+    def step():
+        model(x).square().sum().backward()
+        optimiser.step()
+        calls.append(1)
+        if stop and len(calls) > 4:
+            raise stop
+
+    before = state_of(model, optimiser, schedule, x)
+    with pytest.raises(stop) if stop else contextlib.nullcontext():
+        harness.bench(step)
+    after = state_of(model, optimiser, schedule, x)
+    torch.testing.assert_close(after[0], before[0], rtol=0, atol=0)
+    assert (after[1], len(calls) > 4) == (before[1], True)
+
+
+def test_bench_lets_the_function_write_its_output_and_the_reference_nothing():
+    x, out = torch.ones(64), torch.zeros(64)
+    harness.bench(lambda x: torch.mul(x, 2, out=out), x, reference=lambda x: x.mul_(2))
+    assert (x.unique().tolist(), out.unique().tolist()) == ([1], [2])

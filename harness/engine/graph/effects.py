@@ -10,6 +10,7 @@ from harness.engine.tensors import tensors_in
 _COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd")
 # These only wait, mark or describe.
 _IDLE_NAMESPACES, _IDLE_NAMES = ("aten", "prim", "profiler"), ("wait_tensor", "barrier")
+_OF_TORCH = ("prims", "quantized", "mkldnn", "higher_order")
 # How often a ring sends each device the share of the tensor that the others have.
 _PASSES = {"allreduce": 2, "allgather": 1, "reducescatter": 1, "alltoall": 1}
 _WHOLE = ("broadcast", "send", "recv", "reduce", "gather", "scatter")
@@ -40,3 +41,8 @@ def link_bytes(func: Any, args: Any, kwargs: Any, results: list[Tensor]) -> floa
         if name.startswith(kind):
             return passes * largest * (devices - 1) / devices
     return largest * (devices > 1) if name.startswith(_WHOLE) else None
+
+
+def is_of_a_library(func: Any) -> bool:
+    """Returns whether an operator was added to torch, so that another process may not know it."""
+    return getattr(func, "namespace", "aten") not in (*_IDLE_NAMESPACES, *_COLLECTIVES, *_OF_TORCH)

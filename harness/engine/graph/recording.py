@@ -69,18 +69,28 @@ def record(
     whole_calls: bool = True,
     watcher: Watcher = lambda step, tensors: None,
     stops_at_gradients: bool = False,
+    is_skipped: Callable[[], bool] = lambda: False,
 ) -> Graph:
     """Runs the call, and returns its graph.
 
     With `whole_calls`, attention and a recurrent layer are one step each. Their gradients cannot be
     followed, and with `stops_at_gradients` a backward pass after one raises GradientOfWholeCall.
+    What runs while `is_skipped` gives the graph further inputs and outputs, and no steps.
     """
     recorder = _Recorder(inputs, has_tf32, whole_calls, watcher, stops_at_gradients)
+
+    def on_function(func: Any, args: Any, kwargs: Any) -> Any:
+        return func(*args, **kwargs) if is_skipped() else recorder.on_function(func, args, kwargs)
+
+    def on_operator(func: Any, args: Any, kwargs: Any) -> Any:
+        return (recorder.skip if is_skipped() else recorder.on_operator)(func, args, kwargs)
+
     # A reference may call torch.compile itself, as flex_attention does.
     uncompiled = torch.compiler.set_stance("force_eager")
-    with uncompiled, _Functions(recorder.on_function), _Operators(recorder.on_operator):
+    with uncompiled, _Functions(on_function), _Operators(on_operator):
         answer = call()
-    _settle(recorder.graph, answer=recorder.with_views(answer))
+    answer, handed_on = recorder.with_views(answer), recorder.handed_on
+    _settle(recorder.graph, answer=[answer, handed_on] if handed_on else answer)
     recorder.keep_gradients()
     return recorder.graph
 
@@ -108,6 +118,8 @@ class _Recorder:
         self._paused, self._watcher = False, watcher
         self._stops_at_gradients, self._has_whole_call = stops_at_gradients, False
         self._unseen: set[int] = set()  # the storages that were made within a whole call
+        self._skipped: set[int] = set()  # the storages that a skipped operator has written
+        self.handed_on: list[View] = []  # the steps' results that a skipped operator has read
         self._forward: dict[int, Step] = {}  # by the number of its autograd node
         self._trained: list[Tensor] = []  # the leaves that `backward()` has reached
         for tensor in tensors:
@@ -161,7 +173,8 @@ class _Recorder:
         graph, key = self.graph, storage_id(tensor)
         if key not in self._buffers:
             size = tensor.untyped_storage().nbytes()
-            self._buffers[key] = Buffer(size, True, _precision(tensor.dtype), constant=True)
+            constant = key not in self._skipped
+            self._buffers[key] = Buffer(size, True, _precision(tensor.dtype), constant)
             self._reserved.append(reserving_id(tensor))
         buffer, lazily = self._buffers[key], (tensor.is_conj(), tensor.is_neg())
         layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
@@ -262,6 +275,22 @@ class _Recorder:
             self._obstruct(Cause.COLLECTIVE)
             _settle(step, link_bytes=sent, vector_flops=0, doubt="")
         self._finish(step, result, results, factors)
+        return result
+
+    def skip(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Runs an operator without a step. Any result that it makes or reads becomes an input."""
+        given = set(map(storage_id, data_in([args, kwargs])))
+        result = func(*args, **kwargs)
+        changed = set(map(storage_id, data_in(result))) - given
+        changed |= set(map(storage_id, effects.written_by(func, args, kwargs)))
+        for key in given & self._buffers.keys():
+            if not (buffer := self._buffers[key]).is_input:
+                whole = self.graph.bases[buffer][0]
+                self.handed_on.append(View(whole, buffer.writer, buffer.constant))
+                changed.add(key)  # since no step would have made a view of it
+        for key in changed:
+            self._buffers.pop(key, None)
+        self._skipped |= changed
         return result
 
     def _with_values(self, step: Step, args: Any) -> Any:

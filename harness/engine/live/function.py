@@ -16,6 +16,7 @@ from harness.engine.checking.correctness import Finding
 from harness.engine.graph.counting import Count, count_version, version_of
 from harness.engine.kernels.implementation import Implementation
 from harness.engine.live.device import made_current, opened
+from harness.engine.live.keeping import Kept
 from harness.engine.live.shapes import shape_of
 from harness.engine.tasks.sizing import dtype_of
 from harness.engine.tasks.task import Task
@@ -38,9 +39,10 @@ class LiveFunction:
     def __init__(self, function: Function, inputs: Inputs, reference: Function | None) -> None:
         self._function, self._inputs, self._reference = function, inputs, reference
         has_tf32 = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
-        self._version = version_of(reference or function, inputs, has_tf32)
-        # These include the tensors of a closure.
-        self._tensors = list(self._version.graph.tensors.values())
+        gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+        with torch.random.fork_rng(gpus), (kept := self._kept()).restoring(), kept:
+            self._version = version_of(reference or function, inputs, has_tf32)
+            self._tensors = list(self._version.graph.tensors.values())  # with those of a closure
         on_gpus = {each.device for each in self._tensors if each.is_cuda}
         if len(on_gpus) > 1:
             raise BadInput("the function's tensors are on several GPUs, and it is timed on one.")
@@ -72,7 +74,7 @@ class LiveFunction:
 
     def calibrate(self, job: Calibrate) -> Calibrated:
         """Measures the ceilings here: a worker would take this process for a neighbour."""
-        with self._keeping_random_state(), allowing_tf32(None):
+        with self._keeping_random_state(), torch.no_grad(), allowing_tf32(None):
             calibrated = calibrate(self._device, job.bandwidth, job.precisions, lambda _: None)
             self._device.release_memory()
         return calibrated
@@ -80,18 +82,23 @@ class LiveFunction:
     def trial(self, spec: Spec) -> Trial:
         """Checks the function against its reference, if it has one, and times it if it is right."""
         log = TrialLog(lambda _: None)
-        with self._keeping_random_state():
-            bench = _LiveBench(log, self._reference, self._inputs, spec, self._device, self._timer)
-            bench.check(Implementation(NAME, self._function, is_opaque=True))
-        with made_current(self._where):
+        with self._keeping_random_state(), self._kept().restoring():
+            with torch.no_grad():
+                given = self._reference, self._inputs, spec, self._device, self._timer
+                bench = _LiveBench(log, *given)
+                bench.check(Implementation(NAME, self._function, is_opaque=True))
             timings = bench.time([NAME])
         return Trial(log.trial.outcomes, self._timer.name if timings else None)
+
+    def _kept(self) -> Kept:
+        """Returns the state of the modules and optimisers. Other tensors are the function's own."""
+        return Kept([self._function, self._reference], self._inputs, with_data=False)
 
     @contextlib.contextmanager
     def _keeping_random_state(self) -> Iterator[None]:
         """Leaves the caller's random numbers as they were."""
         devices = [self._where] if self._where.type == "cuda" else []
-        with made_current(self._where), torch.no_grad(), torch.random.fork_rng(devices):
+        with made_current(self._where), torch.random.fork_rng(devices):
             yield
 
 

@@ -38,13 +38,20 @@ class Kept(TorchDispatchMode):
 
     supports_higher_order_operators = True  # such as flex_attention, which writes to no input
 
-    def __init__(self, function: Callable[..., Any], inputs: Any) -> None:
+    def __init__(self, function: Any, inputs: Any, with_data: bool = True) -> None:
+        """Without `with_data`, the values of inputs that no module holds are not copied ahead."""
         super().__init__()  # type: ignore[no-untyped-call]
         self._undo: list[Callable[[], Any]] = []
         self._known: dict[int, object] = {}  # the storages that are copied, or that are new
         self._leaves: dict[int, Tensor] = {}
         owners = [each for each in reachable([function]) if isinstance(each, _STATEFUL)]
-        held = reachable([*owners, inputs], through_functions=False)
+        given = reachable([inputs], through_functions=False)
+        if not with_data:
+            for each in given:
+                if isinstance(each, Tensor) and each.is_leaf and each.requires_grad:
+                    self._keep_leaf(each)
+            given = [each for each in given if isinstance(each, _STATEFUL)]
+        held = reachable([*owners, *given], through_functions=False)
         self.optimisers = [each for each in held if isinstance(each, torch.optim.Optimizer)]
         for each in held:
             self._keep(each)

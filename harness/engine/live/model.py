@@ -1,6 +1,7 @@
 """Cuts and times a model of the caller's, for `harness.rank`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ from harness.engine.live.reaching import outermost_models, reachable
 from harness.engine.live.shapes import shape_of
 from harness.engine.tensors import Inputs, data_in, tensors_in
 from harness.engine.trials.settings import applied
-from harness.engine.trials.survey import cut_model, naming_the_line, time_model
+from harness.engine.trials.survey import OwnCalls, cut_model, naming_the_line, time_model
 from harness.system.errors import BadInput
 
 _NO_GRADIENT = "does not require grad"  # as torch says when `backward()` runs under `no_grad`
@@ -39,6 +40,7 @@ class LiveModel:
         self._model, self._inputs = model, (*models, *inputs, *kwargs.values())
         self._reference: Callable[..., Any] = reference
         self._name = getattr(model, "__name__", type(model).__name__).strip("<>")
+        self._own: OwnCalls = {}
         self.where = device_of(self._inputs)
 
     def survey(self, request: Request, has_tf32: bool, timed: bool, send: Sink) -> None:
@@ -52,22 +54,23 @@ class LiveModel:
                 send(cut := self._cut(spec, has_tf32, timed, kept))
             if timed:
                 device = opened(self.where)[0]
-                time_model(cut, self._reference, self._inputs, device, send)
+                time_model(cut, self._own, self._reference, self._inputs, device, send)
                 device.release_memory()
 
     def _cut(self, spec: Spec, has_tf32: bool, timed: bool, kept: Kept) -> ModelCut:
         """Cuts the call without gradients, unless it asks for them."""
+        cut = functools.partial(cut_model, is_timed=timed, own=self._own, recording=kept)
         try:
-            with kept.restoring(), kept:
+            with kept.restoring():
                 if not kept.optimisers:
-                    return cut_model(self._reference, self._inputs, spec, has_tf32, is_timed=timed)
+                    return cut(self._reference, self._inputs, spec, has_tf32)
         except RuntimeError as error:
             if _NO_GRADIENT not in str(error):
                 raise
         self._reference = torch.enable_grad()(self._reference)
         with kept:
             self._reference(*self._inputs)  # an optimiser makes its state in its first step
-            return cut_model(self._reference, self._inputs, spec, has_tf32, is_timed=timed)
+        return cut(self._reference, self._inputs, spec, has_tf32)
 
 
 def device_of(inputs: Inputs) -> torch.device:

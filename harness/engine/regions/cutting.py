@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from harness.core.regions import OPTIMISER
 from harness.engine.graph.operators import FUSED_ATTENTION, GATHERS, MOVES
 from harness.engine.graph.patterns import Pattern
 from harness.engine.graph.steps import State, Step, View
@@ -82,6 +83,7 @@ class _Cutter:
         return any(each.elements for each in step.writes) and not is_apart
 
     def spans(self) -> list[Span]:
+        self._take_opaque()
         self._take_patterns()
         for run in self._light_runs():
             if (kind := _kind_of(self._steps[run[0] : run[-1] + 1])) in ("norm", "softmax"):
@@ -97,8 +99,16 @@ class _Cutter:
         return self._with_idle_steps([span for _, span in sorted(self._spans.items())])
 
     def _take(self, kind: str, first: int, last: int, main: Step | None = None) -> None:
-        steps = self._steps[first : last + 1]
-        self._spans[first] = Span(kind, steps, main or max(steps, key=_bytes_written))
+        """Makes a span of these steps or, where they are of several stages, one for each."""
+        start, every = first, self._steps[first : last + 1]
+        for _, run in itertools.groupby(every, self._watched.stage_of):
+            steps = list(run)
+            if main and main in steps:
+                self._spans[start] = Span(kind, steps, main)
+            else:
+                own = kind if len(steps) == len(every) else _kind_of(steps)
+                self._spans[start] = Span(own, steps, max(steps, key=_bytes_written))
+            start += len(steps)
         self._taken.update(range(first, last + 1))
 
     def _with_idle_steps(self, spans: list[Span]) -> list[Span]:
@@ -110,6 +120,23 @@ class _Cutter:
             dataclasses.replace(span, steps=every[start:end])
             for span, (start, end) in zip(spans, bounds, strict=False)
         ]
+
+    def _take_opaque(self) -> None:
+        """Takes each step of an optimiser, and each of the model's own kernels."""
+
+        def optimiser_at(at: int) -> tuple[int, bool] | None:
+            place = self._places[self._steps[at]]
+            is_torchs = self._steps[at] in self._watched.updates
+            is_own = self._steps[at] in self._watched.own_kernels
+            return (place.call, is_torchs) if place.is_optimiser and not is_own else None
+
+        for key, run in itertools.groupby(range(len(self._steps)), optimiser_at):
+            positions = list(run)
+            if key:
+                self._take(OPTIMISER, positions[0], positions[-1])
+        for step, kernel in self._watched.own_kernels.items():
+            if step in self._at:
+                self._take(kernel.name.strip("_") or "kernel", self._at[step], self._at[step])
 
     def _take_patterns(self) -> None:
         # Those with products come first, since others may lie among their steps.

@@ -14,6 +14,7 @@ from harness.engine.regions.watching import Watched
 
 # A region takes what such a view was made from, so that a weight looks as it does in the model.
 _SEEN_THROUGH = ("t", "detach", "alias", "expand", "unsqueeze")
+_WHOLE = "whole task"  # the kind of a span that has all steps
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def parts_of(watched: Watched, both_cuts: bool = False) -> list[Part]:
 
 
 def whole_part(watched: Watched) -> Part:
-    span = Span("task", watched.graph.steps, watched.graph.steps[0])
+    span = Span(_WHOLE, watched.graph.steps, watched.graph.steps[0])
     return _PartMaker(watched).part(span)
 
 
@@ -91,13 +92,16 @@ class _PartMaker:
         if span.kind in self._fused and not any(e.is_backward or e.matrix_flops for e in steps):
             # A pattern's kernel saves what its own backward pass needs, and not what torch's does.
             outputs = self._outputs(steps, inputs, self._forward_readers) or outputs
+        phase = watched.phase_of(span.main)
+        if (kernel := watched.own_kernels.get(span.main)) and span.kind != _WHOLE:
+            return Part(span, inputs, outputs, "", (phase, kernel))
         try:
             source, takes_blank = function_text(graph, watched.on_the_host, steps, given, outputs)
         except Mismatch as why:
-            return Part(span, inputs, outputs, "", (span.kind, str(why)), obstacle=str(why))
+            return Part(span, inputs, outputs, "", (phase, span.kind, str(why)), obstacle=str(why))
         forms = tuple((each.shape, each.strides, each.dtype) for each in given)
         masks = tuple(_digest(watched, each) for each in inputs if span.kind == "attention")
-        return Part(span, inputs, outputs, source, (source, forms, masks), takes_blank)
+        return Part(span, inputs, outputs, source, (phase, source, forms, masks), takes_blank)
 
     def _outputs(
         self, steps: list[Step], inputs: list[View], readers: dict[State, list[Step]]

@@ -1,69 +1,23 @@
 """Gathers identical parts into regions, and writes each as a task file that needs only torch."""
 
-import math
+import dataclasses
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 
-import torch
-
-from harness.core.regions import BACKWARD, Region, RegionFile
+from harness.core.regions import BACKWARD, Region, RegionFile, region_name
 from harness.engine.graph.codegen.function import draws
-from harness.engine.graph.obstacles import Mismatch
+from harness.engine.graph.obstacles import Cause, Mismatch
 from harness.engine.graph.operators import GATHERS
 from harness.engine.graph.steps import View
+from harness.engine.regions.optimisers import optimiser_text
 from harness.engine.regions.parts import Part, whole_part
-from harness.engine.regions.values import maker_text, makers_for
-from harness.engine.regions.watching import Place, Watched
-from harness.engine.tensors import dtype_name
+from harness.engine.regions.places import Place
+from harness.engine.regions.task_text import Given, main_dtype, task_text
+from harness.engine.regions.values import maker_text
+from harness.engine.regions.watching import Watched
 
-_FILE = """\
-{summary!r}
-
-import torch
-import torch.nn.functional as F
-
-aten = torch.ops.aten
-SHAPE = {shape!r}
-DTYPE = {dtype!r}
-DTYPES = [DTYPE]
-
-
-{reference}
-{makers}
-def make_inputs(*, dtype, device, **shape):
-    assert shape == SHAPE, "this file holds for the sizes that it was recorded with"
-    with torch.device(device):
-        return [
-{inputs}        ]
-"""
-_NAMED_INPUTS = 3  # those in a run's name
 _MOST_MODULES = 2000  # characters
-
-
-@dataclass(frozen=True)
-class Given:
-    """One of a task's inputs."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    maker: str  # source that makes it
-
-
-def task_text(
-    summary: str, source: str, inputs: list[Given], takes_blank: bool, dtype: str | None = None
-) -> str:
-    """Returns a task file. `source` defines its `reference`, which takes the inputs."""
-    makers = [each.maker for each in inputs] + ["torch.empty(0)"] * takes_blank
-    return _FILE.format(
-        summary=summary,
-        shape={f"x{at}": list(e.shape) for at, e in enumerate(inputs[:_NAMED_INPUTS])},
-        dtype=dtype or _main_dtype([(e.dtype, math.prod(e.shape)) for e in inputs]) or "fp32",
-        reference=source,
-        makers=makers_for(makers),
-        inputs="".join(f"            {each},\n" for each in makers),
-    )
+_OWN_KERNEL = "it is a kernel of the model's own, whose work is not known"
 
 
 def named(parts: list[Part]) -> dict[str, list[Part]]:
@@ -75,7 +29,7 @@ def named(parts: list[Part]) -> dict[str, list[Part]]:
     for own in alike.values():
         kind = own[0].span.kind
         counts[kind] += 1
-        regions[f"{kind}_{counts[kind]}"] = own
+        regions[region_name(kind, counts[kind])] = own
     return regions
 
 
@@ -91,18 +45,29 @@ def contest_of(part: Part, regions: dict[str, list[Part]]) -> str:
 
 def region_file(watched: Watched, name: str, regions: dict[str, list[Part]]) -> RegionFile:
     parts = regions[name]
-    first, modules = parts[0], _modules([watched.places[each.span.main] for each in parts])
+    first, calls = parts[0], sum(watched.calls_of(each.span.main) for each in parts)
+    modules = _modules([watched.places[each.span.main] for each in parts])
     region = Region(
         name,
-        len(parts),
+        calls,
         modules,
         is_random=any(map(draws, first.span.steps)),
         contest=contest_of(first, regions),
         is_split=first.is_split,
+        phase=watched.phase_of(first.span.main),
         cut_regions=sum(
             e.contest is not None and _cut_of(e) == _cut_of(first) for e, *_ in regions.values()
         ),
     )
+    if first.span.main in watched.own_kernels:
+        return RegionFile(dataclasses.replace(region, why_no_task=_OWN_KERNEL), "")
+    if first.span.main in watched.updates:
+        steps = [step for step in first.span.steps if step in watched.updates]
+        updates = list(dict.fromkeys(map(watched.updates.__getitem__, steps)))
+        text, shares = optimiser_text(updates, sum(step.vector_flops for step in steps))
+        modules += f", in {shares} even shares" if shares > 1 else ""
+        region = dataclasses.replace(region, calls=shares * calls, modules=modules)
+        return RegionFile(region, text)
     if first.obstacle:
         return RegionFile(region, "", first.obstacle)
     return RegionFile(region, _text(watched, first, f"The region {name}, in {modules}."))
@@ -111,6 +76,8 @@ def region_file(watched: Watched, name: str, regions: dict[str, list[Part]]) -> 
 def whole_file(watched: Watched) -> str:
     """Returns all of the steps as one task. Raises Mismatch if they cannot be run again."""
     steps = watched.graph.steps
+    if any(each.is_launch for each in watched.own_kernels.values()):
+        raise Mismatch(Cause.OWN_KERNEL.value)
     if watched.graph.obstacle or not steps:
         raise Mismatch(watched.graph.obstacle or "it runs none of torch's operators")
     part = whole_part(watched)
@@ -144,15 +111,9 @@ def _modules(places: list[Place]) -> str:
 def _dtype(part: Part) -> str:
     """Returns the floats that it mostly reads or, if it reads none, makes."""
     for values in ([view.value for view in part.inputs], part.outputs):
-        if name := _main_dtype([(each.dtype, each.distinct) for each in values]):
+        if name := main_dtype([(each.dtype, each.distinct) for each in values]):
             return name
     return "fp32"
-
-
-def _main_dtype(tensors: list[tuple[torch.dtype, int]]) -> str | None:
-    """Returns the dtype of the largest tensor of floats. Each is given with its size."""
-    floats = [each for each in tensors if dtype_name(each[0]) and each[0] != torch.int8]
-    return dtype_name(max(floats, key=lambda each: each[1])[0]) if floats else None
 
 
 def _bound(part: Part, indices: View) -> int:

@@ -2,14 +2,10 @@
 
 import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.nn import Module
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from harness.engine.graph.evaluating import Unknown, evaluate
@@ -17,39 +13,73 @@ from harness.engine.graph.patterns import Pattern, find_patterns
 from harness.engine.graph.recording import record
 from harness.engine.graph.steps import Buffer, Graph, State, Step, View
 from harness.engine.internals import fused_attention, without_function_modes
+from harness.engine.regions.generating import weights_of
+from harness.engine.regions.optimisers import Update, Updates
+from harness.engine.regions.own_kernels import OwnKernels, launching_as_operators
+from harness.engine.regions.places import Follower, Place
 from harness.engine.regions.values import Sample, sample_of
-from harness.engine.tensors import Inputs, models_in
+from harness.engine.tensors import Inputs
 from harness.system.errors import BadInput
 
 
-@dataclass(frozen=True)
-class Place:
-    """One call of one module."""
-
-    module: str = ""  # empty for the model itself
-    call: int = 0
-    is_backward: bool = False
-
-
 class Watched:
-    def __init__(self, reference: Callable[..., Any], inputs: Inputs, has_tf32: bool) -> None:
-        self._names = {
-            id(module): name
-            for model in models_in(inputs)
-            for name, module in model.named_modules()
-        }
+    def __init__(
+        self, reference: Callable[..., Any], inputs: Inputs, has_tf32: bool, may_skip: bool = True
+    ) -> None:
+        """Records a call. If it generates and `may_skip`, few of its steps stand for all."""
         self.faults: list[str] = []  # the harness's own, in looking for patterns
-        # The gradient of a whole call cannot be followed.
-        for whole_calls in (True, False):
-            self.places: dict[Step, Place] = {}
-            self.on_the_host: set[Buffer] = set()
-            self._samples: dict[State, Sample] = {}
-            self._stack, self._whole_calls = [Place()], whole_calls
-            with contextlib.suppress(_Gradient), self._following_modules(), _FusedOnMeta():
-                self.graph: Graph = record(
-                    lambda: reference(*inputs), inputs, has_tf32, whole_calls, self._on_step
-                )
-                break
+        self._whole_calls, self._weights = True, list[int]()
+        self._may_skip, call = may_skip, functools.partial(reference, *inputs)
+        while True:
+            try:
+                self._record(call, inputs, has_tf32)
+            except _Gradient:  # that of a whole call cannot be followed
+                self._whole_calls = False
+            except _Generation:
+                self._weights, self._may_skip = weights_of(call, inputs), False
+            else:
+                if len(self._weights) in (0, self._follower.stage + 1):
+                    break
+                self._weights = []  # it took another number of steps this time
+        self._phases = [] if self.graph.has_backward else self._follower.phases()
+
+    def _record(self, call: Callable[[], Any], inputs: Inputs, has_tf32: bool) -> None:
+        self.places: dict[Step, Place] = {}
+        self.on_the_host: set[Buffer] = set()
+        self.updates: dict[Step, Update] = {}  # of the steps of torch's own optimisers
+        self._samples: dict[State, Sample] = {}
+        self._stages: dict[Step, int] = {}
+        self._follower, self._own, self._updates = Follower(inputs), OwnKernels(), Updates()
+        self.own_kernels = self._own.by_step
+        with (
+            self._follower.following(),
+            self._updates.following(),
+            launching_as_operators(),
+            _FusedOnMeta(),
+        ):
+            self.graph: Graph = record(
+                call,
+                inputs,
+                has_tf32,
+                self._whole_calls,
+                self._on_step,
+                is_skipped=lambda: not self._weight_in(self._follower.stage),
+            )
+
+    def phase_of(self, step: Step) -> str:
+        """Returns whether it is of prefill or of decode, or nothing unless the call generates."""
+        return self._phases[self._stages[step]] if self._phases else ""
+
+    def stage_of(self, step: Step) -> int | None:
+        """Returns its stage, where steps of different stages must not share a region."""
+        return self._stages[step] if self._weights else None
+
+    def calls_of(self, step: Step) -> int:
+        """Returns how many steps it stands for, with those that were skipped."""
+        return self._weight_in(self._stages[step])
+
+    def _weight_in(self, stage: int) -> int:
+        return self._weights[stage] if stage < len(self._weights) else 1
 
     @functools.cached_property
     def patterns(self) -> list[Pattern]:
@@ -72,7 +102,13 @@ class Watched:
             forward = self.places.get(step.forward, Place()) if step.forward else Place()
             self.places[step] = Place(forward.module, forward.call, is_backward=True)
         else:
-            self.places[step] = self._stack[-1]
+            self.places[step] = self._follower.place
+        if self._may_skip and len(self._follower.decoded) > 1:
+            raise _Generation
+        self._stages[step] = self._follower.stage
+        self._own.note(step, tensors)
+        if self._updates.running:
+            self.updates[step] = self._updates.running
         for view, tensor in zip(step.operands, tensors, strict=True):
             if tensor.layout != torch.strided:
                 raise BadInput("a model with sparse tensors cannot be cut into regions.")
@@ -83,25 +119,12 @@ class Watched:
                 with without_function_modes(), torch.no_grad():
                     self._samples[state] = sample_of(view, tensor)
 
-    @contextlib.contextmanager
-    def _following_modules(self) -> Iterator[None]:
-        calls = itertools.count(1)
-
-        def enter(module: Module, _: Any) -> None:
-            name = self._names.get(id(module), self._stack[-1].module)
-            self._stack.append(Place(name, next(calls)))
-
-        def leave(*_: Any) -> None:
-            self._stack.pop()
-
-        with (
-            register_module_forward_pre_hook(enter),
-            register_module_forward_hook(leave, always_call=True),
-        ):
-            yield
-
 
 class _Gradient(Exception):
+    pass
+
+
+class _Generation(Exception):
     pass
 
 

@@ -53,6 +53,8 @@ def _prepared(name: str) -> tuple[Callable[..., Any], Any]:
     incumbent, _, backend = name.partition(".")
     if name in _REWRITTEN:
         return _rewritten(*_REWRITTEN[name]), contextlib.nullcontext()
+    if backend in task.get("_LIBRARY_FORMS", ()):
+        return task["_LIBRARY_FORMS"][backend], contextlib.nullcontext()
     if backend:
         chosen = "MATH" if backend == "math" else f"{backend.upper()}_ATTENTION"
         return task["library"], sdpa_kernel(getattr(SDPBackend, chosen))

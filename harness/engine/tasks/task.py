@@ -14,6 +14,9 @@ from harness.engine.tensors import Inputs, torch_dtype
 if TYPE_CHECKING:
     from harness.engine.tasks.backward import Backward
 
+# Among the names of a file that the harness wrote: a dict of library calls, each an incumbent.
+LIBRARY_FORMS = "_LIBRARY_FORMS"
+
 
 @dataclass(frozen=True)
 class OneNumber:

@@ -14,7 +14,7 @@ import torch
 from harness.engine.graph.codegen.text import Code, called, listed
 from harness.engine.graph.obstacles import Mismatch
 from harness.engine.internals import is_composite, is_dispatched, parameters_of, tree_leaves
-from harness.engine.regions.task_files import Given, task_text
+from harness.engine.regions.task_text import Given, task_text
 from harness.engine.traces.reading import Call
 
 _ATEN = "aten::"

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from harness.core.events import TraceRead
 from harness.core.kernel_names import short_kernel_name
-from harness.core.regions import COMPUTE, OPTIMISER, Region, RegionFile, Traced
+from harness.core.regions import COMPUTE, OPTIMISER, Region, RegionFile, Traced, region_name
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.regions.growing import growing, lengths_of, middle_of
 from harness.engine.traces import reading
+from harness.engine.traces.growing import growing, lengths_of
 from harness.engine.traces.nesting import (
     AUTOGRAD,
     HOST_TIME,
@@ -30,7 +30,6 @@ from harness.system.text import shortened
 
 _TF32 = re.compile(r"[tx]f32|s1688|s16816", re.IGNORECASE)
 _OF_AN_OPTIMISER = re.compile(r"aten::_(foreach|fused)_")
-_LEAST_STEPS = 4  # fewer shapes in a row may be a coincidence
 _MOST_MODULES, _MOST_CHARACTERS = 4, 300
 
 
@@ -138,7 +137,7 @@ class _Rows:
             is_node = is_of_autograd and re.search(
                 r"Backward\d|AccumulateGrad|^autograd", call.name
             )
-            if is_idle or is_node or call.name.startswith(reading.OPTIMISER):
+            if is_idle or is_node or call.name.startswith((reading.OPTIMISER, "detach")):
                 said = "views, allocations and torch's own bookkeeping"
                 self._add(
                     _Row("overhead", said, "it does no work", calls=node.calls, time_us=time_us)
@@ -186,9 +185,9 @@ def _merged(rows: list[_Row]) -> list[_Row]:
     shaped = [(row, row.call) for row in rows if row.call]
     forms = [repr((call.name, call.types, call.sizes, call.values)) for _, call in shaped]
     merged = [row for row in rows if not row.call]
-    for group in growing(forms, _LEAST_STEPS):
+    for group in growing(forms):
         members = [shaped[at][0] for at in group]
-        kept = members[middle_of([each.calls for each in members])]
+        kept = members[_middle_of(members)]
         for each in members:
             if each is not kept:
                 kept.take(each)
@@ -196,6 +195,11 @@ def _merged(rows: list[_Row]) -> list[_Row]:
             kept.operator += f", for {lengths_of([forms[at] for at in group])}"
         merged.append(kept)
     return merged
+
+
+def _middle_of(series: list[_Row]) -> int:
+    """Returns the position in a series whose length is the mean over all its calls."""
+    return round(sum(at * e.calls for at, e in enumerate(series)) / sum(e.calls for e in series))
 
 
 def _fewer(rows: list[_Row]) -> list[_Row]:
@@ -212,12 +216,11 @@ def _files(rows: list[_Row]) -> tuple[RegionFile, ...]:
     for row in rows:
         stem = re.sub(r"[\W_]+", "_", row.stem, flags=re.ASCII)[:48].strip("_").lower() or "kernel"
         counts[stem] += 1
-        is_alone = stem == OPTIMISER and counts[stem] == 1
         task = rebuilt(row.call) if row.call and not row.why_no_task else None
         operator, made_up = shortened(row.operator, _MOST_CHARACTERS), task.made_up if task else ()
         modules = [name for name, _ in row.modules.most_common(_MOST_MODULES) if name]
         region = Region(
-            stem if is_alone else f"{stem}_{counts[stem]}",
+            region_name(stem, counts[stem]),
             row.calls,
             shortened(", ".join(modules), _MOST_CHARACTERS),
             why_no_task=row.why_no_task,

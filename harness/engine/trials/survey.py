@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from harness.core.events import Activity, ModelCut, ModelTimed, RegionTimed, Sink
-from harness.core.regions import RegionFile
+from harness.core.regions import ModelTime, RegionFile
 from harness.core.request import MODEL_TASKS, Request
 from harness.core.spec import Spec
 from harness.core.work import Work
@@ -41,6 +41,8 @@ _WEIGHTS_SHARE = 0.6  # of the device's memory. The rest is for activations and 
 _OUR_FILES = [file_of(name) for name in MODEL_TASKS]
 _NOT_THE_MODELS = str(Path(torch.__file__).parent), str(Path(__file__).parents[2])
 
+OwnCalls = dict[str, Callable[[], Any]]  # a model's own kernels, by region
+
 
 def survey_task(
     request: Request, cache: Path, device: Device | None, has_tf32: bool, send: Sink
@@ -63,24 +65,38 @@ def survey_task(
         with budget.building():
             inputs = inputs_of(task, spec, where)
         send(Activity("recording the model"))
-        cut = cut_model(
-            task.reference, inputs, spec, has_tf32, not budget.is_exceeded, is_timed=True
-        )
+        own: OwnCalls = {}
+        cut = cut_model(task.reference, inputs, spec, has_tf32, not budget.is_exceeded, True, own)
         send(cut)
-        time_model(cut, task.reference, inputs, device, send)
+        time_model(cut, own, task.reference, inputs, device, send)
 
 
 def time_model(
-    cut: ModelCut, reference: Callable[..., Any], inputs: Inputs, device: Device, send: Sink
+    cut: ModelCut,
+    own: OwnCalls,
+    reference: Callable[..., Any],
+    inputs: Inputs,
+    device: Device,
+    send: Sink,
 ) -> None:
-    """The compile comes last, since it is the likeliest to end the process."""
+    """Times the model, its own kernels, and each other region briefly.
+
+    The compile comes last, since it is the likeliest to end the process.
+    """
     request = cut.spec.request
     if cut.is_whole:
         send(Activity("timing the model"))
         call = functools.partial(reference, *inputs)
         send(ModelTimed(*time_whole({"eager": call}, device, request.timer)))
+    _time_own_kernels(own, request, device, send)
     _time_briefly(cut.regions, device, send)
-    if cut.is_whole and "compile" in request.incumbent.names:
+    if not (cut.is_whole and "compile" in request.incumbent.names):
+        return
+    if any(each.region.phase for each in cut.regions):
+        send(
+            ModelTimed(ModelTime("compiled", reason="a loop that generates is not compiled whole"))
+        )
+    else:
         time_compiled(reference, inputs, cut.spec, device, send)
 
 
@@ -89,7 +105,9 @@ def operators_file(spec: Spec, cache: Path, where: torch.device) -> str:
     task = task.backward.forward if task.backward else task
     with applied(spec.request, where):
         try:
-            return whole_file(Watched(task.reference, inputs_of(task, spec, where), False))
+            return whole_file(
+                Watched(task.reference, inputs_of(task, spec, where), False, may_skip=False)
+            )
         except Mismatch as why:
             raise BadInput(f"the task cannot be written as one file, since {why}.") from why
 
@@ -122,8 +140,15 @@ def cut_model(
     has_tf32: bool,
     is_whole: bool = True,
     is_timed: bool = False,
+    own: OwnCalls | None = None,
+    recording: contextlib.AbstractContextManager[Any] | None = None,
 ) -> ModelCut:
-    watched = Watched(reference, inputs, has_tf32)
+    """Records a model, within the context `recording`, and writes its regions.
+
+    `own` gets a call for each of its own kernels.
+    """
+    with recording or contextlib.nullcontext():
+        watched = Watched(reference, inputs, has_tf32)
     # Only times can tell two cuts apart, and eager runs the same kernels in both.
     both_cuts = is_timed and bool(set(spec.request.incumbent.names) - {"eager"})
     graph, regions = watched.graph, named(parts_of(watched, both_cuts))
@@ -134,7 +159,9 @@ def cut_model(
     warnings = list(spec.warnings)
     warnings += [f"A pattern may have been missed, since {each}." for each in watched.faults]
     if any(each.cause is Cause.OWN_KERNEL for each in graph.obstacles):
-        warnings.append("The model may launch kernels of its own, which are in no region.")
+        warnings.append(
+            "The model may launch kernels in a way that cannot be seen, which are in no region."
+        )
     if not is_whole:
         warnings.append(
             "The model is too large for the device, so it has no time of its own. It was "
@@ -144,15 +171,28 @@ def cut_model(
     dtype = dtype_of(inputs) if is_fixed else spec.dtype
     spec = dataclasses.replace(spec, dtype=dtype, warnings=tuple(warnings))
     files = tuple(region_file(watched, name, regions) for name in regions)
+    for name, parts in regions.items():
+        if own is not None and (kernel := watched.own_kernels.get(parts[0].span.main)):
+            own[name] = kernel.call
     allow_tf32 = matmul_uses_tf32() or (None if convolution_uses_tf32() else False)
     return ModelCut(spec, files, allow_tf32, is_whole)
+
+
+def _time_own_kernels(own: OwnCalls, request: Request, device: Device, send: Sink) -> None:
+    """Times them here, since no worker has their code, and lets go of their tensors."""
+    timer = create_timer("trace", device, request.timer)
+    while own:
+        name, call = own.popitem()
+        send(Activity(f"timing {name}"))
+        timing = sample({"": call}, timer, device, request.timer, matrix_work=False)[""]
+        send(RegionTimed(name, timing.time_us))
 
 
 def _time_briefly(regions: tuple[RegionFile, ...], device: Device, send: Sink) -> None:
     gc.collect()  # what the recording still holds
     device.release_memory()
     timer = create_timer("trace", device, BRIEF_TIMING)
-    for each in regions:
+    for each in (each for each in regions if each.text):
         send(Activity(f"timing {each.region.name}"))
         with contextlib.suppress(Exception):  # its own run will say why
             file: dict[str, Any] = {}

@@ -17,6 +17,7 @@ from harness.engine.kernels.guessing.guesses import guesses_for
 from harness.engine.kernels.guessing.matching import clues_of, first_match, possible_attentions
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.recorded import Shortfall
+from harness.engine.tasks.task import LIBRARY_FORMS
 
 _BACKENDS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
@@ -31,6 +32,8 @@ _NO_BACKEND = ("No available kernel", "No viable backend")
 def implementations(problem: Problem) -> list[Implementation]:
     if problem.built_in and not problem.task.library:
         raise NotApplicable("the task has no library call")
+    if forms := problem.task.names.get(LIBRARY_FORMS):
+        return [Implementation(f"library.{name}", call) for name, call in forms.items()]
     named = problem.task.library
     library = Implementation("library", named) if named else _matching_call(problem)
     library = dataclasses.replace(library, shortfall=Shortfall())

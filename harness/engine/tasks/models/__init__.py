@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from harness.core.request import TaskRequest
 from harness.core.spec import Sources
 from harness.system.errors import BadInput, explain, unknown
@@ -37,10 +39,10 @@ def _library(name: str, extra: str) -> Any:
     try:
         return importlib.import_module(name)
     except Exception as error:
-        raise BadInput(
-            f"task={extra} needs {name} ({explain(error, 200)}). Install the extra [{extra}], or "
-            f"add 'env.packages=[{name}]'."
-        ) from error
+        cure = f"Install the extra [{extra}], or add 'env.packages=[{name}]'"
+        if "torchvision" in str(error):
+            cure = f"Install the torchvision that is built for torch {torch.__version__}"
+        raise BadInput(f"task={extra} needs {name} ({explain(error, 200)}). {cure}.") from error
 
 
 def _of_hf(asked: TaskRequest, name: str) -> dict[str, Any]:

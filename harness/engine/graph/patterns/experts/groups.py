@@ -221,14 +221,21 @@ class Body:
         a, b = left.cast(dtype), right.cast(dtype)
         text = f"{a} @ {b}"
         if right.kind is Kind.STACKED and steps[0].name == "bmm":
-            text = f"torch._grouped_mm({a}[0], {b}[:, 0], {self._ends})[None]"
+            text = f"{self._grouped(dtype)}({a}[0], {b}[:, 0], {self._ends})[None]"
         elif right.kind is Kind.STACKED:
-            text = f"torch._grouped_mm({a}, {b}, {self._ends})"
+            text = f"{self._grouped(dtype)}({a}, {b}, {self._ends})"
         if addends := [each.addend for each in every if each.addend]:
             dtype = steps[0].result.dtype
             bias = self._for_each_row(self.read(addends), addends[0], 2)
             text = f"({text}).to({dtype}) + {bias.cast(dtype)}"
         return Term(Kind.ROWS, self._let("y", text), dtype)
+
+    def _grouped(self, dtype: torch.dtype) -> str:
+        """Returns source for the grouped product. Only that of bf16 can be compiled."""
+        if dtype == torch.bfloat16:
+            return "torch._grouped_mm"
+        call = "torch.compiler.disable(lambda *operands: torch._grouped_mm(*operands))"
+        return self._block.setup().let("grouped", call)
 
     def _for_each_row(self, term: Term, view: View, dims: int) -> Term:
         if term.kind is not Kind.STACKED:

@@ -1,20 +1,22 @@
 """Finds calls that differ only in a length which rises by one, as the steps of decoding do."""
 
+import itertools
 import operator
 import re
 from collections import defaultdict
 
 _INTEGER = re.compile(r"(?<![\w.])\d+(?![\w.])")
+_LEAST_STEPS = 4  # fewer forms in a row may be a coincidence
 _MOST_TRIED = 32  # forms that are tried as the one after a first
 
 Numbers = tuple[int, ...]
 
 
-def growing(forms: list[str], least: int) -> list[list[int]]:
-    """Returns the forms' positions in groups. A group is one form, or at least `least` in a series.
+def growing(forms: list[str]) -> list[list[int]]:
+    """Returns the forms' positions in groups. A group is one form, or a series.
 
     The forms of a series are the same text but for integers, of which each rises evenly and one
-    by one. Equal forms are taken to differ in what they do not show.
+    by one. Forms that are equal differ in what they do not show, and are in different groups.
     """
     alike: dict[str, dict[Numbers, list[int]]] = defaultdict(lambda: defaultdict(list))
     for at, form in enumerate(forms):
@@ -23,17 +25,12 @@ def growing(forms: list[str], least: int) -> list[list[int]]:
     for left in alike.values():
         while left:
             series = _longest_series(left)
-            series = series if len(series) >= least else series[:1]
+            series = series if len(series) >= _LEAST_STEPS else series[:1]
             groups.append([left[each].pop(0) for each in series])
             for each in series:
                 if not left[each]:
                     del left[each]
     return groups
-
-
-def middle_of(calls: list[int]) -> int:
-    """Returns the position in a series whose length is the mean over all its calls."""
-    return round(sum(at * count for at, count in enumerate(calls)) / sum(calls))
 
 
 def lengths_of(series: list[str]) -> str:
@@ -49,7 +46,7 @@ def _numbers_in(form: str) -> Numbers:
 
 def _longest_series(left: dict[Numbers, list[int]]) -> list[Numbers]:
     """Returns the longest series that starts at the form which came first."""
-    first, *others = (each for each, _ in zip(left, range(_MOST_TRIED), strict=False))
+    first, *others = itertools.islice(left, _MOST_TRIED)
     longest = [first]
     for second in others:
         rise, series = tuple(map(operator.sub, second, first)), [first]
@@ -57,7 +54,5 @@ def _longest_series(left: dict[Numbers, list[int]]) -> list[Numbers]:
             continue
         while (following := tuple(map(operator.add, series[-1], rise))) in left:
             series.append(following)
-        # Any two forms are an even rise, so a pair counts only if nothing else differs.
-        if len(series) > len(longest) and (len(series) > 2 or max(rise) == 1):
-            longest = series
+        longest = max(longest, series, key=len)
     return longest
