@@ -208,10 +208,11 @@ def region_tags(region: Region) -> dict[str, str]:
     """Returns where it is, what a trace says of it and, if it is in only one of two cuts, which."""
     way = "split" if region.is_split else "whole"
     cut = {"cut.of": region.contest, "cut.way": way, "cut.regions": str(region.cut_regions)}
-    tags = {"modules": region.modules, "phase": region.phase, "no_task": region.why_no_task}
+    tags = {"modules": region.modules, "region.phase": region.phase}
+    tags["region.no_task"] = region.why_no_task
     if traced := region.traced:
-        tags |= {"operator": traced.operator, "trace.kind": traced.kind}
-        tags["made_up"] = ",".join(traced.made_up)
+        tags |= {"trace.operator": traced.operator, "trace.kind": traced.kind}
+        tags["trace.made_up"] = ",".join(traced.made_up)
     return {key: text for key, text in tags.items() if text} | (cut if region.contest else {})
 
 

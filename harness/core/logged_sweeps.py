@@ -59,10 +59,10 @@ class LoggedRegion(LoggedRun):
     eager_us: float | None = metric("eager.time_us")  # of one call
     switch_us: float | None = metric("switch_us")  # what an existing kernel saves, over all calls
     new_kernel_us: float | None = metric("kernel_us")  # what is left after that, over all calls
-    phase: str = tag("phase")
-    why_no_task: str = tag("no_task")
-    operator: str = tag("operator")
-    made_up: tuple[str, ...] = tag_names("made_up")
+    phase: str = tag("region.phase")
+    why_no_task: str = tag("region.no_task")
+    operator: str = tag("trace.operator")
+    made_up: tuple[str, ...] = tag_names("trace.made_up")
     trace_kind: str = tag("trace.kind")
     trace_us: float | None = metric("trace_us")  # over all calls
     trace_floor_us: float | None = metric("trace_floor_us")  # on the trace's card, over all calls

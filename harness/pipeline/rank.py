@@ -102,7 +102,7 @@ def run_ranking(
         _point(cut, e, e.region.name in minor, times_us.get(e.region.name)) for e in cut.regions
     )
     whole = _whole(cut, events, platform)
-    points = tuple(dataclasses.replace(e, tags={"ranking": whole.run.name}) for e in points)
+    points = tuple(dataclasses.replace(e, tags={"region.ranking": whole.run.name}) for e in points)
     return run_sweep(pipeline, RANKING, Plan(points, launch), tags, executor, whole)
 
 

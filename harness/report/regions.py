@@ -218,7 +218,7 @@ def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
         if names := [run.region for run in runs if caveat in run.caveats]:
             where = (
                 ""
-                if len(names) == sum(not e.why_no_task for e in runs)
+                if len(names) == sum(bool(e.floor_us) for e in runs)
                 else f"In {', '.join(names)}: "
             )
             facts.append(("Caveat", where + CAVEAT_MEANINGS[caveat]))

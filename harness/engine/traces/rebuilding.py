@@ -177,7 +177,7 @@ class _Writer:
                 raise Mismatch("its work depends on values, which the trace lacks") from error
             cause = str(error).partition("\n")[0][:100]
             raise Mismatch(f"torch refuses its arguments as the trace has them ({cause})") from None
-        if isinstance(result, torch.Tensor):
+        if isinstance(result, torch.Tensor) and result.numel():
             return [f"return {made}"]
         if result is None and self._name.startswith("_foreach_"):
             return [made, f"return {listed(names[: len(self._call.sizes[0])])}"]
@@ -185,7 +185,7 @@ class _Writer:
         kept = [at for at, e in results if isinstance(e, torch.Tensor) and e.numel()]
         kept = kept[:1] if _ONE_RESULT.search(self._name) and "backward" not in self._name else kept
         if not kept:
-            raise Mismatch("it returns no tensor")
+            raise Mismatch("it has no result")
         return [f"results = {made}", f"return {listed([f'results[{at}]' for at in kept])}"]
 
     def _argument(self, at: int) -> Any:
