@@ -18,6 +18,7 @@ from harness.engine.internals import (
     storage_id,
 )
 from harness.engine.live.reaching import reachable
+from harness.engine.regions.own_kernels import launching_as_operators
 from harness.engine.tensors import data_in
 
 _STATEFUL = (
@@ -44,6 +45,7 @@ class Kept(TorchDispatchMode):
         self._undo: list[Callable[[], Any]] = []
         self._known: dict[int, object] = {}  # the storages that are copied, or that are new
         self._leaves: dict[int, Tensor] = {}
+        self._while_entered = contextlib.ExitStack()
         owners = [each for each in reachable([function]) if isinstance(each, _STATEFUL)]
         given = reachable([inputs], through_functions=False)
         if not with_data:
@@ -68,6 +70,14 @@ class Kept(TorchDispatchMode):
         finally:
             for undo in self._undo:
                 undo()
+
+    def __enter__(self) -> Any:
+        self._while_entered.enter_context(launching_as_operators())  # a Triton kernel writes too
+        return super().__enter__()  # type: ignore[no-untyped-call]
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+        self._while_entered.close()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operands = data_in([args, kwargs])

@@ -78,6 +78,9 @@ def launching_as_operators() -> Iterator[None]:
         yield
         return
     plain = KernelInterface.__getitem__
+    if plain.__module__ == __name__:  # they are sent already
+        yield
+        return
 
     def with_grid(kernel: Any, grid: Any) -> Callable[..., Any]:
         return functools.partial(_launch, _name_of(kernel), plain(kernel, grid))

@@ -1,6 +1,9 @@
 """The regions of what people really run: optimisers, generation, and kernels of their own."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -214,3 +217,31 @@ def test_a_models_own_kernels_are_regions_with_times_that_count_in_the_sum(cli, 
     ranking = mlflow_client().get_run(done.lines[0]["tags"]["sweep"])
     assert ranking.data.metrics["regions_us"] == pytest.approx(total_us)
     assert "cannot be seen" not in done.err
+
+
+HALVING = """
+import torch, triton, triton.language as tl
+import harness
+
+@triton.jit
+def halve(weight, SIZE: tl.constexpr):
+    at = tl.arange(0, SIZE)
+    tl.store(weight + at, tl.load(weight + at) / 2)
+
+model = torch.nn.Linear(16, 16)
+before = model.weight.detach().clone()
+
+def step(x):
+    model(x).sum().backward()
+    halve[(1,)](model.weight, SIZE=256)
+
+harness.rank(step, torch.randn(8, 16), hardware="h100_sxm")
+assert torch.equal(model.weight, before)
+"""
+
+
+@pytest.mark.slow
+def test_a_weight_that_a_triton_kernel_writes_is_put_back(tmp_path):
+    (tmp_path / "step.py").write_text(HALVING)
+    variables = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, tmp_path / "step.py"], env=variables, check=True)
