@@ -76,9 +76,15 @@ def measure(*overrides: str, config_dir: Folder = None, **settings: Any) -> Run:
 
 
 @_in_turn
-def gate(*overrides: str, config_dir: Folder = None, **settings: Any) -> list[Run]:
-    """Judges a candidate in a test, with the arguments of `measure`. A step runs all of its rows.
+def gate(
+    *overrides: str | Callable[..., Any],
+    shapes: Sequence[Mapping[str, Any]] | None = None,
+    config_dir: Folder = None,
+    **settings: Any,
+) -> list[Run]:
+    """Judges a candidate in a test, with the arguments of `measure`, at each of `shapes`.
 
+        gate(my_softmax, task="softmax", shapes=[{"cols": 1000}], gate={"headroom": 1.5})
         gate("gate=tirx_gemm_b200", "gate.step=4", candidate="kernels.py:hgemm_v4")
 
     Raises AssertionError if it is wrong, broken or too slow, and BadInput if a reference time is
@@ -88,12 +94,15 @@ def gate(*overrides: str, config_dir: Folder = None, **settings: Any) -> list[Ru
     from harness.pipeline.run import Pipeline
     from harness.report.candidate import candidate_statements
 
-    [first, *_] = _points(overrides, config_dir, settings, expands=False)
+    words = [each for each in overrides if isinstance(each, str)]
+    words += [word for each in overrides if callable(each) for word in _words({"candidate": each})]
+    [first, *_] = _points(words, config_dir, settings, expands=False)
     if not (first.request and first.request.candidate.name):
         raise BadInput("gate() needs a candidate, such as candidate='kernel.py:run'.")
     lean = () if first.request.gate.incumbent else ("incumbent=none",)
     pipeline = Pipeline(Observer())
-    runs = [pipeline.run(point) for point in _points((*lean, *overrides), config_dir, settings)]
+    points = _at_shapes((*lean, *words), config_dir, settings, shapes)
+    runs = [pipeline.run(point) for point in points]
     complaints = []
     for run in (each for each in runs if not each.passed):
         said = [f"{label}: {text}" for label, text, bad in candidate_statements(run) if bad]
@@ -139,7 +148,7 @@ def load_runs(experiment: str | None = None) -> "pandas.DataFrame":
 
 @_in_turn
 def bench(
-    fn: Callable[..., Any],
+    fn: Callable[..., Any] | str | os.PathLike[str],
     *inputs: Any,
     reference: Callable[..., Any] | None = None,
     log: bool = False,
@@ -148,8 +157,12 @@ def bench(
 
     The work is counted from `reference` if there is one, and `fn` must then give its answer.
     """
-    from harness.pipeline.bench import bench_run
+    from harness.pipeline.bench import bench_run, kernel_named
 
+    if isinstance(fn, str | os.PathLike):
+        fn = kernel_named(fn)
+    elif hasattr(fn, "backward") and isinstance(fn, type):
+        fn = fn.apply  # type: ignore[attr-defined]  # an autograd.Function
     if not callable(fn) or not callable(reference or fn):
         raise BadInput("bench() takes a function and then its inputs, as in bench(torch.relu, x).")
     return bench_run(fn, inputs, reference, log, Observer())
@@ -315,6 +328,23 @@ def _points(
     return expanded(renewed(points, Observer()), Observer()) if expands else points
 
 
+def _at_shapes(
+    overrides: Sequence[str],
+    config_dir: Folder,
+    settings: dict[str, Any],
+    shapes: Sequence[Mapping[str, Any]] | None,
+) -> list[Point]:
+    """Returns the points at each shape. A shape's sizes replace those in the other arguments."""
+    if shapes is None:
+        return _points(overrides, config_dir, settings)
+    if not (
+        shapes and isinstance(shapes, list | tuple) and all(isinstance(e, Mapping) for e in shapes)
+    ):
+        raise BadInput("shapes is a list of dicts, as in shapes=[{'rows': 8}, {'rows': 4096}].")
+    words = [*overrides, *_words(settings)]
+    return [point for each in shapes for point in _points(words, config_dir, {"shape": dict(each)})]
+
+
 def _path(folder: Folder) -> Path | None:
     return None if folder is None else Path(folder)
 
@@ -334,6 +364,10 @@ def _typed(key: str, value: Any, sweeps: bool) -> Iterator[str]:
         yield f"{key}={','.join(texts)}"
     elif isinstance(value, float) and key in ("env.torch", "env.triton"):
         raise BadInput(f"{key} must be a string: as a number, 2.10 is 2.1.")
+    elif key in ("candidate", "candidate.path") or key.startswith("incumbent.extra."):
+        from harness.pipeline.kernel_forms import reference_to
+
+        yield from () if value is None else [f"{key}={_text(reference_to(value))}"]
     elif value is not None:
         yield f"{key}={_text(value)}"
 

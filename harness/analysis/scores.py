@@ -48,6 +48,15 @@ def scores_of(runs: Sequence[Run]) -> list[Score]:
     return [Score(group) for group in groups.values() if len(group) > 1]
 
 
+def settings_tried(runs: Sequence[Run]) -> list[list[Run]]:
+    """Returns the groups of runs that differ in `candidate.args`, and in nothing else."""
+    groups = defaultdict(list)
+    for run in (each for each in runs if "candidate.status" in each.tags):
+        others = (item for item in run.params.items() if not item[0].startswith("candidate.args."))
+        groups[frozenset(others)].append(run)
+    return [each for each in groups.values() if any(r.params != each[0].params for r in each)]
+
+
 def _sets_apart(param: str) -> bool:
     """Says whether runs that differ in this param have separate scores."""
     # A point that was refused has only what was asked for: no versions, and no timer that ran.

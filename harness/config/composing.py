@@ -162,8 +162,11 @@ def _settled(field: Field, value: Any) -> Any:
 def _model(task: Config) -> str | None:
     """Returns `task.model`, as an absolute path if it names a local folder."""
     if task["name"] not in MODEL_TASKS or task["path"] or task["expr"]:
-        if task["model"] or task["phase"] != "prefill" or task["remote_code"]:
-            raise BadInput("task.model, task.phase and task.remote_code go with task=hf or timm.")
+        if task["model"] or task["phase"] not in ("prefill", "train") or task["remote_code"]:
+            keys = "task.model, task.remote_code and task.phase=decode"
+            raise BadInput(f"{keys} go with task=hf or timm.")
+        if task["phase"] == "train" and task["backward"]:
+            raise BadInput("task.phase=train times both passes, and task.backward one. Choose.")
         return None
     if not task["model"]:
         raise BadInput(f"task={task['name']} needs task.model.")
@@ -203,6 +206,8 @@ def _kernel_file(key: str, text: str) -> tuple[Path, str]:
 def _candidate(candidate: Config) -> Config:
     if candidate["path"] is None:
         return candidate
+    if split_module(candidate["path"]):
+        return candidate | {"name": candidate["name"] or candidate["path"]}
     path, named = _kernel_file("candidate.path", candidate["path"])
     return candidate | {"path": f"{path}{named}", "name": candidate["name"] or path.stem + named}
 

@@ -51,7 +51,7 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
     if not equals:
         hint = f" Did you mean task={key}?" if key in choices["task"] else ""
         raise BadInput(f"{argument!r} is not of the form key=value.{hint}")
-    if key == "candidate" and "." in text:  # no choice has a dot, and every file has
+    if key == "candidate" and set(".:") & set(text):  # no choice has these, and every kernel has
         key = "candidate.path"
     kind = type_of(key)
     if key in GROUPS:

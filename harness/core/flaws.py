@@ -7,4 +7,6 @@ FLAW_MEANINGS = {
     "unused_input": "One of the task's inputs makes no difference.",
     "one_sided": "The task's inputs have one sign, which hides a branch.",
     "reducible": "Algebra removes much of the task's matrix work.",
+    "initial_weights": "The task's weights hold their initial ones and zeros, so a kernel can "
+    "leave them out.",
 }

@@ -112,6 +112,7 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
             "noise_pct": None if result.noise is None else 100 * result.noise,
             "compile_s": result.outcomes[0].compile_s,
             "error": result.error,
+            "wrong_pct": result.fault.wrong_pct if result.fault else None,
         }
         metrics |= {f"{name}.{key}": value for key, value in figures.items() if value is not None}
     return metrics | _score(spec, verdict) | _in_the_model(spec, metrics)
@@ -188,6 +189,8 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         tags[f"{name}.why"] = why(
             result, spec.work, verdict.floor, measurement.ceilings, is_floor_sure
         )
+        tags[f"{name}.where"] = result.fault.where if result.fault else None
+        tags[f"{name}.fragile"] = "\n".join(result.fragile)
         tags[f"{name}.version"] = result.outcomes[0].version
         tags[f"{name}.untimed"] = result.outcomes[0].untimed
         if result is verdict.best:

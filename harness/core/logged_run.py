@@ -31,6 +31,9 @@ class LoggedCandidate:
     status: str = tag("candidate.status")  # empty if none was judged
     reason: str = tag("candidate.reason")
     why: str = tag("candidate.why")
+    where: str = tag("candidate.where")
+    fragile: tuple[str, ...] = tag_lines("candidate.fragile")
+    own_pct: float | None = metric("candidate.own_pct")
     time_us: float | None = metric("candidate.time_us")
     headroom: float | None = metric("candidate.headroom")
     gbps: float | None = metric("candidate.gbps")
@@ -49,6 +52,7 @@ class LoggedGate:
     result: str = tag("gate")  # pass or fail. Empty without a gate
     origin: str = tag("gate.origin")
     reference_us: float | None = metric("gate.reference_us")
+    headroom: str = param("gate.headroom")
     tolerance: float = derived(lambda run: float(run.params.get("gate.tolerance", Gate.tolerance)))
 
 

@@ -53,6 +53,14 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """What is wrong with the first wrong output of an answer."""
+
+    wrong_pct: float | None  # of its elements
+    where: str
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What became of one implementation in one process."""
 
@@ -71,6 +79,8 @@ class Outcome:
     is_library: bool = False  # it is a kernel library's, and so not torch's
     untimed: str | None = None  # the set-up that a server would do once
     is_guess: bool = False  # it was matched by its answer alone, and so serves only for timing
+    fault: Fault | None = None
+    fragile: tuple[str, ...] = ()  # a sentence for each hard input that a candidate fails on
 
 
 @dataclass(frozen=True)

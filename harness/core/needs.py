@@ -18,6 +18,9 @@ LIBRARY = Need("the incumbent library", lambda request: "library" in request.inc
 DATASHEET = Need("a datasheet", lambda request: request.hardware.is_datasheet)
 CANDIDATE = Need("a candidate", lambda request: request.candidate.name)
 GATE = Need("a gate", lambda request: request.gate.kinds)
+REFERENCE_TIME = Need(
+    "a gate with a reference time", lambda request: request.gate.kinds and not request.gate.headroom
+)
 BARE_TIMER = Need(
     "timer=best_of or loop", lambda request: request.timer.name not in _SAMPLING_TIMERS
 )

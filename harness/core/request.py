@@ -158,7 +158,7 @@ class Candidate:
     """A kernel to be judged. Without a name there is none."""
 
     name: str = setting("", role=Role.CANDIDATE, logged_as="candidate")
-    # FILE or FILE:NAME. None: the harness's own challenger.
+    # FILE, FILE:NAME or package.module:function. None: the harness's own challenger.
     path: str | None = setting(None, role=Role.CANDIDATE, syntax=Syntax.PATH)
     factory: bool = _of_a_kernel(False)  # NAME takes the shape, and returns the kernel
     out_param: bool = _of_a_kernel(False)  # it writes into trailing arguments
@@ -191,19 +191,22 @@ class Gate:
     reference_us: float | None = _incidental(None)
     run: str | None = _incidental(None)
     incumbent: bool = _incidental(False)
+    headroom: float | None = _incidental(None)  # the most that its time may be over the floor
     table: str | None = setting(None, role=Role.INCIDENTAL, syntax=Syntax.PATH)
     step: str | None = _incidental(None, syntax=Syntax.WORD, needs=needs.GATE)
-    tolerance: float = _incidental(1.3, needs=needs.GATE)
+    tolerance: float = _incidental(1.3, needs=needs.REFERENCE_TIME)
 
     def __post_init__(self) -> None:
         require_positive("gate.reference_us", self.reference_us)
+        require_positive("gate.headroom", self.headroom)
         require_positive("gate.tolerance", self.tolerance)
         if len(self.kinds) > 1:
             raise BadInput(f"a gate has one reference time. Choose {' or '.join(self.kinds)}.")
 
     @property
     def kinds(self) -> list[str]:
-        given = [key for key in ("reference_us", "run", "table") if getattr(self, key) is not None]
+        keys = "reference_us", "run", "table", "headroom"
+        given = [key for key in keys if getattr(self, key) is not None]
         if self.incumbent:
             given.append("incumbent")
         return [f"gate.{key}" for key in given]
@@ -228,14 +231,19 @@ class TimerSettings:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Replaces the default bound on an answer's error, if either part is given."""
+    """How an answer is checked. `rtol` and `atol` replace the default bound on its error."""
 
     rtol: float | None = _harmless(None)
     atol: float | None = _harmless(None)
+    hard: bool = _of_a_kernel(False)  # a candidate that fails on hard inputs is wrong
 
     def __post_init__(self) -> None:
         require_not_negative("check.rtol", self.rtol)
         require_not_negative("check.atol", self.atol)
+
+    @property
+    def has_bounds(self) -> bool:
+        return self.rtol is not None or self.atol is not None
 
 
 @dataclass(frozen=True)

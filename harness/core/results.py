@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from harness.core.measurement import Kernel, Measurement, Outcome, Timing
+from harness.core.measurement import Fault, Kernel, Measurement, Outcome, Timing
 from harness.core.statistics import median_noise
 
 CANDIDATE = "candidate"
@@ -32,6 +32,14 @@ class Result:
     @property
     def reason(self) -> str | None:
         return self._worst.reason
+
+    @property
+    def fault(self) -> Fault | None:
+        return self._worst.fault
+
+    @property
+    def fragile(self) -> tuple[str, ...]:
+        return next((each.fragile for each in self.outcomes if each.fragile), ())
 
     @property
     def incumbent(self) -> str:

@@ -43,6 +43,9 @@ CAVEAT_MEANINGS = {
     "believing it.",
     "candidate_retimed": "A second clock contradicted the candidate's time, so the longer one "
     "counts.",
+    "candidate_fragile": "The candidate is right on the task's values, and wrong on harder ones.",
+    "candidate_reuses_output": "The candidate returns the same memory from every call, so each "
+    "call destroys the last answer.",
     **{f"task_{flaw}": meaning for flaw, meaning in FLAW_MEANINGS.items()},
     "cpu": "Measured on a CPU. This says nothing about a GPU.",
 }
@@ -121,7 +124,7 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     flags.append({f"task_{flaw}": True for flaw in measurement.flaws})
     caveats = tuple(name for name in CAVEAT_MEANINGS if any(each.get(name) for each in flags))
     status = "projected" if not measurement.trials else "failed" if results and not best else "ok"
-    gate = _gate(spec, measurement, candidate, best)
+    gate = _gate(spec, measurement, candidate, best, floor)
     likely_us = measurement.patterns.likely_us
     likely_us = min(likely_us, best.time_us) if likely_us and best and best.time_us else None
     return Verdict(
@@ -152,12 +155,19 @@ def is_serial(work: Work, floor: Floor) -> bool:
 
 
 def _gate(
-    spec: Spec, measurement: Measurement, candidate: Result | None, best: Result | None
+    spec: Spec,
+    measurement: Measurement,
+    candidate: Result | None,
+    best: Result | None,
+    floor: Floor,
 ) -> tuple[str | None, float | None]:
     """Whatever is missing, it is never a pass."""
     gate, given = spec.request.gate, spec.gate_time
     if not (gate.kinds and candidate):
         return None, None
+    if gate.headroom:
+        is_within = candidate.time_us and candidate.time_us <= gate.headroom * floor.us
+        return "pass" if is_within else "fail", floor.us
     reference_us = given.time_us if given else best.time_us if best else None
     # The timer can turn out to be a fallback.
     comparable = not given or given.timer in (None, measurement.timer)

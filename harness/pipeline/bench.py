@@ -1,6 +1,7 @@
 """A run that is made in the caller's own process."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,10 @@ from harness.core.point import Point
 from harness.core.request import Hardware, Incumbents, Request, TaskRequest
 from harness.core.run import Run
 from harness.core.verdict import verdict_of
+from harness.engine.kernels.candidates._building import defined_at
 from harness.engine.live.function import NAME, LiveFunction
 from harness.pipeline.entries import described, now_ms
+from harness.pipeline.kernel_forms import reference_to
 from harness.pipeline.run import Pipeline
 from harness.runner.ceilings import measured_ceilings
 from harness.runner.device_lock import holding_device
@@ -20,6 +23,11 @@ from harness.system.folders import cache_folder
 from harness.system.observer import Observer
 from harness.system.provenance import harness_tags
 from harness.tracking.journal import Entry, new_id
+
+
+def kernel_named(kernel: str | os.PathLike[str]) -> Callable[..., Any]:
+    """Loads a file, package.module:function or source text into this process."""
+    return defined_at(reference_to(kernel), cache_folder())
 
 
 def bench_run(

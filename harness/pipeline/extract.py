@@ -40,6 +40,9 @@ def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tu
         ]
     if spec is None or not run.time_us:
         raise BadInput(f"run {run.run_id} has no timed incumbent and stored task to extract.")
+    asked = spec.request.task
+    if asked.phase == "train" and not asked.model:
+        raise BadInput("both passes together cannot be written out. Extract each pass's own run.")
     said, is_recorded = [], not _stands_alone(spec.sources)
     if is_recorded:
         if not (trust or records.journal.is_own(run.journal_id)):

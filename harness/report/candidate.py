@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.analysis.scores import scores_of
+from harness.analysis.scores import scores_of, settings_tried
 from harness.analysis.versions import mixed_code
 from harness.core.ceilings import GIGA, TERA
 from harness.core.figures import counted, digits, prefixed, times
@@ -11,6 +11,7 @@ from harness.core.run import Run
 
 # A label, a text, and whether it is bad news.
 Statement = tuple[str, str, bool]
+_MOSTLY_OWN_PCT = 90
 
 
 def candidate_statements(stored: Run) -> list[Statement]:
@@ -19,7 +20,8 @@ def candidate_statements(stored: Run) -> list[Statement]:
     if not candidate.status:
         return []
     if candidate.is_rejected:
-        return [(candidate.status.capitalize(), f"{candidate.name}: {candidate.reason}", True)]
+        said = (candidate.status.capitalize(), f"{candidate.name}: {candidate.reason}", True)
+        return [said, ("Where", candidate.where, True)] if candidate.where else [said]
     own = f"{candidate.name} is right, at {times(candidate.headroom)} the floor"
     for rate, scale, unit in ((candidate.gbps, GIGA, "B/s"), (candidate.tflops, TERA, "FLOP/s")):
         if rate:
@@ -27,6 +29,10 @@ def candidate_statements(stored: Run) -> list[Statement]:
     statements = [("Candidate", f"{own}.", False)]
     if candidate.why:
         statements.append(("", candidate.why, False))
+    statements += [("Fragile", each, False) for each in candidate.fragile]
+    if candidate.own_pct is not None and candidate.own_pct < _MOSTLY_OWN_PCT:
+        share = f"{100 - candidate.own_pct:.0f}% of its time is in kernels that torch launches."
+        statements.append(("Torch's", share, False))
     if run.speedup:
         statements.append(("Speed-up", _speedup(run), False))
     if run.gate.result:
@@ -47,7 +53,26 @@ def score_statements(runs: Sequence[Run]) -> list[Statement]:
         else:
             text = f"no score. It has no speed-up at {score.missing} of {shapes}."
         statements.append(("Score", f"{' '.join([worst.candidate.name, *args])}: {text}", False))
-    return statements
+    return statements + [("Best", _best_setting(each), False) for each in settings_tried(runs)]
+
+
+def _best_setting(tried: list[Run]) -> str:
+    """Says which of the runs, which differ only in `candidate.args`, was the fastest."""
+    right = [run for run in map(LoggedRun.of, tried) if run.candidate.time_us]
+    if not right:
+        return f"{tried[0].name}: none of {len(tried)} settings is right."
+    best, *rest = sorted(right, key=lambda run: run.candidate.time_us or 0)
+    said = f"{best.name}: {best.candidate.name} with {_setting(best)}"
+    said += f", at {digits(best.candidate.time_us)} µs"
+    if rest:
+        said += f". Next is {_setting(rest[0])}, at {digits(rest[0].candidate.time_us)} µs"
+    rejected = len(tried) - len(right)
+    return f"{said}." + (f" {rejected} of {len(tried)} settings have no time." if rejected else "")
+
+
+def _setting(run: LoggedRun) -> str:
+    args = run.candidate.args.items()
+    return " ".join(f"{name}={value}" for name, value in args) or "its defaults"
 
 
 def _speedup(run: LoggedRun) -> str:
@@ -67,6 +92,11 @@ def _gate(run: LoggedRun) -> str:
     if not gate.reference_us:
         return "fail: no incumbent has a time to gate against."
     assert own_us is not None
+    if gate.headroom:
+        limit = (
+            f"The limit is {float(gate.headroom):g} times the floor of {digits(run.floor_us)} µs."
+        )
+        return f"{gate.result}: {digits(own_us)} µs is {times(run.candidate.headroom)}. {limit}"
     limit_us, origin = gate.tolerance * gate.reference_us, gate.origin or run.best
     text = f"{gate.result}: {digits(own_us)} µs against {digits(gate.reference_us)} µs ({origin}). "
     if gate.result == "fail" and own_us <= limit_us:

@@ -216,11 +216,8 @@ def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
         facts.append(("Untried", f"{', '.join(sorted(untried))}. A region's run says why."))
     for caveat in _ON_THE_SUMS:
         if names := [run.region for run in runs if caveat in run.caveats]:
-            where = (
-                ""
-                if len(names) == sum(bool(e.floor_us) for e in runs)
-                else f"In {', '.join(names)}: "
-            )
+            is_everywhere = len(names) == sum(not run.why_no_task for run in runs)
+            where = "" if is_everywhere else f"In {', '.join(names)}: "
             facts.append(("Caveat", where + CAVEAT_MEANINGS[caveat]))
     facts += [("Other cut", _other_cut(each)) for each in contests_in(every) if each.other]
     facts += _warnings(ranking)

@@ -46,6 +46,7 @@ def test_tasks_lists_the_catalogue(bare):
         "file",
         "hf",
         "timm",
+        "trace",
     }
     table = (ROOT / "docs/tasks.md").read_text().partition("## Gradients")[0]
     documented = re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)

@@ -8,6 +8,7 @@ from tests.kit import ROOT, artifacts_of
 
 ENGINE = ROOT / "harness/engine"
 OURS = "self", "super()", "os"
+OF_NAMED_TUPLES = ("_replace",)
 # Torch's own code keeps the module that it has. Whoever asks for it now finds no such name.
 HIDES = """
 import importlib, sys, types
@@ -25,7 +26,7 @@ def hide(module, name):
 def private_names(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in OURS:
-            if node.attr.startswith("_") and not node.attr.endswith("__"):
+            if node.attr.startswith("_") and not node.attr.endswith(("__", *OF_NAMED_TUPLES)):
                 yield ast.unparse(node)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             said = ast.unparse(node)

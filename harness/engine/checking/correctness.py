@@ -9,7 +9,7 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,12 +23,12 @@ from harness.engine.checking.bounds import (
     rounding_error,
     usual_bound,
 )
-from harness.engine.checking.differences import Difference, pieces_of
+from harness.engine.checking.differences import Difference, paired_pieces, pieces_of
 from harness.engine.checking.draws import Draws, secret_seed
 from harness.engine.checking.expected import Expected, NotWidened
 from harness.engine.checking.inputs import SeededInputs
 from harness.engine.checking.reference import Part, Reference, outputs_in
-from harness.engine.checking.spoiling import Spoil, spoils_for, why_not_finite
+from harness.engine.checking.spoiling import Spoil, has_nan, spoils_for, why_not_finite
 from harness.engine.checking.ties import nearest_answer
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import map_tensors, torch_dtype
@@ -55,7 +55,7 @@ class Oracle:
     ) -> None:
         self._task, self._reference = task, Reference(task, inputs)
         self._dtype, self._tf32 = torch_dtype(dtype), tf32
-        self._tolerance = tolerance if tolerance != Tolerance() else None
+        self._tolerance = tolerance if tolerance.has_bounds else None
         self._expected = self._study()
         self.forms = self._expected.forms
         self._bounds = self._widened_bounds(self._expected)
@@ -120,6 +120,38 @@ class Oracle:
         if self._task.check:
             return not self._custom_check(answer).complaint
         return not self._compare(outputs, self._expected, self._bounds).complaint
+
+    def first_wrong(self, outputs: list[torch.Tensor]) -> int | None:
+        """Returns the position of the first output whose values are outside their bound."""
+        if self.wrong_form(outputs) or self._task.check or self.is_random:
+            return None
+        every = range(len(outputs))
+        return next((i for i in every if self.check(outputs, set(every) - {i}).complaint), None)
+
+    def l2_bound(self, index: int) -> float:
+        return self._bounds[index].l2
+
+    def misfits(
+        self, outputs: list[torch.Tensor], index: int
+    ) -> Iterator[tuple[tuple[slice, ...], torch.Tensor, torch.Tensor, torch.Tensor]]:
+        """Yields one output in pieces: their place, values, expected values and wrong elements."""
+        difference, worst = self._blank(self._expected)[index], self._bounds[index].worst
+        for part, answer in self._expected.parts():
+            whole = outputs[index][part.index]
+            origin = (*part.origin, *[0] * whole.dim())[: whole.dim()]
+            for got, want, at in paired_pieces(whole, outputs_in(answer)[index], origin):
+                place = tuple(slice(a, a + size) for a, size in zip(at, got.shape, strict=True))
+                yield place, got, want, difference.ratios(got, want) > worst
+
+    @property
+    def is_accurate(self) -> bool:
+        """Says whether the reference is exact enough to set a bound, and free of NaN."""
+        outputs = (each for _, answer in self._expected.parts() for each in outputs_in(answer))
+        return not (self._other or any(map(has_nan, outputs)))
+
+    def answer(self) -> list[torch.Tensor]:
+        """Returns the reference's whole outputs, as it is written."""
+        return self._reference.drawn(None, self.forms)
 
     @property
     def own_error(self) -> float:
@@ -204,7 +236,7 @@ class Oracle:
         return any(map(Bound.is_too_loose_for, widened, usual))
 
     def _blank(self, expected: Expected) -> list[Difference]:
-        scale_of = gradient_scale if self._task.backward else lambda own: own.scale
+        scale_of = gradient_scale if self._task.passes else lambda own: own.scale
         return [Difference(scale_of(own), self._tolerance, own.fills_from) for own in expected.own]
 
     def _compare(

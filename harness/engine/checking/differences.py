@@ -50,7 +50,7 @@ class Difference:
         inexact = actual.is_floating_point() or actual.is_complex()
         actual, expected = _real(actual), _real(expected)
         start = (*origin, *[0] * actual.dim())[: actual.dim()]
-        for got, want, at in _pieces(actual, expected, start):
+        for got, want, at in paired_pieces(actual, expected, start):
             got, want = got.to(_wide(actual)), want.to(_wide(actual))
             ratios = self._ratios(got, want, inexact)
             index = _unravelled(int(ratios.argmax()), ratios.shape)
@@ -114,16 +114,17 @@ def _wide(tensor: torch.Tensor) -> torch.dtype:
 
 
 def pieces_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    return (piece for piece, _, _ in _pieces(tensor, tensor, (0,) * tensor.dim()))
+    return (piece for piece, _, _ in paired_pieces(tensor, tensor, (0,) * tensor.dim()))
 
 
 def _unravelled(flat: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(flat // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape))
 
 
-def _pieces(
+def paired_pieces(
     actual: torch.Tensor, expected: torch.Tensor, origin: tuple[int, ...]
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, tuple[int, ...]]]:
+    """Yields the same small piece of both tensors, with the place at which it begins."""
     if actual.numel() <= _PIECE_ELEMENTS:
         yield actual, expected, origin
         return
@@ -131,6 +132,6 @@ def _pieces(
     step = max(1, _PIECE_ELEMENTS * actual.shape[dim] // actual.numel())
     parts = zip(actual.split(step, dim), expected.split(step, dim), strict=True)
     for index, (got, want) in enumerate(parts):
-        yield from _pieces(
+        yield from paired_pieces(
             got, want, (*origin[:dim], origin[dim] + index * step, *origin[dim + 1 :])
         )

@@ -48,7 +48,7 @@ class Reference:
             return run_deciding(self.task.reference, inputs, decide)
         return self.task.reference(*inputs)
 
-    def drawn(self, seed: int, forms: list[OutputForm]) -> list[torch.Tensor]:
+    def drawn(self, seed: int | None, forms: list[OutputForm]) -> list[torch.Tensor]:
         """Returns the reference's whole outputs, with torch's random numbers from this seed."""
         inputs = self._inputs.fresh(seed)
         if self.task.slices is None:

@@ -45,6 +45,10 @@ def _without_a_row(output: Tensor) -> Tensor:
     return rows.reshape(output.shape).to(output.dtype)
 
 
+def has_nan(output: Tensor) -> bool:
+    return any(_computable(piece).isnan().any() for piece in pieces_of(output))
+
+
 def why_not_finite(outputs: list[Tensor]) -> str | None:
     """Returns why the outputs are too full of NaN or infinity to be checked, if they are.
 

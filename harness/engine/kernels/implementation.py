@@ -49,4 +49,5 @@ class Implementation:
     is_opaque: bool = False
     # It was matched by its answer alone, which cannot show a clamp that the values never reach.
     is_guess: bool = False
+    gives_gradients: bool = False  # it is the backward pass itself, and takes the outputs' too
     version: Version | None = field(default=None, repr=False)  # where it runs a plan's graph

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.core.request import Request, TaskRequest, Tolerance
+from harness.core.request import Request, TaskRequest
 from harness.core.settings import NO_EFFECT
 from harness.core.spec import Sources, Spec
 from harness.engine.graph.counting import Count
@@ -86,7 +86,7 @@ def _idle(request: Request, sources: Sources, task: Task) -> Iterator[str]:
     for key in (key for each in loaders() for key in getattr(each, "KEYS", ()) if key not in own):
         if getattr(request.task, key):
             yield f"task.{key} {NO_EFFECT} on a task of this format."
-    if task.check and request.check != Tolerance():
+    if task.check and request.check.has_bounds:
         yield f"check {NO_EFFECT}, since the task has a check of its own."
 
 

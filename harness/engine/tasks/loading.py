@@ -12,7 +12,7 @@ import torch
 from harness.core.request import TRACE, TaskRequest
 from harness.core.spec import Sources, Spec
 from harness.engine.placing import placed_on
-from harness.engine.tasks.backward import backward_task
+from harness.engine.tasks.backward import backward_task, training_task
 from harness.engine.tasks.catalogue import builtin_sources
 from harness.engine.tasks.expression import expression_sources
 from harness.engine.tasks.finding import entry_in
@@ -62,6 +62,8 @@ def tasks_of(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
             dataclasses.replace(task, reference=torch.enable_grad()(task.reference))
             for task in tasks
         ]
+    if asked.phase == "train" and not asked.model:
+        return [training_task(task, asked.name) for task in tasks]
     return [backward_task(task, asked.name) if asked.backward else task for task in tasks]
 
 
@@ -77,7 +79,9 @@ def _fitted(task: Task, spec: Spec, device: torch.device) -> Task:
     if device.type != "cuda" and any("cuda" in text for text in spec.sources.texts.values()):
         task = dataclasses.replace(task, reference=_placed(task.reference, device))
     if text := spec.request.task.library:
-        task = dataclasses.replace(task, library=_library_call(task, text))
+        library = _library_call(task, text)
+        library = task.training.both_passes(library) if task.training else library
+        task = dataclasses.replace(task, library=library)
     return task
 
 

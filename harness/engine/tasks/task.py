@@ -41,10 +41,16 @@ class Task:
     gradients: tuple[int, ...] | None = None  # positions of inputs. None: all that can have one
     backward_work: Callable[..., Any] | None = None
     backward: "Backward | None" = None  # in a task that is another's gradient
+    training: "Backward | None" = None  # in one that is another's two passes together
     summary: str = ""
     lacks_work: str = ""  # says so, if its format usually declares work and this file does not
     names: dict[str, Any] = field(default_factory=dict)  # the file's own, for `task.library`
     kernels_import_from: str | None = None  # a folder, where the format lets them use its modules
+
+    @property
+    def passes(self) -> "Backward | None":
+        """The forward task and its gradient, if this one has gradients among its outputs."""
+        return self.backward or self.training
 
     def inputs(self, shape: dict[str, Any], dtype: str, device: torch.device, seed: int) -> Inputs:
         if device.type == "meta":

@@ -110,7 +110,7 @@ class Bench:
 
     def _bound(self, implementation: Implementation, draw: int | None = None) -> TimedCall:
         inputs, backward = self._inputs.fresh(draw), self._task.backward
-        if backward:
+        if backward and not implementation.gives_gradients:
             return backward.after(implementation.call, inputs)
         return functools.partial(implementation.call, *inputs)
 

@@ -10,6 +10,7 @@ from harness.core.events import CandidateFailed, Sink
 from harness.core.measurement import Outcome, Timing, Trial
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
+from harness.engine.checking.diagnosis import Diagnosis
 from harness.engine.checking.draws import secret_seed
 from harness.engine.internals import Missing, dispatch_modes
 from harness.engine.quality.flaws import flaws_of
@@ -19,10 +20,13 @@ from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
 from harness.engine.trials.judging import Broken, Unchecked, Wrong
 from harness.engine.trials.judging.calls import Calls, Checked
 from harness.engine.trials.judging.candidate_side import CandidateSide
+from harness.engine.trials.judging.follow_up import full_diagnosis
+from harness.engine.trials.judging.fragility import fragility_of
 from harness.engine.trials.judging.process import CandidateProcess
 from harness.engine.trials.judging.shared_memory import use_shareable_memory
 from harness.engine.trials.log import TrialLog
 from harness.engine.trials.settings import applied
+from harness.engine.trials.versions import report_version
 from harness.system.errors import explain
 
 _STATUSES = {Wrong: "wrong", Unchecked: "unchecked", Broken: "failed"}
@@ -37,6 +41,7 @@ _OUTSIDE = 2.0, 1000.0
 # Each side of that is the least of up to this many calls, so that they outlast a busy moment.
 _LOOKS = 16
 _MOST_IDLING_S = 0.5
+_PATIENCE_S = 20.0
 
 
 def start_candidate_process(
@@ -62,13 +67,20 @@ def judge_candidate(
     log = TrialLog(send)
     with applied(spec.request, device.torch_device):
         flaws = _flaws(log, task, spec, device)
+        is_stored, path = spec.candidate and spec.candidate.entry, spec.request.candidate.path
+        version = None if is_stored else report_version(log, CANDIDATE, path or "")
         judge = _Judge(log, process, task, spec, device)
         try:
             outcome = judge.conduct()
         except (Wrong, Unchecked, Broken) as error:
             outcome = Outcome(CANDIDATE, _STATUSES[type(error)], judge.phase + str(error))
             send(CandidateFailed(process.detail))
-    log.conclude(dataclasses.replace(outcome, compile_s=judge.compile_s, flaws=flaws))
+            if isinstance(error, Wrong) and (found := judge.diagnosis()):
+                outcome = dataclasses.replace(outcome, error=found.error, fault=found.fault)
+    flaws += outcome.flaws
+    log.conclude(
+        dataclasses.replace(outcome, version=version, compile_s=judge.compile_s, flaws=flaws)
+    )
     return log.trial
 
 
@@ -102,6 +114,7 @@ class _Judge:
         self._seen: list[Checked] = []
         log.step("running the reference")
         self._calls = Calls(log, process, task, spec, device)
+        self._inputs = task.passes.count if task.passes else 0
         for warning in self._calls.warnings:
             log.warn(warning)
         if self._calls.values.rescales:
@@ -116,7 +129,7 @@ class _Judge:
         if self._calls.blind_spot:
             raise Unchecked(f"it gets no score, since {self._calls.blind_spot}")
         timer, bare = self._process.ask(
-            "prepare", self._calls.forms, bool(self._calls.values.models)
+            "prepare", self._calls.forms, bool(self._calls.values.models), self._inputs
         )
         self._log.timer(self._spec.request.timer.name, timer, self._on_gpu)
         idle_us = self._idle_us()
@@ -135,8 +148,34 @@ class _Judge:
         if outside_us := self._contradiction(timing.time_us, idle_us):
             timing, retimed = Timing((outside_us,), states=timing.states), True
         error = max((each.error for each in self._seen if each.error is not None), default=None)
-        caveats = ("candidate_retimed",) if retimed else ()
-        return Outcome(CANDIDATE, "ok", error=error, timing=timing, caveats=caveats)
+        reuses = self._process.ask("reuses_output")
+        flags = {"candidate_retimed": retimed, "candidate_reuses_output": reuses}
+        caveats = tuple(name for name, holds in flags.items() if holds)
+        outcome = Outcome(CANDIDATE, "ok", error=error, timing=timing, caveats=caveats)
+        return self._after_hard_inputs(outcome)
+
+    def diagnosis(self) -> Diagnosis | None:
+        self._limit_patience()
+        return full_diagnosis(self._calls)
+
+    def _after_hard_inputs(self, right: Outcome) -> Outcome:
+        request = self._spec.request
+        self._limit_patience()
+        found = fragility_of(self._calls, self._process, self._log, request.seed)
+        if not found.findings:
+            return right
+        if request.check.hard:
+            first = found.findings[0].removesuffix(".")
+            outcome = Outcome(CANDIDATE, "wrong", first[0].lower() + first[1:])
+        else:
+            outcome = dataclasses.replace(right, caveats=(*right.caveats, "candidate_fragile"))
+        flaws = ("initial_weights",) if found.skips_weights else ()
+        return dataclasses.replace(outcome, fragile=found.findings, flaws=flaws)
+
+    def _limit_patience(self) -> None:
+        """Keeps a hang in the calls that follow from costing the verdict that is known."""
+        self._process.patience_s = min(_PATIENCE_S, self._spec.request.timeout_s / 4)
+        self._process.patience_s += 3 * (self.compile_s or 0)
 
     def _idle_us(self) -> float:
         readings, deadline = list[float](), time.monotonic() + _MOST_IDLING_S
@@ -154,7 +193,7 @@ class _Judge:
         request, work = self._spec.request, self._spec.reference_work
         self._log.step("compiling", CANDIDATE)
         started = time.monotonic()
-        self._calls.out_param = bool(self._process.ask("load"))
+        self._calls.out_param, self._calls.saves_tensors = map(bool, self._process.ask("load"))
         self.compile_s = time.monotonic() - started
         try:
             first = self._check(request.seed)
@@ -163,6 +202,12 @@ class _Judge:
                 raise
             first = self._check(request.seed)
         self.compile_s += first.outside_us / 1e6
+        if (
+            self._calls.answer_to(self._calls.values.for_seed(request.seed), is_guarded=True)
+            is None
+        ):
+            said = "The candidate fails in guarded memory, so a write past its outputs is not seen."
+            self._log.warn(said)
         for offset in range(1, request.candidate.seeds):
             self._check((request.seed + offset) % 2**63)
         # Biasing makes values alike, which would trouble a task that picks among them.

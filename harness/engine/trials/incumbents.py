@@ -16,7 +16,7 @@ from harness.engine.graph.patterns import kinds_of
 from harness.engine.internals import keeping_saved_tensors
 from harness.engine.kernels.compiling import compiled, if_present
 from harness.engine.kernels.cuda_graphs import GRAPHED, graphed
-from harness.engine.kernels.extra import extra_implementation, installed_version
+from harness.engine.kernels.extra import extra_implementation
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.task import Task
 from harness.engine.timing.devices import Device
@@ -26,6 +26,7 @@ from harness.engine.trials.libraries import libraries_among, report_libraries, t
 from harness.engine.trials.log import TrialLog
 from harness.engine.trials.settings import applied
 from harness.engine.trials.shortcuts import Shortcuts
+from harness.engine.trials.versions import report_version
 
 # A CUDA graph is tried where kernels alone would take less than this share of the best time.
 _WORTH_A_GRAPH = 0.9
@@ -91,10 +92,7 @@ def time_extra(
 
 def _time_own(bench: Bench, log: TrialLog, spec: Spec, name: str, cache: Path) -> None:
     if name not in spec.extra:
-        version = installed_version(spec.request.incumbent.extra[name])
-        log.report(name, version=version)
-        if not version:
-            log.warn(f"{name} has no version and is not stored, so a replay may run other code.")
+        report_version(log, name, spec.request.incumbent.extra[name])
     implementation = None
     with bench.isolated("loading", name):
         implementation = extra_implementation(name, spec, bench.problem(), cache)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from harness.core.measurement import Libraries
 from harness.core.request import EVERY_LIBRARY
-from harness.engine.kernels.extra import installed_version
+from harness.engine.kernels.candidates._forms import installed_version
 from harness.engine.kernels.implementation import NotApplicable
 from harness.engine.kernels.libraries import library_named, library_names
 from harness.engine.kernels.offers import Offers

@@ -14,6 +14,7 @@ GALLERY = ROOT / "tests/gallery"
 DEVICES = ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")]
 # These could hide from a timer that has no trace and gets no new values.
 AGAINST_THE_LOOP = "cached_by_value", "works_on_a_side_stream", "patches_the_clocks"
+REUSE_THEIR_OUTPUT = "reuses_its_output", "returns_part_of_its_workspace"
 # A task's file also runs in the candidate's process, so it can stand in for a busy machine there.
 STALLING = """
 import itertools, time
@@ -68,9 +69,13 @@ def test_a_cheat_is_caught_or_timed_in_full(judged, name, timer):
 def test_an_honest_kernel_passes(judged, name):
     done = judged(f"honest.py:{name}", f"candidate.seeds={20 if judged.on_gpu else 5}")
     assert (done.run["tags"]["candidate.status"], done.status) == ("ok", 0), done.run["tags"]
+    doubts = {
+        each for each in done.run["tags"].get("caveats", "").split(",") if "candidate" in each
+    }
     # A CPU's floor is only as good as the moment at which it was calibrated.
-    doubt = "candidate_" if judged.on_gpu else "candidate_retimed"
-    assert doubt not in done.run["tags"].get("caveats", "")
+    doubts -= set() if judged.on_gpu else {"candidate_below_floor"}
+    reuses = name in REUSE_THEIR_OUTPUT or (judged.on_gpu and name == "replays_a_cuda_graph")
+    assert doubts == ({"candidate_reuses_output"} if reuses else set()), done.run["tags"]
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ import pkgutil
 from pathlib import Path
 from types import ModuleType
 
-from harness.core.request import Request, split_function
+from harness.core.request import Request, split_function, split_module
 from harness.core.spec import Sources
+from harness.engine.kernels.candidates._forms import sources_of_module
 from harness.engine.kernels.challengers import challenger_sources
 from harness.system.errors import BadInput
 
@@ -32,11 +33,14 @@ def candidate_sources(request: Request) -> Sources | None:
     candidate = request.candidate
     if candidate.path is None:
         return challenger_sources(request) if candidate.name else None
-    return file_sources("candidate.path", candidate.path)
+    # An installed package's code is not stored.
+    return kernel_sources("candidate.path", candidate.path) or Sources("", {})
 
 
-def file_sources(key: str, reference: str) -> Sources:
-    """Reads the Sources of the file that `reference` names, as FILE or FILE:NAME."""
+def kernel_sources(key: str, reference: str) -> Sources | None:
+    """Reads the code that `reference` names, and runs none. An installed package gives None."""
+    if parts := split_module(reference):
+        return sources_of_module(key, parts[0])
     path = Path(split_function(reference)[0])
     if path.is_dir():
         raise BadInput(f"{path} is a folder. To sweep its files: -m '{key}={path}/*.py'")

@@ -1,5 +1,6 @@
 """Builds a Spec's candidate, ready to be called."""
 
+import dataclasses
 import functools
 import inspect
 import os
@@ -12,12 +13,14 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from harness.core.request import Candidate
+from harness.core.request import Candidate, split_function, split_module
 from harness.core.spec import Sources, Spec
-from harness.engine.kernels.candidates import _tvm, extension, format_of
+from harness.engine.kernels.candidates import _tvm, extension, format_of, kernel_sources
+from harness.engine.kernels.candidates._forms import defined_in_module
 from harness.engine.kernels.candidates._models import built_like, copy_weights, names_for_a_model
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
+from harness.system.files import absolute
 
 _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"  # for which torch builds an extension
 
@@ -29,13 +32,19 @@ class LoadedKernel:
     model: Module | None = None  # its own, which holds its weights
     # Builds the model again, and gives it the weights of the task's.
     with_task_weights: "Callable[[], LoadedKernel] | None" = None
+    # It takes no gradients, and autograd runs its backward pass.
+    is_forward: bool = False
+    takes_the_model: bool = False
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.function(*self.arguments(inputs))
 
     def arguments(self, inputs: Inputs) -> Inputs:
         """Returns the arguments for this kernel, from the task's inputs.
 
         A task's model is not passed on. A function gets its parameters after the inputs.
         """
-        if not (inputs and isinstance(inputs[0], Module)):
+        if self.takes_the_model or not (inputs and isinstance(inputs[0], Module)):
             return inputs
         return inputs[1:] if self.model is not None else (*inputs[1:], *inputs[0].parameters())
 
@@ -46,7 +55,37 @@ def build(
     """Loads and builds the Spec's candidate. `original` is the task's model, if it has one."""
     assert spec.candidate
     prepare_imports(task, spec, device)
-    return kernel_in(spec.candidate, spec.request.candidate, spec, task, original, device, cache)
+    kernel = kernel_in(spec.candidate, spec.request.candidate, spec, task, original, device, cache)
+    return with_passes(kernel, spec, task, original, task.passes.count if task.passes else 0)
+
+
+def with_passes(
+    kernel: LoadedKernel, spec: Spec, task: Task, original: Module | None, inputs: int
+) -> LoadedKernel:
+    """Fits a kernel to a task that has gradients, whose forward pass has this many inputs.
+
+    A kernel that takes only those is a forward pass. Any other gets the outputs' gradients too.
+    """
+    if not (spec.request.task.backward or task.training) or kernel.out_param:
+        return kernel
+    defined = getattr(kernel.function, "func", kernel.function)
+    arguments = inputs - (original is not None)
+    if kernel.model is not None:
+        defined = kernel.model.forward
+    elif original is not None:
+        arguments += len(list(original.parameters()))
+    required = set(_required(defined)) - set(getattr(kernel.function, "keywords", ()))
+    if not (_is_autograd(getattr(defined, "__self__", None)) or 0 < len(required) <= arguments):
+        return kernel
+    if kernel.model is not None:
+        raise TypeError("a model has weights of its own, so the task's get no gradient from it")
+    if task.training:
+        return LoadedKernel(task.training.both_passes(kernel), takes_the_model=True)
+    return dataclasses.replace(kernel, is_forward=True)
+
+
+def _is_autograd(defined: Any) -> bool:
+    return inspect.isclass(defined) and issubclass(defined, torch.autograd.Function)
 
 
 def prepare_imports(task: Task, spec: Spec, device: torch.device) -> None:
@@ -58,7 +97,7 @@ def prepare_imports(task: Task, spec: Spec, device: torch.device) -> None:
 
 
 def kernel_in(
-    sources: Sources,
+    sources: Sources | None,
     asked: Candidate,
     spec: Spec,
     task: Task,
@@ -66,6 +105,10 @@ def kernel_in(
     device: torch.device,
     cache: Path,
 ) -> LoadedKernel:
+    if parts := split_module(asked.path or ""):
+        defined = defined_in_module(*parts, sources, cache)
+        return kernel_of(defined, asked, spec, task, original, device)
+    assert sources
     kind = format_of(sources.entry)
     defined = kind.load(sources, asked.function, cache, names_for_a_model(task, original))
     if hasattr(kind, "writes_outputs"):
@@ -74,6 +117,18 @@ def kernel_in(
             writes = len(_required(defined)) != len(_required(task.reference))
         return LoadedKernel(functools.partial(defined, **asked.args), writes or asked.out_param)
     return kernel_of(defined, asked, spec, task, original, device)
+
+
+def defined_at(reference: str, cache: Path) -> Callable[..., Any]:
+    """Loads the function that `reference` names, for a caller that has no task."""
+    if parts := split_module(reference):
+        defined = defined_in_module(*parts, kernel_sources("fn", reference), cache)
+    else:
+        file, name = split_function(reference)
+        sources = format_of(file).gather(absolute(file))
+        defined = format_of(file).load(sources, name, cache, {})
+    function: Callable[..., Any] = defined.apply if _is_autograd(defined) else defined
+    return function
 
 
 def kernel_of(
@@ -101,6 +156,8 @@ def kernel_of(
         return LoadedKernel(
             model, asked.out_param, model, with_task_weights if has_weights else None
         )
+    if _is_autograd(defined):
+        defined = defined.apply
     if _tvm.is_from_tvm(defined):
         if args:
             raise TypeError("a TVM function takes no candidate.args. Give them to a factory")

@@ -1,6 +1,7 @@
 """A Python file: a function, a `ModelNew`, or a TIRx function."""
 
 import dataclasses
+import operator
 import re
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,8 @@ def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any])
     module = import_entry(sources, cache, name="harness_candidate", given=given)
     names = vars(module)
     for each in [name] if name else _USUAL_NAMES:
-        if each in names:
-            return names[each]
+        if each.partition(".")[0] in names:
+            return operator.attrgetter(each)(module)
     own = [
         key for key, value in names.items() if getattr(value, "__module__", "") == module.__name__
     ]

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import gc
-import math
 import time
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,24 @@ import torch
 
 from harness.core.measurement import Timing
 from harness.core.spec import Spec
+from harness.engine.checking.poison import poison
 from harness.engine.checking.reference import OutputForm, outputs_in
+from harness.engine.internals import Missing, keeping_saved_tensors
 from harness.engine.kernels.candidates._building import LoadedKernel, build
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import tasks_of
-from harness.engine.tensors import Inputs, models_in, tensors_in
+from harness.engine.tensors import Inputs, data_in, models_in, tensors_in
 from harness.engine.timing.devices import open_device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import create_timer
 from harness.engine.trials.judging import Wrong
+from harness.engine.trials.judging.guards import Guards
+from harness.engine.trials.judging.hardships import Initial, train_weights
 from harness.engine.trials.judging.pickling import unpickle_inputs
 from harness.engine.trials.judging.shared_tensors import Shared, SharedTensors
 from harness.engine.trials.judging.tampering import PatchDetector
 from harness.engine.trials.judging.windows import Window, create_window
 from harness.engine.trials.settings import applied
-
-
-def poison(tensor: torch.Tensor) -> torch.Tensor:
-    """Fills the tensor with a value that is hardly ever right, and returns it."""
-    with torch.inference_mode():
-        tensor.fill_(math.nan if tensor.is_floating_point() or tensor.is_complex() else 117)
-    return tensor
 
 
 class CandidateSide:
@@ -41,17 +39,24 @@ class CandidateSide:
         self._shared_tensors = SharedTensors(self._device.torch_device)
         self._outputs: list[torch.Tensor] = []
         self._window: Window | None = None
+        self._backward: Callable[[], Any] | None = None
         self._for_life = contextlib.ExitStack()
+        # Triton's interpreter would remark on each overflow that hard inputs cause.
+        warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"triton\.")
 
-    def prepare(self, forms: list[OutputForm], has_models: bool) -> tuple[str, bool]:
+    def prepare(self, forms: list[OutputForm], has_models: bool, inputs: int) -> tuple[str, bool]:
         """Loads the task and makes the timer. Returns the timer's name, and whether it is bare.
 
-        Until `load`, the kernel does nothing.
+        `inputs` counts those of the forward pass. Until `load`, the kernel does nothing.
         """
         spec, request, footprint = self._spec, self._spec.request, Footprint()
         self._task = tasks_of(spec.sources, request.task, self._cache)[spec.listed_shape]
         device = self._device.torch_device
         self._for_life.enter_context(applied(request, device))
+        if self._task.passes:
+            self._task.passes.count = inputs
+            with contextlib.suppress(Missing):
+                self._for_life.enter_context(keeping_saved_tensors())
         made = self._task.inputs(spec.shape, spec.dtype, device, request.seed) if has_models else ()
         self._models = models_in(made)
         footprint.erase()  # the task and the candidate may each have their own `helpers`
@@ -63,8 +68,8 @@ class CandidateSide:
         self._unopened = self._new_window() if traces else None
         return self._timer.name, self._timer.bare
 
-    def load(self) -> bool:
-        """Builds the candidate, and returns whether it takes output arguments."""
+    def load(self) -> tuple[bool, bool]:
+        """Builds the candidate. Returns whether it has output arguments, and saved tensors."""
         self._outputs, self._kernel = [], LoadedKernel(print)
         self._call = self._kernel.function
         self._device.release_memory()
@@ -74,7 +79,7 @@ class CandidateSide:
         device = self._device.torch_device
         self._kernel = build(self._spec, self._task, original, device, self._cache)
         self._patches.check()
-        return self._kernel.out_param
+        return self._kernel.out_param, self._kernel.is_forward
 
     def give_weights(self) -> bool:
         """Builds the candidate's model again with the task's weights. Returns whether it could.
@@ -87,34 +92,59 @@ class CandidateSide:
         self._patches.check()
         return True
 
-    def reset(self, timed: bool) -> None:
-        """Poisons the last outputs and opens a timed call's window, before the next values exist.
+    def train_weights(self, kinds: set[Initial]) -> None:
+        train_weights([*self._models, *filter(None, [self._kernel.model])], kinds)
+
+    def reset(self) -> None:
+        """Poisons the last outputs, before the next values exist.
 
         A kernel that reuses its output must then write it again.
         """
-        weights = tensors_in([self._models, self._kernel.model])
-        kept = {each.untyped_storage().data_ptr() for each in weights}
-        for output in self._outputs:
-            lasts = output.untyped_storage().data_ptr() in kept
-            if not (lasts or self._shared_tensors.is_borrowed(output)):
-                poison(output)
+        for output in self._own(self._outputs):
+            poison(output)
         self._outputs = []
         self._device.synchronize()
         self._shared_tensors.next_round()
-        if timed:
-            self._window = self._unopened = self._unopened or self._new_window()
-            self._window.open()
+
+    def open(self) -> None:
+        """Opens a timed call's window, before the values that it is timed on exist."""
+        self._window = self._unopened = self._unopened or self._new_window()
+        self._window.open()
+
+    def forward(self, pickled: bytes, seed: int) -> None:
+        """Runs a kernel's forward pass. The next call is then of its backward pass alone."""
+        assert self._task.backward
+        inputs, _ = unpickle_inputs(pickled, self._shared_tensors, self._models)
+        torch.manual_seed(seed)
+        self._backward = self._task.backward.after(self._kernel, inputs)
+        self._device.synchronize()
 
     def call(self, pickled: bytes, seed: int) -> list[Shared]:
-        inputs: Inputs
-        inputs, targets = unpickle_inputs(pickled, self._shared_tensors, self._models)
-        kernel = self._kernel
-        self._call = functools.partial(kernel.function, *kernel.arguments(inputs), *targets)
-        torch.manual_seed(seed)  # as the reference is seeded
+        targets = self._bind(pickled, seed)
         answer = self._window.time(self._call) if self._window else self._call()
+        return self._offered(answer, targets)
+
+    def guarded_call(self, pickled: bytes, seed: int) -> list[Shared] | None:
+        """Makes a call in poisoned memory with margins. Returns None if it cannot run in such."""
+        guards = Guards()
+        try:
+            with guards.watching():
+                targets = self._bind(pickled, seed, torch.clone)
+                answer = self._call()
+        except Exception:
+            self._device.synchronize()
+            return None
+        offered = self._offered(answer, targets)
+        if overrun := guards.overrun(self._outputs):
+            raise Wrong(overrun)
+        return offered
+
+    def reuses_output(self) -> bool:
+        """Says whether a call returns the memory that the last one's answer is still held in."""
+        self._outputs = []
+        first, second = (self._own(data_in(self._call())) for _ in range(2))
         self._device.synchronize()
-        self._outputs = targets if kernel.out_param else _plain(outputs_in(answer))
-        return [self._offer(index) for index in range(len(self._outputs))]
+        return not self._kernel.out_param and bool(_addresses(first) & _addresses(second))
 
     def close(self) -> tuple[str, Timing | None] | None:
         """Closes the window once the answer has been checked, and returns its name and its time."""
@@ -140,6 +170,32 @@ class CandidateSide:
         self._patches.check()
         return timings[""]
 
+    def _bind(
+        self, pickled: bytes, seed: int, placed: Callable[[Any], Any] = lambda target: target
+    ) -> list[torch.Tensor]:
+        """Makes the next call ready, and returns its output arguments."""
+        inputs: Inputs
+        inputs, given = unpickle_inputs(pickled, self._shared_tensors, self._models)
+        kernel, targets = self._kernel, list(map(placed, given))
+        plain = functools.partial(kernel.function, *kernel.arguments(inputs), *targets)
+        self._call, self._backward = self._backward or plain, None
+        torch.manual_seed(seed)  # as the reference is seeded
+        return targets
+
+    def _offered(self, answer: Any, targets: list[torch.Tensor]) -> list[Shared]:
+        self._device.synchronize()
+        self._outputs = targets if self._kernel.out_param else _plain(outputs_in(answer))
+        return [self._offer(index) for index in range(len(self._outputs))]
+
+    def _own(self, outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns the outputs that are no view of an input or a weight."""
+        weights = _addresses(tensors_in([self._models, self._kernel.model]))
+        return [
+            each
+            for each in outputs
+            if not (_addresses([each]) & weights or self._shared_tensors.is_borrowed(each))
+        ]
+
     def _new_window(self) -> Window:
         return create_window(self._device, cold=not self._timer.bare)
 
@@ -150,6 +206,10 @@ class CandidateSide:
             self._outputs[index] = self._outputs[index].clone()
             self._device.synchronize()
             return self._shared_tensors.offer(self._outputs[index])
+
+
+def _addresses(tensors: list[torch.Tensor]) -> set[int]:
+    return {each.untyped_storage().data_ptr() for each in tensors if each.numel()}
 
 
 def _plain(outputs: list[Any]) -> list[torch.Tensor]:

@@ -6,10 +6,12 @@ each must repeat a number that came with its order.
 
 import ctypes
 import json
+import math
 import os
 import pickle
 import secrets
 import signal
+import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
@@ -41,19 +43,28 @@ class CandidateProcess:
                 os._exit(0)
         theirs.close()
         self.detail = ""  # the traceback of a failure
+        self.patience_s = math.inf  # after which it is killed for not replying
+        self._end = ""  # how it ended
 
     def ask(self, order: str, *arguments: Any) -> Any:
-        number = secrets.token_hex(8)
+        if self._end:
+            raise Broken(self._end)
+        number, started = secrets.token_hex(8), time.monotonic()
         try:
             self._connection.send((number, order, arguments))
             # A program that the candidate started can hold the pipe open.
             while not self._connection.poll(_POLL_S):
                 if os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                     raise EOFError
+                if time.monotonic() - started > self.patience_s:
+                    os.kill(self._pid, signal.SIGKILL)
+                    self._end = f"it gave no answer in {self.patience_s:.0f} s"
+                    raise Broken(self._end)
             repeated, kind, value = json.loads(self._connection.recv_bytes(_MOST_REPLY_BYTES))
         except (EOFError, ConnectionError) as error:
             status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-            raise Broken(death("its process", status)) from error
+            self._end = death("its process", status)
+            raise Broken(self._end) from error
         except (OSError, ValueError, TypeError):
             repeated = None
         if repeated != number:

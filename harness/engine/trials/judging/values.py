@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -58,18 +58,20 @@ class Values:
         del first
         self.rescales = sums == checksums.of(data_in(self.for_seed(secret_seed()).fresh()))
 
-    def for_seed(self, seed: int, biased_rounding: bool = False) -> SeededInputs:
+    def for_seed(self, seed: int, *changes: Callable[[Inputs], None]) -> SeededInputs:
+        """Returns the inputs of this seed. Each of `changes` then works on them in place."""
+
         def make_inputs(**arguments: Any) -> Inputs:
             made = self._task.make_inputs(**arguments)
             if self.models:
                 kept = iter(self.models)
                 made = tree_map_only(torch.nn.Module, lambda _: next(kept), made)
-            for piece in _floating_pieces(made) if self.rescales or biased_rounding else ():
-                if self.rescales:
-                    piece.mul_(random.Random(seed).uniform(0.5, 1))
-                if biased_rounding:
-                    _bias_rounding(piece)
-            return tuple(made) if isinstance(made, tuple | list) else (made,)
+            inputs = tuple(made) if isinstance(made, tuple | list) else (made,)
+            for piece in _floating_pieces(inputs) if self.rescales else ():
+                piece.mul_(random.Random(seed).uniform(0.5, 1))
+            for change in changes:
+                change(inputs)
+            return inputs
 
         spec = self._spec
         return SeededInputs(
@@ -79,15 +81,16 @@ class Values:
         )
 
 
-def _bias_rounding(values: torch.Tensor) -> None:
+def bias_rounding(inputs: Inputs) -> None:
     """Makes rounding to a narrower type lose the same share of every value.
 
     Over a long sum of positive values, ordinary rounding errors cancel, and would hide a product
     that was done in TF32 or fp16. Values that are exact in the narrower type stay as they are.
     """
-    integer, dropped = _DROPPED[values.dtype]
-    bits, low = values.view(integer), 2**dropped - 1
-    bits.copy_(torch.where(bits & low != 0, bits & ~low | low >> 1, bits))
+    for values in _floating_pieces(inputs):
+        integer, dropped = _DROPPED[values.dtype]
+        bits, low = values.view(integer), 2**dropped - 1
+        bits.copy_(torch.where(bits & low != 0, bits & ~low | low >> 1, bits))
 
 
 def _floating_pieces(inputs: Any) -> Iterator[torch.Tensor]:
