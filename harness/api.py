@@ -161,8 +161,6 @@ def bench(
 
     if isinstance(fn, str | os.PathLike):
         fn = kernel_named(fn)
-    elif hasattr(fn, "backward") and isinstance(fn, type):
-        fn = fn.apply  # type: ignore[attr-defined]  # an autograd.Function
     if not callable(fn) or not callable(reference or fn):
         raise BadInput("bench() takes a function and then its inputs, as in bench(torch.relu, x).")
     return bench_run(fn, inputs, reference, log, Observer())

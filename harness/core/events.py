@@ -1,7 +1,7 @@
 """What a job or a trial tells whoever started it. Each is sent at once, so a crash loses none."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from harness.core.device import Platform
@@ -86,6 +86,11 @@ class LibrariesFound(Event):
 class CodeGenerated(Event):
     name: str  # of the implementation
     code: str
+
+
+@dataclass(frozen=True)
+class AssemblyFound(Event):
+    files: dict[str, str]  # a candidate's PTX and SASS
 
 
 @dataclass(frozen=True)
@@ -184,3 +189,5 @@ class Calibrated(Event):
     flops_per_s: dict[str, float]
     unmeasured: dict[str, str]  # why, by precision
     shared: bool  # another program was using the GPU
+    copy_us: dict[str, float] = field(default_factory=dict)  # by the bytes moved
+    special_per_s: dict[str, float] = field(default_factory=dict)  # by function

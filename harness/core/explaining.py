@@ -1,61 +1,55 @@
 """Why an implementation is as far from the floor as it is, in a sentence or two."""
 
-from harness.core.ceilings import US_PER_S, Ceilings
 from harness.core.kernel_names import short_kernel_name
+from harness.core.kernels import busiest_unit
+from harness.core.limits import NOTABLE, Limit
 from harness.core.results import Result
-from harness.core.roofline import Floor
+from harness.core.roofline import NEAR, Floor
 from harness.core.verdict import FAR_BELOW_FLOOR, LAUNCH_US, is_serial
 from harness.core.work import Work
 
-_NEAR_FLOOR = 1.25
-# A cause is named only if it accounts for this share of the time.
-_NOTABLE = 0.1
-
-
-def moved_bytes(result: Result, work: Work) -> int | None:
-    """Returns the bytes that an implementation moved.
-
-    It returns None where much of that went unseen, as a kernel outside torch's operators does.
-    """
-    moved = result.outcomes[0].moved_bytes
-    return moved if result.time_us and moved and moved >= 0.9 * work.bytes else None
-
 
 def why(
-    result: Result, work: Work, floor: Floor, ceilings: Ceilings, is_floor_sure: bool = True
+    result: Result, work: Work, floor: Floor, limits: list[Limit], is_floor_sure: bool = True
 ) -> str | None:
     if not (time_us := result.time_us) or floor.bound not in ("memory", "compute", "balanced"):
         return None
     if time_us < FAR_BELOW_FLOOR * floor.us:
         return f"It takes {time_us / floor.us:.2g} of the floor's time. Check the task's work."
+    left = "which leaves little" if is_floor_sure else "but on work that need not all be done"
+    if floor.why_unreachable and floor.us <= time_us < NEAR * floor.reachable_us:
+        return f"It is close to the {_us(floor.reachable_us)} that can be reached, {left}."
     if is_serial(work, floor):
         return f"It is a chain of {work.serial_products:,} products, each waiting for the last."
-    if floor.us < LAUNCH_US and time_us < 10 * LAUNCH_US:
+    if floor.us < LAUNCH_US and time_us < 10 * LAUNCH_US and not floor.copy_us:
         return f"Launch-bound: the floor is {floor.us:.2g} µs, and a launch costs 5 to 10."
     peak = "memory bandwidth" if floor.memory_us >= floor.compute_us else "compute peak"
     reached = f"{100 * floor.us / time_us:.0f}% of the {peak}"
     if time_us < floor.us:
         return "It is under the floor: L2 helped, or the work is overstated."
-    if time_us < _NEAR_FLOOR * floor.us:
-        left = "which leaves little" if is_floor_sure else "but on work that need not all be done"
+    if time_us < NEAR * floor.reachable_us:
         return f"It reaches {reached}, {left}."
+    if floor.why_unreachable:
+        reached = f"{100 * floor.reachable_us / time_us:.0f}% of the speed that a kernel can have"
 
     launches = round(sum(kernel.launches for kernel in result.kernels))
-    causes: list[tuple[float, str]] = []
-    moved = moved_bytes(result, work)
-    if moved and work.bytes and launches != 1:
-        extra_us = (moved - work.bytes) / ceilings.bytes_per_s["read"] * US_PER_S
-        saving_us = min(extra_us, time_us - floor.us)
-        said = f"{f'{launches} kernels' if launches else 'Its steps'} move "
-        said += f"{moved / work.bytes:.1f} times the bytes that the task needs; "
-        said += f"fusing them could save {_us(saving_us)}."
-        causes.append((saving_us, said))
-    if gap_us := result.gap_us:
+    causes = [
+        (e.gain_us, f"{e.evidence} {e.cure} could save up to {_us(e.gain_us)}.") for e in limits
+    ]
+    if (gap_us := result.gap_us) and gap_us >= NOTABLE * time_us:
         causes.append((gap_us, f"The GPU waits for {_us(gap_us)} between its {launches} kernels."))
-    causes = sorted((each for each in causes if each[0] >= _NOTABLE * time_us), reverse=True)
-    if sum(us for us, _ in causes) < (time_us - floor.us) / 2:
-        causes.insert(0, (0, _slow_kernel(result, launches, reached)))
-    return " ".join(said for _, said in causes[:2])
+    causes.sort(key=lambda each: -each[0])
+    said = [text for _, text in causes[:2]]
+    if sum(us for us, _ in causes) < (time_us - floor.reachable_us) / 2:
+        said = [_slow_kernel(result, launches, reached), *said[:1], *_busiest(result)]
+    return " ".join(said)
+
+
+def _busiest(result: Result) -> list[str]:
+    if not result.counters:
+        return []
+    unit, pct = busiest_unit(result.counters)
+    return [f"Its busiest unit is {unit}, at {pct:.0f}%."]
 
 
 def _slow_kernel(result: Result, launches: int, reached: str) -> str:

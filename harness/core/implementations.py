@@ -12,6 +12,7 @@ class LoggedImplementation:
     status: str
     reason: str
     why: str  # what holds it back
+    limits: tuple[str, ...]
     untimed: str  # the set-up that a server would do once
     time_us: float | None
     noise_pct: float | None
@@ -32,6 +33,7 @@ def implementation_named(run: Run, name: str) -> LoggedImplementation:
         status=run.tags.get(f"{name}.status", ""),
         reason=run.tags.get(f"{name}.reason", ""),
         why=run.tags.get(f"{name}.why", ""),
+        limits=tuple(filter(None, run.tags.get(f"{name}.limits", "").split(","))),
         untimed=run.tags.get(f"{name}.untimed", ""),
         time_us=run.metrics.get(f"{name}.time_us"),
         noise_pct=run.metrics.get(f"{name}.noise_pct"),

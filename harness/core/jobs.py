@@ -74,6 +74,7 @@ class SizeTasks(Job):
 class Calibrate(Job):
     bandwidth: bool
     precisions: tuple[str, ...]
+    limits: bool = False  # the small copies, and the rate of special functions
 
 
 @dataclass(frozen=True)
@@ -128,3 +129,11 @@ class TimeModel(Job):
 @dataclass(frozen=True)
 class JudgeCandidate(Job):
     spec: Spec
+
+
+@dataclass(frozen=True)
+class CountCall:
+    """Call one implementation, in a process that Nsight Compute has started."""
+
+    spec: Spec
+    name: str

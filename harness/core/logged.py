@@ -6,12 +6,14 @@ from typing import Any
 
 from harness.core.ceilings import from_datasheet
 from harness.core.datasheets import datasheets
-from harness.core.explaining import moved_bytes, why
+from harness.core.explaining import why
+from harness.core.kernels import busiest_unit, counter_metrics
+from harness.core.limits import limits_of, moved_bytes
 from harness.core.meaning import Logged
 from harness.core.measurement import Measurement
 from harness.core.regions import Region
 from harness.core.request import Request, TaskRequest
-from harness.core.results import Result, by_incumbent
+from harness.core.results import CANDIDATE, Result, by_incumbent
 from harness.core.roofline import floor_of, roofline_metrics
 from harness.core.run import Run
 from harness.core.settings import PACKAGE, VARIABLE, changed_in, field_of, values_of
@@ -91,7 +93,7 @@ def params_of(spec: Spec, measurement: Measurement) -> dict[str, str]:
 def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
     metrics = roofline_metrics(spec.work, verdict.floor, verdict.time_us)
     if verdict.time_us:
-        metrics["recoverable_us"] = max(0.0, verdict.time_us - verdict.floor.us)
+        metrics["recoverable_us"] = max(0.0, verdict.time_us - verdict.floor.reachable_us)
     if spec.work_as_written:
         metrics["flops_as_written"] = float(spec.work_as_written.flops)
     if verdict.torch_headroom:
@@ -113,9 +115,23 @@ def metrics_of(spec: Spec, verdict: Verdict) -> dict[str, float]:
             "compile_s": result.outcomes[0].compile_s,
             "error": result.error,
             "wrong_pct": result.fault.wrong_pct if result.fault else None,
+            **_kernel_metrics(result),
         }
-        metrics |= {f"{name}.{key}": value for key, value in figures.items() if value is not None}
+        metrics |= {
+            f"{name}.{key}": float(value) for key, value in figures.items() if value is not None
+        }
     return metrics | _score(spec, verdict) | _in_the_model(spec, metrics)
+
+
+def _kernel_metrics(result: Result) -> dict[str, float | None]:
+    """Returns the resources of its longest kernel, and the counters of its whole call."""
+    metrics: dict[str, float | None] = {**counter_metrics(result.counters)}
+    if result.resources:
+        keys = "registers", "spill_bytes", "shared_bytes", "occupancy_pct", "waves"
+        metrics |= {key: getattr(result.resources[0], key) for key in keys}
+    if result.tensor_cores is not None:
+        metrics["tensor_cores"] = float(result.tensor_cores)
+    return metrics | ({"own_pct": result.own_pct} if result.name == CANDIDATE else {})
 
 
 def _in_the_model(spec: Spec, metrics: dict[str, float]) -> dict[str, float]:
@@ -148,7 +164,8 @@ def _score(spec: Spec, verdict: Verdict) -> dict[str, float]:
 
 
 def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str, str]:
-    warnings = dict.fromkeys(spec.warnings + sum((t.warnings for t in measurement.trials), ()))
+    of_trials = sum((trial.warnings for trial in measurement.trials), ())
+    warnings = dict.fromkeys(spec.warnings + of_trials + measurement.warnings)
     recorded = (trial.every_pattern for trial in measurement.trials if trial.every_pattern)
     tags = {
         "status": verdict.status,
@@ -163,6 +180,7 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
         **(region_tags(spec.region) if spec.region else {}),
         "flaws": ",".join(measurement.flaws),
         "bound": verdict.floor.bound,
+        "reachable.why": verdict.floor.why_unreachable,
         "size": size_of(verdict.floor.us),
         "best": verdict.best.incumbent if verdict.best else None,
         "gate": verdict.gate,
@@ -186,9 +204,11 @@ def tags_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> dict[str,
     is_floor_sure = "avoidable_work" not in verdict.caveats
     for name, result in _named_results(verdict).items():
         tags |= {f"{name}.status": result.status, f"{name}.reason": result.reason}
-        tags[f"{name}.why"] = why(
-            result, spec.work, verdict.floor, measurement.ceilings, is_floor_sure
-        )
+        processors = measurement.platform.device.processors
+        limits = limits_of(result, spec.work, verdict.floor, measurement.ceilings, processors)
+        tags[f"{name}.limits"] = ",".join(each.name for each in limits)
+        tags[f"{name}.why"] = why(result, spec.work, verdict.floor, limits, is_floor_sure)
+        tags[f"{name}.busiest"] = busiest_unit(result.counters)[0] if result.counters else None
         tags[f"{name}.where"] = result.fault.where if result.fault else None
         tags[f"{name}.fragile"] = "\n".join(result.fragile)
         tags[f"{name}.version"] = result.outcomes[0].version

@@ -88,6 +88,8 @@ class LoggedRun(Run):
     size: str = tag("size")
     memory_floor_us: float | None = metric("memory_floor_us")
     compute_floor_us: float | None = metric("compute_floor_us")
+    reachable_us: float | None = metric("reachable_us")
+    why_unreachable: str = tag("reachable.why")  # empty if the floor can nearly be reached
     link_floor_us: float | None = metric("link_floor_us")
 
     best: str = tag("best")

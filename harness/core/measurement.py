@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from harness.core.ceilings import Ceilings
 from harness.core.device import Platform
+from harness.core.kernels import Counters, Resources
 from harness.core.spec import FORMAT_VERSION
 from harness.core.work import Waste
 
@@ -81,6 +82,7 @@ class Outcome:
     is_guess: bool = False  # it was matched by its answer alone, and so serves only for timing
     fault: Fault | None = None
     fragile: tuple[str, ...] = ()  # a sentence for each hard input that a candidate fails on
+    resources: tuple[Resources, ...] = ()  # of its kernels, the longest first
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,8 @@ class Measurement:
     trials: tuple[Trial, ...] = field(default=())  # none in a projected run
     variables: dict[str, str] = field(default_factory=dict)  # those that compilers read
     format_version: int = FORMAT_VERSION
+    counters: dict[str, tuple[Counters, ...]] = field(default_factory=dict)  # by implementation
+    warnings: tuple[str, ...] = ()  # beside those of its trials
 
     @property
     def timer(self) -> str | None:

@@ -310,6 +310,7 @@ class Request:
     repeats: int = _incidental(1)  # trials, each in a process of its own
     # Of compiled code. "cold" compiles and tunes afresh.
     cache: str = _incidental("warm", syntax=Syntax.WORD, needs=needs.COMPILER)
+    counters: bool = _incidental(False)  # read the hardware's, with Nsight Compute
     timeout_s: float = _incidental(300.0)
     label: str | None = _incidental(None)
     experiment: str = _incidental("headroom", logged=Logged.NEVER, only_where=True)

@@ -4,18 +4,23 @@ import math
 import statistics
 from dataclasses import dataclass
 
+from harness.core.kernels import Counters, Resources
 from harness.core.measurement import Fault, Kernel, Measurement, Outcome, Timing
 from harness.core.statistics import median_noise
 
 CANDIDATE = "candidate"
+GRAPHED = "rewritten.graph"  # another incumbent, as a CUDA graph
 BAD_STATUSES = ("wrong", "unchecked", "failed", "timeout")
 SURE_TO_LOSE = "sure to lose"  # begins the reason of an implementation that was skipped as such
+# A kernel without any product reads up to 0.01%.
+_TENSOR, _LEAST_TENSOR_PCT = "tensor cores", 0.05
 
 
 @dataclass(frozen=True)
 class Result:
     name: str
     outcomes: tuple[Outcome, ...]  # one for each trial
+    counters: tuple[Counters, ...] = ()
 
     @property
     def _worst(self) -> Outcome:
@@ -74,6 +79,29 @@ class Result:
         return self.timings[0].kernels if self.timings else ()
 
     @property
+    def resources(self) -> tuple[Resources, ...]:
+        return self.outcomes[0].resources if self.timings else ()
+
+    @property
+    def tensor_cores(self) -> bool | None:
+        """Whether any of its kernels uses them, or None if that is not known."""
+        if shares := [e.busy_pct[_TENSOR] for e in self.counters if _TENSOR in e.busy_pct]:
+            return max(shares) >= _LEAST_TENSOR_PCT
+        whole_us = sum(each.time_us for each in self.resources)
+        unknown_us = sum(each.time_us for each in self.resources if each.tensor_cores is None)
+        if any(each.tensor_cores for each in self.resources):
+            return True
+        return False if 10 * unknown_us < whole_us else None
+
+    @property
+    def own_pct(self) -> float | None:
+        """The share of its kernels' time in those that torch did not launch."""
+        own_us = sum(each.time_us for each in self.resources if each.is_own)
+        if whole_us := sum(each.time_us for each in self.resources):
+            return 100 * own_us / whole_us
+        return 0.0 if self.kernels and all(e.name.startswith("Mem") for e in self.kernels) else None
+
+    @property
     def gap_us(self) -> float | None:
         """The time within a call during which no kernel ran."""
         if self.time_us is None or self.busy_us is None:
@@ -98,7 +126,10 @@ def results_of(measurement: Measurement) -> list[Result]:
     for trial in measurement.trials:
         for outcome in trial.outcomes:
             outcomes.setdefault(outcome.name, []).append(outcome)
-    return [Result(name, tuple(each)) for name, each in outcomes.items()]
+    return [
+        Result(name, tuple(each), measurement.counters.get(name, ()))
+        for name, each in outcomes.items()
+    ]
 
 
 def by_incumbent(results: list[Result]) -> dict[str, Result]:

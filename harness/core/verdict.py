@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.core.flaws import FLAW_MEANINGS
 from harness.core.measurement import Measurement
 from harness.core.results import BAD_STATUSES, CANDIDATE, Result, by_incumbent, results_of
-from harness.core.roofline import Floor, floor_of
+from harness.core.roofline import LEAST_CHAIN, STEP_US, Floor, floor_of
 from harness.core.spec import Spec
 from harness.core.statistics import Z_95, process_noise
 from harness.core.tiers import tier_of
@@ -19,9 +19,6 @@ BUSY_SHARE = 0.75
 # Output that is still in L2 explains a little under the floor, but not this share of it.
 FAR_BELOW_FLOOR = 0.75
 _FAR_BELOW_ON_CPU = 0.25  # its caches are not flushed
-# A product that needs another's whole result waits at least this long for all SMs to meet.
-STEP_US = 1.0
-_LEAST_CHAIN = 16
 
 CAVEAT_MEANINGS = {
     "incumbent_failed": "An incumbent has no time, so the headroom is only an upper bound.",
@@ -98,6 +95,8 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     by_name = {each.name: each for each in results_of(measurement)}
     candidate, results = by_name.pop(CANDIDATE, None), list(by_name.values())
     best = _fastest(results)
+    if fastest := _fastest([*results, *filter(None, [candidate])]):
+        floor = floor.in_view_of(fastest.time_us or math.inf)
     own_names = spec.request.incumbent.extra
     of_torch = [r for r in results if not (r.incumbent in own_names or r.outcomes[0].is_library)]
     torch_best = _fastest(of_torch)
@@ -151,7 +150,7 @@ def _fastest(results: list[Result]) -> Result | None:
 
 
 def is_serial(work: Work, floor: Floor) -> bool:
-    return work.serial_products >= _LEAST_CHAIN and work.serial_products * STEP_US > floor.us
+    return work.serial_products >= LEAST_CHAIN and work.serial_products * STEP_US > floor.us
 
 
 def _gate(

@@ -13,6 +13,8 @@ class Work:
     estimated: bool = False
     floor_us: float | None = None  # given, in place of the roofline's
     serial_products: int = 0  # the longest chain of matrix products that wait for each other
+    serial_steps: int = 0  # of such products, the most that have a non-linear step between them
+    special_functions: float = 0  # exponentials, logarithms, roots and sines
 
     @property
     def flops(self) -> float:

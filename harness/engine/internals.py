@@ -7,9 +7,11 @@ is raised before anything has been changed, and the caller goes on without that 
 
 import contextlib
 import functools
+import gc
 import logging
 import pkgutil
 import re
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -43,6 +45,11 @@ CACHE_KEYS = ("torch._inductor.codecache:torch_key", "triton.runtime.cache:trito
 # The functions that stand in a captured graph for `torch.no_grad` and `torch.autocast`.
 SETS_GRADIENTS = "_set_grad_enabled"
 ENTERS_AUTOCAST, LEAVES_AUTOCAST = "_enter_autocast", "_exit_autocast"
+_TRITON_KERNELS = (
+    ("triton.compiler.compiler", "CompiledKernel"),
+    ("torch._inductor.runtime.static_triton_launcher", "StaticallyLaunchedCudaKernel"),
+    ("torch._inductor.runtime.static_cuda_launcher", "StaticallyLaunchedCudaKernel"),
+)
 SPIN = "_sleep"  # of torch.cuda
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -252,6 +259,22 @@ def storage_at(address: int, device: torch.device, size: int) -> Any:
 
 def configure_allocator(settings: str) -> None:
     _find("torch.cuda.memory:_set_allocator_settings")(settings)
+
+
+def demangled(name: str) -> str:
+    """Returns a C++ name as the profiler gives it."""
+    return str(_find("torch._C:_demangle")(name))
+
+
+def loaded_triton_kernels() -> list[Any]:
+    """Returns the kernels that Triton or Inductor's own launcher has loaded, and still holds."""
+    kinds = tuple(
+        kind
+        for module, name in _TRITON_KERNELS
+        if (kind := getattr(sys.modules.get(module), name, None))
+    )
+    holders = gc.get_referrers(*kinds) if kinds else []
+    return [e for e in holders if type(e) in kinds and vars(e).get("n_regs") is not None]
 
 
 def dispatch_modes() -> int:

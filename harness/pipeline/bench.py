@@ -12,8 +12,7 @@ from harness.core.point import Point
 from harness.core.request import Hardware, Incumbents, Request, TaskRequest
 from harness.core.run import Run
 from harness.core.verdict import verdict_of
-from harness.engine.kernels.candidates._building import defined_at
-from harness.engine.live.function import NAME, LiveFunction
+from harness.engine.live.function import NAME, LiveFunction, function_at
 from harness.pipeline.entries import described, now_ms
 from harness.pipeline.kernel_forms import reference_to
 from harness.pipeline.run import Pipeline
@@ -27,7 +26,7 @@ from harness.tracking.journal import Entry, new_id
 
 def kernel_named(kernel: str | os.PathLike[str]) -> Callable[..., Any]:
     """Loads a file, package.module:function or source text into this process."""
-    return defined_at(reference_to(kernel), cache_folder())
+    return function_at(reference_to(kernel), cache_folder())
 
 
 def bench_run(

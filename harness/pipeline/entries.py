@@ -3,6 +3,7 @@
 import dataclasses
 import platform
 import time
+from collections.abc import Mapping
 
 from harness.analysis.compare.intervals import speedup_of
 from harness.core.codec import to_json
@@ -39,7 +40,11 @@ def now_ms() -> int:
 
 
 def measured_entry(
-    point: Point, spec: Spec, measurement: Measurement, made: dict[str, str], started_ms: int
+    point: Point,
+    spec: Spec,
+    measurement: Measurement,
+    made: Mapping[str, str | bytes],
+    started_ms: int,
 ) -> Entry:
     """Returns the run and the artifacts of a measurement.
 
@@ -151,5 +156,9 @@ def _environment(measurement: Measurement) -> str:
     )
 
 
-def encoded(texts: dict[str, str]) -> dict[str, bytes]:
-    return {name: text.encode(errors="backslashreplace") for name, text in texts.items() if text}
+def encoded(files: Mapping[str, str | bytes]) -> dict[str, bytes]:
+    return {
+        name: each.encode(errors="backslashreplace") if isinstance(each, str) else each
+        for name, each in files.items()
+        if each
+    }

@@ -9,6 +9,7 @@ from harness.core.dtypes import TORCH_NAMES
 from harness.core.implementations import LoggedImplementation, implementations_in
 from harness.core.logged_sweeps import LoggedRegion
 from harness.core.request import TaskRequest
+from harness.core.results import GRAPHED
 from harness.core.run import Run
 from harness.core.spec import Sources, Spec
 from harness.pipeline.copied_code import copied_code
@@ -20,7 +21,6 @@ from harness.system.observer import Observer
 from harness.tracking.records import Records
 
 _COMPILED = ("compile", "max_autotune", "max_autotune_graphs", "autocast")
-_GRAPHED = "rewritten.graph"
 # After matrix work a GPU rests this long before each sample, as it does at most in a trial.
 _REST_S = 0.1
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
@@ -134,7 +134,7 @@ def _rewritten(
 
     Those whose set-up takes tensors are left out.
     """
-    own = (each for each in timed if each.name.startswith("rewritten.") and each.name != _GRAPHED)
+    own = (each for each in timed if each.name.startswith("rewritten.") and each.name != GRAPHED)
     texts = {each: files.get(f"code/{each.name}.py", b"").decode() for each in own}
     return {
         each.name: (text, each.compile_s is not None)

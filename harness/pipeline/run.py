@@ -100,5 +100,5 @@ class Pipeline:
             measurement, made = measure(pool, spec, observer)
         except WorkerError as error:
             return failed_entry(point, str(error), started_ms, spec)
-        made = {"graph.txt": described.listing} | made
+        made = {"graph.txt": described.listing, **made}
         return measured_entry(point, spec, measurement, made, started_ms)

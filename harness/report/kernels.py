@@ -3,10 +3,17 @@
 import json
 from typing import Any
 
+from harness.core.figures import digits, prefixed
 from harness.core.kernel_names import short_kernel_name
+from harness.core.kernels import Resources
 from harness.core.measurement import Kernel
 from harness.core.results import Result
 from harness.report.formats import csv_text
+
+_RESOURCES = (
+    *("blocks", "threads", "registers", "spill_bytes", "shared_bytes", "occupancy_pct", "waves"),
+    "tensor_cores",
+)
 
 
 def with_shares(result: Result) -> list[tuple[Kernel, float]]:
@@ -20,12 +27,35 @@ def with_shares(result: Result) -> list[tuple[Kernel, float]]:
 def kernel_table(results: list[Result]) -> str:
     """Returns the kernels as CSV, or nothing where the timer does not see kernels."""
     rows = [
-        (result.name, kernel.name, kernel.launches, round(kernel.time_us, 3), round(share, 1))
+        (
+            *(result.name, kernel.name, kernel.launches, round(kernel.time_us, 3), round(share, 1)),
+            *_resource_cells(_resources_of(result, kernel)),
+        )
         for result in results
         for kernel, share in with_shares(result)
     ]
-    headers = "implementation", "kernel", "launches", "time_us", "share_pct"
+    headers = "implementation", "kernel", "launches", "time_us", "share_pct", *_RESOURCES
     return csv_text(headers, rows) if rows else ""
+
+
+def resources_text(result: Result, kernel: Kernel) -> str:
+    if not (own := _resources_of(result, kernel)):
+        return ""
+    said = [f"{own.blocks:,} × {own.threads} threads", f"{own.registers} registers"]
+    said += [f"{own.spill_bytes:,} B spilled"] if own.spill_bytes else []
+    said += [f"{prefixed(own.shared_bytes, 'B')} shared"] if own.shared_bytes else []
+    said += [f"{own.occupancy_pct:.0f}% occupancy", f"{digits(own.waves, 2)} waves"]
+    return ", ".join(said + (["tensor cores"] if own.tensor_cores else []))
+
+
+def _resources_of(result: Result, kernel: Kernel) -> Resources | None:
+    """Returns those of its longest grid, if it is launched with several."""
+    return next((each for each in result.resources if each.name == kernel.name), None)
+
+
+def _resource_cells(resources: Resources | None) -> tuple[object, ...]:
+    cells = (getattr(resources, key, None) for key in _RESOURCES)
+    return tuple(round(each, 3) if isinstance(each, float) else each for each in cells)
 
 
 def kernel_trace(results: list[Result]) -> str:

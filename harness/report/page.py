@@ -19,7 +19,7 @@ from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import score_statements
 from harness.report.comparison import comparison_parts
 from harness.report.formats import filled_columns
-from harness.report.kernels import with_shares
+from harness.report.kernels import resources_text, with_shares
 from harness.report.listing import varying_params
 from harness.report.plots.chart import TIER_COLOURS
 from harness.report.plots.roofline import roofline_svg
@@ -106,10 +106,12 @@ def _kernels(run: LoggedRun, measurement: Measurement) -> list[dict[str, Any]]:
         {
             "name": result.name,
             "why": run.implementation(result.name).why,
+            "limits": run.implementation(result.name).limits,
             "kernels": [
                 (
                     short_kernel_name(k.name),
                     k.name,
+                    resources_text(result, k),
                     f"{k.launches:g}",
                     digits(k.time_us),
                     round(pct),

@@ -11,7 +11,8 @@ _FIGURES = ("time µs", "floor µs", "headroom", "recoverable µs")
 
 
 def recoverable_us(run: Run) -> float | None:
-    return max(0.0, run.time_us - run.floor_us) if run.time_us and run.floor_us else None
+    least_us = LoggedRun.of(run).reachable_us or run.floor_us
+    return max(0.0, run.time_us - least_us) if run.time_us and least_us else None
 
 
 def ranked(runs: Sequence[Run]) -> list[LoggedRun]:

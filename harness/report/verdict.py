@@ -7,7 +7,7 @@ from harness.core.logged_run import LoggedRun
 from harness.core.logged_sweeps import LoggedRegion
 from harness.core.results import SURE_TO_LOSE
 from harness.core.run import Run
-from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS
+from harness.core.tiers import MARGINAL_FROM_US, OK_FROM_US, TIER_MEANINGS, tier_of
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import Statement, candidate_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
@@ -79,7 +79,7 @@ def floor_facts(run: LoggedRun) -> Facts:
         alone = "" if run.tier or run.candidate.time_us else f" {FLOOR_ALONE}"
         bound = _BOUNDS.get(run.bound or "", "as given")
         facts.append(("Floor", f"{digits(run.floor_us)} µs, {bound}.{alone}"))
-        facts += _memory_floor(run) + _compute_floor(run)
+        facts += _reachable(run) + _memory_floor(run) + _compute_floor(run)
         if run.link_floor_us is not None:
             facts.append(("Link", f"{digits(run.link_floor_us)} µs"))
     if run.work_source not in ("", "declared"):
@@ -95,6 +95,15 @@ def floor_facts(run: LoggedRun) -> Facts:
         ("Caveat", styled(f"{name}: {CAVEAT_MEANINGS.get(name, '')}", "yellow"))
         for name in run.caveats
     ]
+
+
+def _reachable(run: LoggedRun) -> Facts:
+    if not (run.why_unreachable and run.reachable_us):
+        return []
+    said = f"{digits(run.reachable_us)} µs, since {run.why_unreachable}."
+    for name, time_us in (("The best", run.time_us), ("The candidate", run.candidate.time_us)):
+        said += f" {name} takes {times(time_us / run.reachable_us)} that." if time_us else ""
+    return [("Reachable", said)]
 
 
 def _memory_floor(run: LoggedRun) -> Facts:
@@ -192,6 +201,10 @@ def _headline(run: LoggedRun) -> Cell:
     if "wrong_floor" in run.caveats:
         return styled("None can be given: the floor is wrong.", "bold red")
     headline = styled(f"{run.tier}, headroom {headroom_of(run)}.", "bold cyan")
+    if run.why_unreachable and run.time_us and run.reachable_us:
+        over = run.time_us / run.reachable_us
+        said = f" Against what a kernel can reach, it is {tier_of(over)}, at {times(over)}."
+        return headline + styled(said, "not bold default")
     if _fits_its_tier(run):
         return headline + styled(f" {TIER_MEANINGS[run.tier or '']}", "not bold default")
     return headline

@@ -18,7 +18,7 @@ from harness.runner.workers import WorkerError
 from harness.system.files import write_atomically
 from harness.system.observer import Observer
 
-_RATES = ("bytes_per_s", "flops_per_s")
+_RATES = ("bytes_per_s", "flops_per_s", "copy_us", "special_per_s")
 
 
 def measured_ceilings(
@@ -41,11 +41,14 @@ def measured_ceilings(
     with holding_device(device, observer):
         rates = {key: {} for key in _RATES} if renew else read_cache(path)
         missing = [precision for precision in wanted if precision not in rates["flops_per_s"]]
-        if missing or not rates["bytes_per_s"]:
-            job = Calibrate(not rates["bytes_per_s"], tuple(missing), device=device.kind)
+        lacks_limits = device.kind != "cpu" and not rates["copy_us"]
+        if missing or lacks_limits or not rates["bytes_per_s"]:
+            job = Calibrate(
+                not rates["bytes_per_s"], tuple(missing), lacks_limits, device=device.kind
+            )
             measured = calibrate(job)
-            rates["bytes_per_s"] |= measured.bytes_per_s
-            rates["flops_per_s"] |= measured.flops_per_s
+            for key in _RATES:
+                rates[key] |= getattr(measured, key)
             if shared := measured.shared:
                 observer.warn("another program is using the GPU, so these ceilings are not kept.")
             else:
@@ -68,6 +71,8 @@ def measured_ceilings(
         flops_per_s=peaks,
         link_bytes_per_s=hardware.link_gbps * GIGA,
         caveats=("shared_gpu",) if shared else (),
+        copy_us=rates["copy_us"],
+        special_per_s=rates["special_per_s"].get("exp"),
     )
 
 
@@ -81,10 +86,10 @@ def read_cache(path: Path) -> dict[str, dict[str, Any]]:
     """Returns the cached rates. A missing or damaged file reads as empty, and is measured again."""
     try:
         stored = json.loads(path.read_bytes())
-        rates = {key: dict(stored[key]) for key in _RATES}
+        rates = {key: dict(stored.get(key, {})) for key in _RATES}
         sound = all(0 < rate < math.inf for each in rates.values() for rate in each.values())
         if sound and "read" in rates["bytes_per_s"]:
             return rates
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, AttributeError, TypeError):
         pass
     return {key: {} for key in _RATES}

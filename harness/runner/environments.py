@@ -13,7 +13,7 @@ from harness.core.events import Probed
 from harness.core.jobs import Job, Probe, Surroundings
 from harness.core.request import Env, Request
 from harness.runner.interpreters import interpreter_for, variables_for
-from harness.runner.workers import Report, WarmParent, WorkerError
+from harness.runner.workers import BOOT, Report, WarmParent, WorkerError
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 from harness.system.secrets import without_secrets
@@ -80,6 +80,11 @@ class Environment:
             self._parent = self._start()
         surroundings = Surroundings(str(Path.cwd()), str(self.cache), variables or {})
         return self._parent.run(job, surroundings, observer, timeout_s)
+
+    def counted_command(self) -> tuple[list[str], dict[str, str]]:
+        """Returns the command and the variables of a process for Nsight Compute to start."""
+        command = [self.python, "-u", str(BOOT), "counted", str(self.cache / "bytecode")]
+        return command, self._variables | _caches_in(self.cache / "compiled")
 
     def platform(self, kind: str, observer: Observer) -> Platform:
         """Returns the device and the versions that this environment's workers see.

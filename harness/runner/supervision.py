@@ -3,12 +3,14 @@
 import contextlib
 import dataclasses
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness.core.ceilings import Ceilings
 from harness.core.events import (
+    AssemblyFound,
     CandidateFailed,
     CodeGenerated,
     GraphListed,
@@ -31,6 +33,7 @@ from harness.system.observer import Observer
 
 # What a worker calls an implementation that it has not finished with.
 _UNDECIDED = ("checking", "checked")
+_NO_NAME = re.compile(r"[^\w.]|\.(?!ptx$|sass$)", re.ASCII)
 
 
 def incumbents_trial(
@@ -100,10 +103,8 @@ def kernel_trial(
     observer: Observer,
 ) -> tuple[Trial, dict[str, str]]:
     """Returns the trial of a library, an extra incumbent or the candidate, and its files."""
-    sources = spec.candidate if name == CANDIDATE else spec.extra.get(name)
-    builds = Path(caches["TORCH_EXTENSIONS_DIR"], sources.sha256[:32] if sources else "installed")
-    variables = caches | {"TORCH_EXTENSIONS_DIR": str(builds)}
-    variables |= kernel_variables(environment, spec.request)
+    variables = variables_of_kernel(environment, spec, name, caches)
+    builds = Path(variables["TORCH_EXTENSIONS_DIR"])
     job = (
         JudgeCandidate(spec, device=kind)
         if name == CANDIDATE
@@ -119,7 +120,20 @@ def kernel_trial(
     log = report.output + "".join(event.traceback for event in report.every(CandidateFailed))
     file = "candidate.log" if name == CANDIDATE else f"incumbents/{name}.log"
     files = {f"code/{event.name}.py": event.code for event in report.every(CodeGenerated)}
+    for found in report.every(AssemblyFound):
+        files |= {f"code/candidate/{_NO_NAME.sub('_', k)}": v for k, v in found.files.items()}
     return _trial_of([outcome], report), files | ({file: log} if log else {})
+
+
+def variables_of_kernel(
+    environment: Environment, spec: Spec, name: str, caches: dict[str, str]
+) -> dict[str, str]:
+    """Returns the variables of a kernel's own process, with a folder for its extensions."""
+    sources = spec.candidate if name == CANDIDATE else spec.extra.get(name)
+    builds = Path(caches["TORCH_EXTENSIONS_DIR"], sources.sha256[:32] if sources else "installed")
+    return (
+        caches | {"TORCH_EXTENSIONS_DIR": str(builds)} | kernel_variables(environment, spec.request)
+    )
 
 
 def kernel_variables(environment: Environment, request: Request) -> dict[str, str]:

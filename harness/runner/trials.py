@@ -1,12 +1,14 @@
 """From a Spec to its Measurement: the ceilings, and then each trial, under the device's lock."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from harness.core.ceilings import from_datasheet
 from harness.core.measurement import Measurement, Trial
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
+from harness.runner.counters import Counting
 from harness.runner.damaged_caches import despite_damage
 from harness.runner.device_lock import holding_device
 from harness.runner.pools import DevicePool, device_kind, is_projected
@@ -15,7 +17,9 @@ from harness.system.observer import Observer
 from harness.system.secrets import without_secrets
 
 
-def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measurement, dict[str, str]]:
+def measure(
+    pool: DevicePool, spec: Spec, observer: Observer
+) -> tuple[Measurement, Mapping[str, str | bytes]]:
     """Measures a Spec.
 
     Returns the Measurement, and by file name what the workers printed and compiled.
@@ -58,8 +62,10 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
     kernels = {name: spec.extra.get(name) for name in request.incumbent.extra}
     if spec.candidate:
         kernels[CANDIDATE] = spec.candidate
-    with holding_device(device, observer) as used:
+    with holding_device(device, observer) as used, contextlib.ExitStack() as stack:
         used.append(environment)
+        if counting := request.counters and Counting(environment, spec, device.architecture):
+            stack.callback(counting.close)
         if request.incumbent.names:
             attempt = functools.partial(incumbents_trial, environment, spec, device.kind, ceilings)
             repeat(attempt, is_own=False)
@@ -68,5 +74,10 @@ def measure(pool: DevicePool, spec: Spec, observer: Observer) -> tuple[Measureme
             # This may start importing torch.
             used.append(pool.kernel_environment(request.env, sources, device, observer))
             repeat(functools.partial(kernel_trial, used[-1], spec, name, device.kind), is_own=True)
-    measurement = Measurement(platform, ceilings, tuple(trials), environment.compiler_variables)
-    return measurement, {name: without_secrets(text) for name, text in files.items()}
+        measurement = Measurement(platform, ceilings, tuple(trials), environment.compiler_variables)
+        reports: Mapping[str, str | bytes] = {}
+        if counting:
+            for each in used:
+                each.settle()
+            measurement, reports = counting.added_to(measurement, observer)
+    return measurement, {**{name: without_secrets(text) for name, text in files.items()}, **reports}

@@ -21,7 +21,7 @@ from harness.system.observer import Observer
 from harness.system.pipes import readable
 from harness.system.secrets import without_secrets
 
-_BOOT = Path(__file__).parents[1] / "engine" / "worker" / "boot.py"
+BOOT = Path(__file__).parents[1] / "engine" / "worker" / "boot.py"
 # Importing torch from a cold network disk can take minutes.
 _START_S = 600.0
 
@@ -73,7 +73,7 @@ class WarmParent:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
             self._process = subprocess.Popen(
-                [python, "-u", _BOOT, str(theirs.fileno()), bytecode],
+                [python, "-u", BOOT, str(theirs.fileno()), bytecode],
                 # Without this, asking whether there is a GPU would make CUDA unusable in forks.
                 env=variables | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
                 stdin=subprocess.DEVNULL,

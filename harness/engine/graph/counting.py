@@ -9,7 +9,7 @@ from typing import Any
 from harness.core.work import Work
 from harness.engine.graph.costs import Costs
 from harness.engine.graph.listing import listing_of
-from harness.engine.graph.operators import GATHERS
+from harness.engine.graph.operators import GATHERS, NON_LINEAR, SPECIAL
 from harness.engine.graph.patterns import kinds_of
 from harness.engine.graph.recording import Watcher, record, record_with_gradients
 from harness.engine.graph.steps import Buffer, Graph, Step, View
@@ -82,6 +82,8 @@ def count_version(version: Version, backward: bool = False) -> Count:
         link_bytes=round(sum(step.link_bytes for step in graph.steps)),
         estimated=bool(doubts),
         serial_products=_longest_chain([step for step, _ in reversed(live)], costs),
+        serial_steps=_non_linear_chain([step for step, _ in reversed(live)], costs),
+        special_functions=round(sum(_special(step, costs) * share for step, share in live)),
     )
     needs_data = any(costs[step].needs_data for step, _ in live)
     returned = {view.buffer for view in outputs if not view.buffer.is_input}
@@ -104,6 +106,28 @@ def _longest_chain(steps: list[Step], costs: Costs) -> int:
         before = max((depths.get(view.source, 0) for view in step.reads), default=0)
         depths[step] = before + (step.serial if costs[step].matrix_flops else 0)
     return max(depths.values(), default=0)
+
+
+def _non_linear_chain(steps: list[Step], costs: Costs) -> int:
+    """Returns the most times that a product's result goes through a non-linear step, in turn."""
+    # For each step: that number so far, and whether a product has come since.
+    reached: dict[Step | None, tuple[int, bool]] = {}
+    for step in steps:
+        depth, is_open = max(
+            (reached.get(e.source, (0, False)) for e in step.reads), default=(0, False)
+        )
+        is_open |= bool(costs[step].matrix_flops)
+        if is_open and step.name in NON_LINEAR:
+            depth, is_open = depth + max(1, step.serial), False
+        reached[step] = depth, is_open
+    return max((depth for depth, _ in reached.values()), default=0)
+
+
+def _special(step: Step, costs: Costs) -> float:
+    """Returns its special functions. Those that a pattern has taken over are left out."""
+    if step.name not in SPECIAL or not (step.vector_flops and step.reads):
+        return 0
+    return step.reads[0].elements * min(1, costs[step].vector_flops / step.vector_flops)
 
 
 def operator_bytes(graph: Graph) -> int:

@@ -45,6 +45,14 @@ _PLAIN = """
     __lshift __rshift tril_indices triu_indices resize set narrow_copy _linalg_check_errors
     _softmax_backward_data _log_softmax_backward_data embedding_dense_backward cummax elu
 """
+# Each takes at least one exponential, logarithm, root or sine for each element.
+_SPECIAL = """
+    exp exp2 expm1 log log2 log10 log1p tanh sin cos sigmoid silu gelu erf softplus mish sqrt rsqrt
+    _softmax _safe_softmax _log_softmax logsumexp
+"""
+SPECIAL = frozenset(_SPECIAL.split())
+# A recurrence through one of these cannot be turned into a parallel scan.
+NON_LINEAR = SPECIAL | {"relu", "leaky_relu", "elu", "hardtanh", "clamp", "recurrent"}
 _KNOWN = frozenset(_PLAIN.split())
 # The positions of the two matrices. The result of these is the product itself.
 PRODUCTS = {

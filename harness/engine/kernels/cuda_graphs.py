@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 
+from harness.core.results import GRAPHED
 from harness.engine.kernels.implementation import Implementation, NotApplicable
 from harness.engine.tensors import Inputs
-
-GRAPHED = "rewritten.graph"
 
 
 def graphed(plain: Implementation, inputs: Inputs) -> Implementation:

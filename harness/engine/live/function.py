@@ -2,18 +2,22 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import torch
 
 from harness.core.events import Calibrated
 from harness.core.jobs import Calibrate
 from harness.core.measurement import Trial
-from harness.core.request import Request
+from harness.core.request import Request, split_function, split_module
 from harness.core.spec import Sources, Spec
 from harness.engine.checking.correctness import Finding
 from harness.engine.graph.counting import Count, count_version, version_of
+from harness.engine.kernels.candidates import format_of, kernel_sources
+from harness.engine.kernels.candidates._forms import defined_in_module
 from harness.engine.kernels.implementation import Implementation
 from harness.engine.live.device import made_current, opened
 from harness.engine.live.keeping import Kept
@@ -28,15 +32,28 @@ from harness.engine.timing.timers import TimedCall, Timer
 from harness.engine.trials.bench import Bench
 from harness.engine.trials.log import TrialLog
 from harness.system.errors import BadInput
+from harness.system.files import absolute
 
 NAME = "bench"
 Function = Callable[..., Any]
+
+
+def function_at(reference: str, cache: Path) -> Function:
+    """Loads the function that FILE[:NAME] or package.module:function names."""
+    if parts := split_module(reference):
+        defined = defined_in_module(*parts, kernel_sources("fn", reference), cache)
+    else:
+        file, name = split_function(reference)
+        defined = format_of(file).load(format_of(file).gather(absolute(file)), name, cache, {})
+    return cast(Function, defined)
 
 
 class LiveFunction:
     """A function with its inputs, recorded once, on the device that its tensors are on."""
 
     def __init__(self, function: Function, inputs: Inputs, reference: Function | None) -> None:
+        if inspect.isclass(function) and issubclass(function, torch.autograd.Function):
+            function = function.apply
         self._function, self._inputs, self._reference = function, inputs, reference
         has_tf32 = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
@@ -75,7 +92,7 @@ class LiveFunction:
     def calibrate(self, job: Calibrate) -> Calibrated:
         """Measures the ceilings here: a worker would take this process for a neighbour."""
         with self._keeping_random_state(), torch.no_grad(), allowing_tf32(None):
-            calibrated = calibrate(self._device, job.bandwidth, job.precisions, lambda _: None)
+            calibrated = calibrate(self._device, job, lambda _: None)
             self._device.release_memory()
         return calibrated
 
@@ -88,6 +105,7 @@ class LiveFunction:
                 bench = _LiveBench(log, *given)
                 bench.check(Implementation(NAME, self._function, is_opaque=True))
             timings = bench.time([NAME])
+            bench.inspect(timings)
         return Trial(log.trial.outcomes, self._timer.name if timings else None)
 
     def _kept(self) -> Kept:

@@ -89,7 +89,13 @@ def size_task(task: Task, shape: dict[str, Any], dtype: str | None, rules: Rules
         for each in (count.work, counted.least.work)
     ]
     warnings = () if count.doubts else min(far, key=len)
-    work = dataclasses.replace(work, serial_products=count.work.serial_products)
+    least = counted.least.work
+    work = dataclasses.replace(
+        work,
+        serial_products=count.work.serial_products,
+        serial_steps=least.serial_steps,
+        special_functions=least.special_functions,
+    )
     sized = Sized(work, dtype, "declared", count.tensor_bytes, None, warnings, count)
     return _beside_declared(sized, counted)
 

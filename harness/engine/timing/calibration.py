@@ -1,13 +1,15 @@
 """Measures ceilings, with the timer and the rests that tasks get."""
 
 import functools
-from collections.abc import Callable, Sequence
+import importlib.util
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from harness.core.ceilings import US_PER_S
+from harness.core.ceilings import COPY_BYTES, US_PER_S
 from harness.core.events import Activity, Calibrated, Sink
+from harness.core.jobs import Calibrate
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.internals import scaled_mm
@@ -24,20 +26,25 @@ _SETTINGS = TimerSettings(min_samples=5, max_s=0.5)
 _CPU_PRODUCT_US = 10_000
 
 
-def calibrate(device: Device, bandwidth: bool, precisions: Sequence[str], send: Sink) -> Calibrated:
+def calibrate(device: Device, job: Calibrate, send: Sink) -> Calibrated:
     calibration = _Calibration(device)
     bytes_per_s, flops_per_s, unmeasured = dict[str, float](), dict[str, float](), dict[str, str]()
-    if bandwidth:
+    if job.bandwidth:
         send(Activity("measuring bandwidth"))
         bytes_per_s = calibration.bandwidths()
-    for precision in precisions:
+    for precision in job.precisions:
         send(Activity(f"measuring the {precision} peak"))
         device.release_memory()
         try:
             flops_per_s[precision] = calibration.peak(precision)
         except RuntimeError as error:
             unmeasured[precision] = explain(error, 300)
-    return Calibrated(bytes_per_s, flops_per_s, unmeasured, calibration.shared)
+    copy_us, special_per_s = dict[str, float](), dict[str, float]()
+    if job.limits:
+        send(Activity("measuring small copies"))
+        copy_us, special_per_s = calibration.small_copies(), calibration.special_rates()
+    shared = calibration.shared
+    return Calibrated(bytes_per_s, flops_per_s, unmeasured, shared, copy_us, special_per_s)
 
 
 class _Calibration:
@@ -51,6 +58,22 @@ class _Calibration:
             name: self._best_rate([(moved, call) for call in calls], matrix_work=False)
             for name, (moved, calls) in self._device.bandwidth_kernels().items()
         }
+
+    def small_copies(self) -> dict[str, float]:
+        """Returns the µs of the best copy, by the bytes that it moves."""
+        times = {}
+        for moved in COPY_BYTES:
+            ways = [(moved, call) for call in copy_calls(moved, self._device.torch_device)]
+            times[str(moved)] = moved / self._best_rate(ways, matrix_work=False) * US_PER_S
+        return times
+
+    def special_rates(self) -> dict[str, float]:
+        if not importlib.util.find_spec("triton"):
+            return {}
+        from harness.engine.timing.devices.bandwidth import exponentials
+
+        way = exponentials(self._device.torch_device, self._device.info().processors)
+        return {"exp": self._best_rate([way], matrix_work=False)}
 
     def peak(self, precision: str) -> float:
         allow_tf32(precision == "tf32")
@@ -94,6 +117,18 @@ class _Calibration:
     def _time_us(self, timing: Timing) -> float:
         # On a CPU, other programs only ever add time.
         return min(timing.samples_us) if self._timer.name == "wall" else timing.time_us
+
+
+def copy_calls(moved: int, device: torch.device) -> list[TimedCall]:
+    """Returns several ways to read half of these bytes, and write the other half."""
+    source = torch.randn(moved // 8, dtype=torch.float32, device=device)
+    target = torch.empty_like(source)
+    calls: list[TimedCall] = [lambda: target.copy_(source), lambda: torch.neg(source, out=target)]
+    if device.type == "cuda" and importlib.util.find_spec("triton"):
+        from harness.engine.timing.devices.bandwidth import triton_copies
+
+        calls += triton_copies(source, target)
+    return calls
 
 
 def _other_way(a: torch.Tensor, b: torch.Tensor) -> TimedCall:

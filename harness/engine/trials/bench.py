@@ -6,12 +6,13 @@ import functools
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from harness.core.events import CodeGenerated
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
+from harness.core.results import GRAPHED
 from harness.core.spec import Spec
 from harness.engine.checking.correctness import Finding, Oracle
 from harness.engine.checking.inputs import SeededInputs
@@ -22,8 +23,8 @@ from harness.engine.graph.recording import record
 from harness.engine.graph.rewriting import Unwritten
 from harness.engine.graph.steps import Graph
 from harness.engine.graph.whole_calls import WHOLE_CALLS
+from harness.engine.inspecting.launches import inspected
 from harness.engine.kernels.compiling import CompileWatch, without_recompiles
-from harness.engine.kernels.cuda_graphs import GRAPHED
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.incumbents import implementations_of
 from harness.engine.kernels.recorded import Recorded, Shortfall, too_wide
@@ -108,7 +109,7 @@ class Bench:
                 return
             yield implementation
 
-    def _bound(self, implementation: Implementation, draw: int | None = None) -> TimedCall:
+    def bound(self, implementation: Implementation, draw: int | None = None) -> TimedCall:
         inputs, backward = self._inputs.fresh(draw), self._task.backward
         if backward and not implementation.gives_gradients:
             return backward.after(implementation.call, inputs)
@@ -147,7 +148,7 @@ class Bench:
     def _finding(self, implementation: Implementation) -> Finding:
         def answer(draw: int | None = None) -> Any:
             with implementation.context():
-                outputs = self._bound(implementation, draw)()
+                outputs = self.bound(implementation, draw)()
             self._device.synchronize()
             return outputs
 
@@ -167,7 +168,7 @@ class Bench:
         started = time.monotonic()
         try:
             with watch.watching():
-                self._bound(implementation)()
+                self.bound(implementation)()
                 self._device.synchronize()
         finally:
             self._log.report(name, graph_breaks=watch.graph_breaks)
@@ -179,7 +180,7 @@ class Bench:
 
     def _build(self, implementation: Implementation) -> None:
         with self.building(implementation.name):
-            self._bound(implementation)()
+            self.bound(implementation)()
 
     @contextlib.contextmanager
     def building(self, name: str) -> Iterator[None]:
@@ -212,7 +213,7 @@ class Bench:
             if not any(step.name in WHOLE_CALLS for step in graph.steps):
                 return graph
         with contextlib.suppress(Exception), implementation.context():  # if it cannot be watched
-            call, inputs = self._bound(implementation), self._inputs.fresh()
+            call, inputs = self.bound(implementation), self._inputs.fresh()
             return record(call, inputs, self.recorded.has_tf32, whole_calls=False)
         return Graph(self.device)
 
@@ -232,6 +233,19 @@ class Bench:
         for name, timing in timings.items():
             self._log.report(name, status="ok", timing=timing)
         return timings
+
+    def inspect(self, names: Collection[str]) -> None:
+        """Reports the resources of each one's kernels. Do it last, since tracing slows launches."""
+        for name in (each for each in names if each in self.correct):
+            if self._timer.name != "trace":
+                return
+            self._log.step("looking at its kernels", name)
+            try:
+                with self.correct[name].context():
+                    found = inspected(self._call_to_time(self.correct[name]), self._device)
+                self._log.report(name, resources=found.resources)
+            except Exception as error:  # its time stands
+                self._log.warn(f"{name}'s kernels could not be looked at: {explain(error, 200)}")
 
     def time_alone_us(self, call: TimedCall) -> float:
         settings = self._spec.request.timer
@@ -266,7 +280,7 @@ class Bench:
         return timings
 
     def _call_to_time(self, implementation: Implementation) -> TimedCall:
-        return self._bound(implementation)
+        return self.bound(implementation)
 
     @contextlib.contextmanager
     def _timing(self, name: str) -> Iterator[None]:

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.core.codec import decode
-from harness.core.events import CandidateFailed, Sink
+from harness.core.events import AssemblyFound, CandidateFailed, Sink
+from harness.core.kernels import Resources
 from harness.core.measurement import Outcome, Timing, Trial
 from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.engine.checking.diagnosis import Diagnosis
 from harness.engine.checking.draws import secret_seed
+from harness.engine.inspecting.launches import Inspection
 from harness.engine.internals import Missing, dispatch_modes
 from harness.engine.quality.flaws import flaws_of
 from harness.engine.tasks.task import Task
@@ -152,11 +154,23 @@ class _Judge:
         flags = {"candidate_retimed": retimed, "candidate_reuses_output": reuses}
         caveats = tuple(name for name, holds in flags.items() if holds)
         outcome = Outcome(CANDIDATE, "ok", error=error, timing=timing, caveats=caveats)
+        if timer == "trace":
+            outcome = dataclasses.replace(outcome, resources=self._resources())
         return self._after_hard_inputs(outcome)
 
     def diagnosis(self) -> Diagnosis | None:
         self._limit_patience()
         return full_diagnosis(self._calls)
+
+    def _resources(self) -> tuple[Resources, ...]:
+        self._log.step("looking at its kernels", CANDIDATE)
+        try:
+            found = decode(Inspection, self._process.ask("inspect"))
+        except Broken as error:
+            self._log.warn(f"The candidate's kernels could not be looked at: {error}")
+            return ()
+        self._log.send(AssemblyFound(found.code))
+        return found.resources
 
     def _after_hard_inputs(self, right: Outcome) -> Outcome:
         request = self._spec.request

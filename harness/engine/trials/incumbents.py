@@ -8,6 +8,7 @@ from harness.core.ceilings import Ceilings
 from harness.core.events import Sink
 from harness.core.measurement import Timing, Trial
 from harness.core.request import EVERY_LIBRARY
+from harness.core.results import GRAPHED
 from harness.core.roofline import floor_of
 from harness.core.spec import Spec
 from harness.core.verdict import LAUNCH_US
@@ -15,7 +16,7 @@ from harness.engine.graph.listing import listing_of
 from harness.engine.graph.patterns import kinds_of
 from harness.engine.internals import keeping_saved_tensors
 from harness.engine.kernels.compiling import compiled, if_present
-from harness.engine.kernels.cuda_graphs import GRAPHED, graphed
+from harness.engine.kernels.cuda_graphs import graphed
 from harness.engine.kernels.extra import extra_implementation
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.task import Task
@@ -73,6 +74,7 @@ def time_incumbents(
         if libraries and not (shortcuts and shortcuts.is_t4):
             unsettled = [name for name in libraries if name not in settled]
             report_libraries(bench, log, unsettled, asked.names, bool(task.backward))
+        bench.inspect(timings)
     return log.trial
 
 
@@ -87,6 +89,7 @@ def time_extra(
             _time_own(bench, log, spec, name, cache)
         else:
             time_library(bench, log, name, bool(task.backward))
+        bench.inspect([each.name for each in log.trial.outcomes if each.timing])
     return log.trial
 
 

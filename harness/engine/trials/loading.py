@@ -55,11 +55,9 @@ def implementation_for(path: Path, name: str, file: str | None, kind: str) -> Im
             return Implementation(name, task.reference)
         name, log = _OWN if file else name, TrialLog(lambda _: None)
         bench = Bench(log, task, spec, device)
-        for each in _implementations(bench, name, spec, cache):
-            if name in (each.name, each.name.partition(".")[0]):
-                bench.check(each)
-                if each.name in bench.correct:
-                    return each
+        implementations = _own(bench, spec, cache) if file else _incumbents(bench, name)
+        if found := _checked(bench, name, implementations):
+            return found
     reasons = [each.reason for each in log.trial.outcomes if each.reason]
     raise Failure(f"{path.name} has no right {file or name}: {next(iter(reasons), 'none applies')}")
 
@@ -78,18 +76,39 @@ def _keep_apart(spec: Spec) -> None:
     sys.modules[module.__name__] = module
 
 
-def _implementations(bench: Bench, name: str, spec: Spec, cache: Path) -> Iterator[Implementation]:
-    if name != _OWN and name not in library_names():
+def checked_incumbent(bench: Bench, name: str) -> Implementation | None:
+    """Builds one of torch's incumbents or a library's, and returns it if it is right."""
+    return _checked(bench, name, _incumbents(bench, name))
+
+
+def _checked(
+    bench: Bench, name: str, implementations: Iterator[Implementation]
+) -> Implementation | None:
+    for each in implementations:
+        if name in (each.name, each.name.partition(".")[0]):
+            bench.check(each)
+            if each.name in bench.correct:
+                return each
+    return None
+
+
+def _incumbents(bench: Bench, name: str) -> Iterator[Implementation]:
+    if name not in library_names():
         yield from bench.implementations(name.partition(".")[0])
         return
     found = None
     with bench.isolated("loading", name):
-        if name == _OWN:
-            sources = extra_sources(name, spec.request.incumbent.extra[name])
-            spec = dataclasses.replace(spec, extra={name: sources} if sources else {})
-            found = extra_implementation(name, spec, bench.problem(), cache)
-        else:
-            found = Offers(bench.problem(), needs_gradient=False).of(name).build()
+        found = Offers(bench.problem(), needs_gradient=False).of(name).build()
+    if found:
+        yield found
+
+
+def _own(bench: Bench, spec: Spec, cache: Path) -> Iterator[Implementation]:
+    found = None
+    with bench.isolated("loading", _OWN):
+        sources = extra_sources(_OWN, spec.request.incumbent.extra[_OWN])
+        spec = dataclasses.replace(spec, extra={_OWN: sources} if sources else {})
+        found = extra_implementation(_OWN, spec, bench.problem(), cache)
     if found:
         yield found
 

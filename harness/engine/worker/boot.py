@@ -1,4 +1,4 @@
-"""A warm parent's entry point, run as a script by any interpreter that has torch.
+"""Starts a warm parent or a counted call, as a script for any interpreter that has torch.
 
 It imports the package by path. With the main process's site-packages on its path, the worker would
 get the main process's torch, and a version would be compared with itself.
@@ -19,4 +19,6 @@ if __name__ == "__main__":
     assert spec.loader is not None
     sys.modules["harness"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["harness"])
+    if sys.argv[1] == "counted":
+        importlib.import_module("harness.engine.worker.counted").serve(sys.argv[2])
     importlib.import_module("harness.engine.worker.parent").serve(int(sys.argv[1]), sys.argv[2])

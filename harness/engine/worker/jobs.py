@@ -60,7 +60,7 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
         case jobs.SizeTasks():
             size_each(job.requests, job.ceilings, cache, send, with_flaws if job.quality else None)
         case jobs.Calibrate():
-            send(calibrate(_device_of(job), job.bandwidth, job.precisions, send))
+            send(calibrate(_device_of(job), job, send))
         case jobs.TimeIncumbents():
             send(Activity("loading the task"))
             device = _device_of(job)

@@ -3,6 +3,7 @@
 import torch
 
 SHAPE = {"op": "scale", "rows": 8192, "cols": 8192}
+DTYPE = "fp32"
 DEGREE = 32
 
 

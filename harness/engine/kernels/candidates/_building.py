@@ -13,14 +13,13 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from harness.core.request import Candidate, split_function, split_module
+from harness.core.request import Candidate, split_module
 from harness.core.spec import Sources, Spec
-from harness.engine.kernels.candidates import _tvm, extension, format_of, kernel_sources
+from harness.engine.kernels.candidates import _tvm, extension, format_of
 from harness.engine.kernels.candidates._forms import defined_in_module
 from harness.engine.kernels.candidates._models import built_like, copy_weights, names_for_a_model
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
-from harness.system.files import absolute
 
 _ARCHITECTURES = "TORCH_CUDA_ARCH_LIST"  # for which torch builds an extension
 
@@ -117,18 +116,6 @@ def kernel_in(
             writes = len(_required(defined)) != len(_required(task.reference))
         return LoadedKernel(functools.partial(defined, **asked.args), writes or asked.out_param)
     return kernel_of(defined, asked, spec, task, original, device)
-
-
-def defined_at(reference: str, cache: Path) -> Callable[..., Any]:
-    """Loads the function that `reference` names, for a caller that has no task."""
-    if parts := split_module(reference):
-        defined = defined_in_module(*parts, kernel_sources("fn", reference), cache)
-    else:
-        file, name = split_function(reference)
-        sources = format_of(file).gather(absolute(file))
-        defined = format_of(file).load(sources, name, cache, {})
-    function: Callable[..., Any] = defined.apply if _is_autograd(defined) else defined
-    return function
 
 
 def kernel_of(

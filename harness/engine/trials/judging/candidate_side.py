@@ -15,6 +15,8 @@ from harness.core.measurement import Timing
 from harness.core.spec import Spec
 from harness.engine.checking.poison import poison
 from harness.engine.checking.reference import OutputForm, outputs_in
+from harness.engine.inspecting.binaries import own_libraries
+from harness.engine.inspecting.launches import Inspection, inspected
 from harness.engine.internals import Missing, keeping_saved_tensors
 from harness.engine.kernels.candidates._building import LoadedKernel, build
 from harness.engine.tasks.footprint import Footprint
@@ -74,7 +76,7 @@ class CandidateSide:
         self._call = self._kernel.function
         self._device.release_memory()
         gc.freeze()  # a full collection within a call would take a tenth of a second
-        self._patches = PatchDetector()
+        self._patches, self._libraries = PatchDetector(), own_libraries()
         original = next(iter(self._models), None)
         device = self._device.torch_device
         self._kernel = build(self._spec, self._task, original, device, self._cache)
@@ -169,6 +171,10 @@ class CandidateSide:
         )
         self._patches.check()
         return timings[""]
+
+    def inspect(self) -> Inspection:
+        self._outputs = []
+        return inspected(self._call, self._device, own_libraries(self._libraries))
 
     def _bind(
         self, pickled: bytes, seed: int, placed: Callable[[Any], Any] = lambda target: target

@@ -1,0 +1,1 @@
+"""Looks at an implementation's kernels, apart from its timing."""
