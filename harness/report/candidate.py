@@ -53,7 +53,7 @@ def score_statements(runs: Sequence[Run]) -> list[Statement]:
         else:
             text = f"no score. It has no speed-up at {score.missing} of {shapes}."
         statements.append(("Score", f"{' '.join([worst.candidate.name, *args])}: {text}", False))
-    return statements + [("Best", _best_setting(each), False) for each in settings_tried(runs)]
+    return statements + [("Fastest", _best_setting(each), False) for each in settings_tried(runs)]
 
 
 def _best_setting(tried: list[Run]) -> str:

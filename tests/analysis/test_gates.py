@@ -72,7 +72,7 @@ def test_the_courses_gate_selects_its_recipe_and_refuses_another_device(cli):
     asked = cli(*words, "--cfg", "--json").run
     assert (asked["task"]["name"], asked["task"]["dtype"]) == ("gemm", "fp16")
     assert (asked["timer"]["name"], asked["candidate"]["zeroed"]) == ("loop", True)
-    assert asked["check"] == {"rtol": 1e-3, "atol": 1e-2}
+    assert asked["check"] == {"rtol": 1e-3, "atol": 1e-2, "hard": False}
     assert cli(*words).refused("for the device b200")
 
 

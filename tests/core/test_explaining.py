@@ -4,6 +4,7 @@ import pytest
 
 from harness.core.explaining import why
 from harness.core.kernel_names import short_kernel_name
+from harness.core.limits import limits_of
 from harness.core.measurement import Kernel, Launch, Outcome, Timing
 from harness.core.results import Result
 from harness.core.roofline import floor_of
@@ -24,9 +25,10 @@ def result(us, kernels, busy_us=None, moved=None, launches=()):
         (
             result(420, [("a", 5, 420)], moved=4.1e8),
             1e8,
-            "5 kernels move 4.1 times the bytes that the task needs; fusing them could save 310 µs",
+            "5 kernels move 4.1 times the bytes that the task needs. Fusing them could save up "
+            "to 310 µs",
         ),
-        (result(200, [("a", 2, 200)], moved=9e8), 1e8, "could save 100 µs."),
+        (result(200, [("a", 2, 200)], moved=9e8), 1e8, "could save up to 100 µs."),
         (
             result(300, [("a", 10, 120)], busy_us=120),
             1e8,
@@ -44,13 +46,15 @@ def result(us, kernels, busy_us=None, moved=None, launches=()):
 )
 def test_the_sentence_names_the_largest_cause(found, least, said):
     work = Work(bytes=least)
-    assert said in why(found, work, floor_of(work, CEILINGS), CEILINGS)
+    floor = floor_of(work, CEILINGS)
+    assert said in why(found, work, floor, limits_of(found, work, floor, CEILINGS, 100))
 
 
 def test_the_table_has_shares_and_the_trace_has_a_row_for_each_stream():
     launches = Launch(0, 7, 0, 20), Launch(1, 9, 40, 60)
     found = result(100, [("a", 1, 20), ("b", 1, 60)], busy_us=80, launches=launches)
-    assert kernel_table([found]).splitlines()[1:] == ["eager,b,1,60,60.0", "eager,a,1,20,20.0"]
+    rows = [line.rstrip(",") for line in kernel_table([found]).splitlines()[1:]]
+    assert rows == ["eager,b,1,60,60.0", "eager,a,1,20,20.0"]
     spans = [each for each in json.loads(kernel_trace([found]))["traceEvents"] if each["ph"] == "X"]
     assert [(e["name"], e["ts"], e["dur"]) for e in spans[1:]] == [("a", 0, 20), ("b", 40, 60)]
     assert len({each["tid"] for each in spans}) == 3

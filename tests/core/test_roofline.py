@@ -41,7 +41,7 @@ def test_a_figure_that_does_not_exist_is_left_out():
     work = Work(bytes=1e8)
     assert roofline_metrics(work, floor_of(work, CEILINGS), 400) == pytest.approx(
         {"floor_us": 100, "memory_floor_us": 100, "bytes": 1e8, "time_us": 400, "headroom": 4}
-        | {"gbps": 250, "memory_pct": 25}
+        | {"gbps": 250, "memory_pct": 25, "reachable_us": 100}
     )
 
 

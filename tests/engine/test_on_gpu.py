@@ -119,7 +119,9 @@ def test_library_calls_are_right_and_not_under_the_floor(cli, words):
 
 
 def test_the_datasheet_of_the_card_present_is_not_projected(cli):
-    device = cli(*SPIN, "--json").run["params"]["device"]
+    run = cli(*SPIN, "--json").run
+    assert run["tags"]["status"] == "ok", run["tags"]
+    device = run["params"]["device"]
     done = cli(*SPIN, f"hardware={device}", "--json")
     if done.refused("unknown hardware"):
         pytest.skip("there is no datasheet of this card")

@@ -147,10 +147,10 @@ class _Judge:
 
         self.phase = "after it was timed, "
         self._process.ask("repeat", *_WEAR)
+        reuses = self._process.ask("reuses_output")
         if outside_us := self._contradiction(timing.time_us, idle_us):
             timing, retimed = Timing((outside_us,), states=timing.states), True
         error = max((each.error for each in self._seen if each.error is not None), default=None)
-        reuses = self._process.ask("reuses_output")
         flags = {"candidate_retimed": retimed, "candidate_reuses_output": reuses}
         caveats = tuple(name for name, holds in flags.items() if holds)
         outcome = Outcome(CANDIDATE, "ok", error=error, timing=timing, caveats=caveats)
@@ -175,7 +175,7 @@ class _Judge:
     def _after_hard_inputs(self, right: Outcome) -> Outcome:
         request = self._spec.request
         self._limit_patience()
-        found = fragility_of(self._calls, self._process, self._log, request.seed)
+        found = fragility_of(self._calls, self._process, self._log, secret_seed())
         if not found.findings:
             return right
         if request.check.hard:
@@ -217,7 +217,7 @@ class _Judge:
             first = self._check(request.seed)
         self.compile_s += first.outside_us / 1e6
         if (
-            self._calls.answer_to(self._calls.values.for_seed(request.seed), is_guarded=True)
+            self._calls.answer_to(self._calls.values.for_seed(secret_seed()), is_guarded=True)
             is None
         ):
             said = "The candidate fails in guarded memory, so a write past its outputs is not seen."

@@ -169,7 +169,7 @@ def test_only_the_first_check_has_values_that_a_candidate_could_foresee(judge):
         return Counter(lines)
 
     first, second = values_seen(), values_seen()
-    assert first & second == {next(iter(first)): 1}
+    assert first & second == {next(iter(first)): 1, "[0.0, 0.0]": 1}  # and the row of zeros
     # At least three timed calls and a last check follow. One call is repeated to wear it out.
     assert (len(first) >= 5, sum(count > 1 for count in first.values())) == (True, 1)
 
