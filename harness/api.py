@@ -18,13 +18,18 @@ from harness.system.observer import Observer
 if TYPE_CHECKING:
     import pandas
 
+    from harness.pipeline.judge import Judge, Judgement
+    from harness.pipeline.run import Pipeline
+
 __all__ = [
     "BadInput",
     "Run",
+    "apply",
     "bench",
     "compare",
     "gate",
     "history",
+    "judge",
     "load_kernel",
     "load_runs",
     "measure",
@@ -92,7 +97,7 @@ def gate(
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from harness.pipeline.run import Pipeline
-    from harness.report.candidate import candidate_statements
+    from harness.report.candidate import complaint_of
 
     words = [each for each in overrides if isinstance(each, str)]
     words += [word for each in overrides if callable(each) for word in _words({"candidate": each})]
@@ -103,13 +108,80 @@ def gate(
     pipeline = Pipeline(Observer())
     points = _at_shapes((*lean, *words), config_dir, settings, shapes)
     runs = [pipeline.run(point) for point in points]
-    complaints = []
-    for run in (each for each in runs if not each.passed):
-        said = [f"{label}: {text}" for label, text, bad in candidate_statements(run) if bad]
-        complaints.append(f"{run.name}. {' '.join(said) or run.tags['error']}")
+    complaints = [complaint_of(run) for run in runs if not run.passed]
     if complaints:
         raise AssertionError("\n".join(complaints))
     return runs
+
+
+class OpenJudge:
+    """What `judge` returns. Call it with each kernel, and close it or leave its `with`."""
+
+    def __init__(self, standing: "Judge") -> None:
+        self._standing = standing
+
+    @_in_turn
+    def __call__(
+        self, kernel: Any = None, *, source: str | None = None, timed: bool = True
+    ) -> "Judgement":
+        """Judges a file, package.module:function or a callable, or else `source`.
+
+        With `timed=False` it is only checked.
+        """
+        from harness.pipeline.kernel_forms import file_with_source, reference_to
+
+        if (kernel is None) == (source is None):
+            raise BadInput("give the judge either a kernel or source=.")
+        reference = reference_to(kernel) if source is None else file_with_source(source)
+        if not isinstance(reference, str):
+            raise BadInput(f"a kernel is a path, a callable or source text, not {kernel!r}.")
+        return self._standing.judge(reference, timed)
+
+    @_in_turn
+    def close(self) -> None:
+        self._standing.close()
+
+    def __enter__(self) -> "OpenJudge":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@_in_turn
+def judge(
+    *overrides: str,
+    shapes: Sequence[Mapping[str, Any]] | None = None,
+    config_dir: Folder = None,
+    **settings: Any,
+) -> OpenJudge:
+    """Measures a task's incumbents at each shape, and returns a judge of kernels for it.
+
+        with judge(task="softmax", shapes=[{"rows": 8}, {"rows": 4096}]) as verdict_on:
+            result = verdict_on("kernel.py")
+
+    A result has `passed`, `reason`, `speedup` and `runs`. The other arguments are `measure`'s.
+    """
+    from harness.pipeline.run import Pipeline
+
+    return OpenJudge(open_judge(Pipeline(Observer()), overrides, config_dir, settings, shapes))
+
+
+def open_judge(
+    pipeline: "Pipeline",
+    overrides: Sequence[str],
+    config_dir: Folder,
+    settings: dict[str, Any],
+    shapes: Sequence[Mapping[str, Any]] | None,
+) -> "Judge":
+    from harness.pipeline.judge import Judge
+
+    words = [*overrides, *_words(settings)]
+    if any(word.lstrip("+").partition("=")[0] in ("candidate", "candidate.path") for word in words):
+        raise BadInput("a judge is given its kernels one by one. Leave out candidate.")
+    # The settings of a candidate and of a gate are refused without one.
+    points = _at_shapes(words, config_dir, {"candidate": "run = None\n"}, shapes)
+    return Judge(pipeline, points, has_shapes=shapes is not None)
 
 
 @_in_turn

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from harness.analysis.versions import mixed_code
 from harness.core.implementations import incumbents_asked
 from harness.core.meaning import Role
-from harness.core.run import Run
+from harness.core.run import ROUND, Run
 from harness.core.settings import field_of_param
 
 
@@ -42,9 +42,13 @@ def scores_of(runs: Sequence[Run]) -> list[Score]:
     """
     groups = defaultdict(list)
     for run in runs:
-        if "candidate" in run.params and incumbents_asked(run):
+        if (
+            "candidate" in run.params
+            and incumbents_asked(run)
+            and "candidate.timed" not in run.params
+        ):
             settings = frozenset(item for item in run.params.items() if _sets_apart(item[0]))
-            groups[settings].append(run)
+            groups[settings, run.tags.get(ROUND)].append(run)
     return [Score(group) for group in groups.values() if len(group) > 1]
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from harness.core.implementations import incumbents_asked
-from harness.core.run import Run
+from harness.core.run import ROUND, Run
 
 
 def mixed_code(runs: Sequence[Run]) -> list[str]:
@@ -23,7 +23,8 @@ def _code_in(run: Run) -> Iterator[tuple[tuple[str | None, ...], str | None]]:
     if "task.expr" not in params:
         task = params.get("task.path") or params.get("task"), params.get("task.workloads")
         yield task, tags.get("source.sha256")
-    yield (params.get("candidate.path"),), params.get("candidate.sha256")
+    if ROUND not in tags:  # a judge's kernel is meant to change
+        yield (params.get("candidate.path"),), params.get("candidate.sha256")
     for name in incumbents_asked(run):
         origin = params.get(f"incumbent.extra.{name}")
         yield (origin,), tags.get(f"{name}.sha256") or tags.get(f"{name}.version")

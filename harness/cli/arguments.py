@@ -16,6 +16,7 @@ COMMANDS = {
     "extract": "write a run as one standalone file, for a bug report",
     "replay": "measure a stored run again",
     "leaderboard": "rank entrants' kernels on a folder of tasks",
+    "mcp": "serve the judge to an agent, over standard input and output",
     "table": "make a gate's table of reference times from runs",
     "grade": "a CSV of candidates by step",
     "runs": "list logged runs",

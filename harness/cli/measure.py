@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> int:
     from harness.tracking.journal import Unsaved
 
     try:
-        sweep, runs = _measure(placement, overrides, arguments)
+        sweep, runs, best_kernel = _measure(placement, overrides, arguments)
     except Unsaved as error:
         if error.run.floor_us:  # the figures were paid for
             _print(None, [dataclasses.replace(error.run, run_id="")], arguments)
@@ -58,23 +58,25 @@ def run(arguments: Namespace) -> int:
         from harness.cli.leaderboard import publish
 
         return publish(sweep, arguments.json)
-    _print(sweep, runs, arguments)
+    _print(sweep, runs, arguments, best_kernel)
     return int(not all(each.passed for each in runs))
 
 
 def _measure(
     placement: Placement, overrides: list[str], arguments: Namespace
-) -> tuple[Run | None, list[Run]]:
+) -> tuple[Run | None, list[Run], str | None]:
+    """Returns a sweep's parent, the runs, and for a single run the store's best kernel."""
     from harness.config.points import points_of
 
     if placement.sweeper:
-        return _search(placement, overrides, arguments)
+        return *_search(placement, overrides, arguments), None
     typed = (
         []
         if placement.resume is not None
         else points_of(overrides, arguments.multirun, arguments.config_dir)
     )
 
+    from harness.pipeline.best_kernels import best_kernel_fact
     from harness.pipeline.dispatch import as_logged, run_many, run_one
     from harness.pipeline.expand import expanded, renewed
     from harness.pipeline.run import Pipeline
@@ -84,16 +86,20 @@ def _measure(
         if not typed:
             from harness.pipeline.resume import resume
 
-            return resume(placement, overrides, arguments.trust, observer)
+            return *resume(placement, overrides, arguments.trust, observer), None
         typed = renewed(typed, observer)
         pipeline, points = Pipeline(observer, into=arguments.into), expanded(typed, observer)
         named = typed[0].settings.get("sweep", "null") != "null"
         if arguments.multirun or named or len(points) > 1 or points != typed:
-            return run_many(pipeline, placement, points, {"arguments": as_logged(overrides)})
-        return None, [run_one(pipeline, placement, points[0])]
+            tags = {"arguments": as_logged(overrides)}
+            return *run_many(pipeline, placement, points, tags), None
+        made = run_one(pipeline, placement, points[0])
+        return None, [made], None if arguments.json else best_kernel_fact(pipeline.records, made)
 
 
-def _print(sweep: Run | None, runs: list[Run], arguments: Namespace) -> None:
+def _print(
+    sweep: Run | None, runs: list[Run], arguments: Namespace, best_kernel: str | None = None
+) -> None:
     from harness.report.console import print_json
     from harness.report.listing import print_sweep
     from harness.report.verdict import print_run
@@ -107,7 +113,7 @@ def _print(sweep: Run | None, runs: list[Run], arguments: Namespace) -> None:
     elif sweep:
         print_sweep(sweep, runs)
     else:
-        print_run(runs[0])
+        print_run(runs[0], best_kernel)
 
 
 def _with_experiment(arguments: Namespace) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import shutil
 from collections.abc import Iterator, Sequence
@@ -22,12 +23,13 @@ from harness.config.folders import BUILT_IN, choices_in, staged
 from harness.config.overrides import Setting
 from harness.config.schema import EXPERIMENT, GROUPS, register
 from harness.config.text import quoted
-from harness.core.codec import decode, flatten
+from harness.core.codec import decode, encode, flatten
 from harness.core.dtypes import parse_dtype
 from harness.core.meaning import Syntax
 from harness.core.request import (
     MODEL_TASKS,
     TRACE,
+    Candidate,
     Request,
     require_extra_name,
     split_function,
@@ -201,6 +203,12 @@ def _kernel_file(key: str, text: str) -> tuple[Path, str]:
         raise BadInput(f"{key} is empty.")
     require_small(absolute(file))
     return absolute(file), f":{function}" if function else ""
+
+
+def with_candidate(request: Request, reference: str) -> Request:
+    """Returns the request with another kernel in its candidate's place, and the same settings."""
+    candidate = _candidate(encode(request.candidate) | {"path": reference, "name": ""})
+    return dataclasses.replace(request, candidate=decode(Candidate, candidate))
 
 
 def _candidate(candidate: Config) -> Config:

@@ -8,7 +8,7 @@ from harness.core.device import Platform
 from harness.core.measurement import Libraries, Outcome, Patterns
 from harness.core.regions import ModelTime, RegionFile
 from harness.core.sizing import Sizing
-from harness.core.spec import Spec
+from harness.core.spec import Sources, Spec
 from harness.core.work import Waste
 
 
@@ -134,6 +134,25 @@ class TasksFound(Event):
 @dataclass(frozen=True)
 class ShapesListed(Event):
     dimensions: tuple[tuple[str, ...], ...]  # of each shape that the file lists
+    # Of a contest's problem: the shapes that are only checked, and how the others' times count.
+    tests: tuple[dict[str, Any], ...] = ()
+    ranking_by: str | None = None
+
+
+@dataclass(frozen=True)
+class KernelRead(Event):
+    sources: Sources
+
+
+@dataclass(frozen=True)
+class TaskShown(Event):
+    signature: str
+    reference: str
+
+
+@dataclass(frozen=True)
+class FlawsFound(Event):
+    flaws: dict[str, str]
 
 
 @dataclass(frozen=True)

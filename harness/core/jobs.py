@@ -129,6 +129,19 @@ class TimeModel(Job):
 @dataclass(frozen=True)
 class JudgeCandidate(Job):
     spec: Spec
+    flaws: dict[str, str] | None = None  # of the task, if an earlier trial has looked for them
+
+
+@dataclass(frozen=True)
+class ReadKernel(Job):
+    """Read a candidate's files, and run none of them."""
+
+    request: Request
+
+
+@dataclass(frozen=True)
+class ShowTask(Job):
+    spec: Spec
 
 
 @dataclass(frozen=True)

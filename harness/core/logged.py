@@ -55,11 +55,12 @@ def request_tags(request: Request) -> dict[str, str]:
 
 
 def run_of(spec: Spec, measurement: Measurement, verdict: Verdict) -> Run:
+    age_s = measurement.incumbent_age_s
     return Run(
         name=run_name(spec.request.task.title, spec.shape, spec.dtype),
         experiment=spec.request.experiment,
         params=params_of(spec, measurement),
-        metrics=metrics_of(spec, verdict),
+        metrics=metrics_of(spec, verdict) | ({} if age_s is None else {"incumbent_age_s": age_s}),
         # A user's tag stands, should it have a name that the harness has since begun to log.
         tags=tags_of(spec, measurement, verdict) | request_tags(spec.request),
     )

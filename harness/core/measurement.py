@@ -109,6 +109,7 @@ class Trial:
     libraries: Libraries = Libraries()
     every_pattern: tuple[str, ...] = ()  # the reference's kinds, if its Spec does not have them
     waste: tuple[Waste, ...] | None = None  # None if it was not looked for
+    flaws: dict[str, str] | None = None  # what shows each of the task's, if they were looked for
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ class Measurement:
     format_version: int = FORMAT_VERSION
     counters: dict[str, tuple[Counters, ...]] = field(default_factory=dict)  # by implementation
     warnings: tuple[str, ...] = ()  # beside those of its trials
+    incumbent_age_s: float | None = None  # if their trials are those of an earlier run
 
     @property
     def timer(self) -> str | None:

@@ -165,6 +165,7 @@ class Candidate:
     zeroed: bool = _of_a_kernel(False)  # and those start as zeros
     args: dict[str, Any] = field(default_factory=dict)
     seeds: int = _of_a_kernel(3)  # checked before it is timed
+    timed: bool = _of_a_kernel(True)  # or else it is only checked
 
     def __post_init__(self) -> None:
         require_positive("candidate.seeds", self.seeds)
@@ -333,6 +334,8 @@ class Request:
         if not self.candidate.name and (self.gate.kinds or self.candidate.args):
             what = "a gate" if self.gate.kinds else "candidate.args"
             raise BadInput(f"{what} needs a candidate. Add candidate.path=FILE.")
+        if self.gate.kinds and not self.candidate.timed:
+            raise BadInput("a gate needs a time, and candidate.timed=false gives none.")
         if self.gate.incumbent and not (self.incumbent.names or self.incumbent.extra):
             raise BadInput("gate=incumbent has no reference time with incumbent=none.")
 

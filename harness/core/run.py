@@ -7,6 +7,7 @@ from typing import Any
 from harness.core.figures import digits, headroom_of, times
 
 SEARCH = "sweep.search"  # the tag that holds a sweeper's aim, such as "maximize headroom"
+JUDGE, ROUND = "sweep.judge", "sweep.round"  # the tags of a judge's parent, and of its rounds
 DESCRIPTION = "mlflow.note.content"  # the tag that MLflow shows at the top of a page, as Markdown
 
 

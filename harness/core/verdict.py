@@ -114,9 +114,9 @@ def verdict_of(spec: Spec, measurement: Measurement) -> Verdict:
     ]
     if best:
         flags += [_tier_caveats(best, results, floor, measurement), _conditions(best, measurement)]
-    if candidate and candidate.time_us:
+    if candidate and candidate.status == "ok":
         own = {name: True for each in candidate.outcomes for name in each.caveats}
-        own["candidate_below_floor"] = candidate.time_us < FAR_BELOW_FLOOR * floor.us
+        own["candidate_below_floor"] = (candidate.time_us or math.inf) < FAR_BELOW_FLOOR * floor.us
         flags += [own, _conditions(candidate, measurement)]
     waste = _waste(spec, measurement, best, floor)
     flags += [{"avoidable_work" if each.raises_floor else "upper_bound": True} for each in waste]

@@ -10,6 +10,7 @@ from harness.pipeline.audit import AUDIT
 from harness.pipeline.dispatch import as_logged, executor_for
 from harness.pipeline.leaderboard import LEADERBOARD
 from harness.pipeline.rank import RANKING
+from harness.pipeline.rounds import JUDGING
 from harness.pipeline.run import Pipeline
 from harness.pipeline.search import SEARCHING
 from harness.pipeline.sweep import Swept, resume_sweep
@@ -20,7 +21,7 @@ from harness.tracking.finding import find_run
 from harness.tracking.sweeps import SweepLog
 
 # The first that recognises a parent is its kind.
-_KINDS = (AUDIT, SEARCHING, RANKING, LEADERBOARD, PLAIN)
+_KINDS = (AUDIT, SEARCHING, RANKING, LEADERBOARD, JUDGING, PLAIN)
 
 
 def resume(

@@ -5,12 +5,14 @@ import functools
 import threading
 
 from harness.analysis.gates.lookup import with_gate_time
+from harness.core.events import Described
 from harness.core.point import Point
 from harness.core.request import Request
 from harness.core.run import Run
 from harness.pipeline.entries import failed_entry, measured_entry, now_ms, seen_entry
 from harness.runner.describe import describe
 from harness.runner.pools import DEFAULT_POOL, DevicePool
+from harness.runner.standing import Standing
 from harness.runner.trials import measure
 from harness.runner.workers import WorkerError
 from harness.system.errors import BadInput
@@ -32,6 +34,7 @@ class Pipeline:
         """
         self.observer, self.into = observer, into
         self.records = records or Records(observer.warn)
+        self._standing = Standing()
         # MLflow takes as long to import as the worker's torch, so the two load side by side.
         self._preparing = threading.Thread(target=self._prepare, daemon=True)
         self._preparing.start()
@@ -93,11 +96,30 @@ class Pipeline:
         try:
             described = describe(pool, request, observer, point.stored)
             spec = described.spec
-            self.wait_for_store()  # it would compete with a timing
-            device = pool.platform_for(request.env, request.hardware, observer).device
-            spec = with_gate_time(spec, point, device.name, described.timer, self.runs_named)
-            self.records.journal.prepare()
-            measurement, made = measure(pool, spec, observer)
+            return self.measure_described(point, described, started_ms, pool)
+        except WorkerError as error:
+            return failed_entry(point, str(error), started_ms, spec)
+
+    def measure_described(
+        self,
+        point: Point,
+        described: Described,
+        started_ms: int,
+        pool: DevicePool = DEFAULT_POOL,
+        keeps: bool = False,
+    ) -> Entry:
+        """Measures a point whose task has been described.
+
+        Candidates share their incumbents' times. With `keeps`, so does a point without one.
+        """
+        request, observer = described.spec.request, self.observer
+        self.wait_for_store()  # it would compete with a timing
+        device = pool.platform_for(request.env, request.hardware, observer).device
+        spec = with_gate_time(described.spec, point, device.name, described.timer, self.runs_named)
+        self.records.journal.prepare()
+        shares = keeps or (spec.candidate and request.cache == "warm" and not point.stored)
+        try:
+            measurement, made = measure(pool, spec, observer, self._standing if shares else None)
         except WorkerError as error:
             return failed_entry(point, str(error), started_ms, spec)
         made = {"graph.txt": described.listing, **made}

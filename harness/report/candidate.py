@@ -22,7 +22,8 @@ def candidate_statements(stored: Run) -> list[Statement]:
     if candidate.is_rejected:
         said = (candidate.status.capitalize(), f"{candidate.name}: {candidate.reason}", True)
         return [said, ("Where", candidate.where, True)] if candidate.where else [said]
-    own = f"{candidate.name} is right, at {times(candidate.headroom)} the floor"
+    own = f"{candidate.name} is right"
+    own += f", at {times(candidate.headroom)} the floor" if candidate.time_us else ", and not timed"
     for rate, scale, unit in ((candidate.gbps, GIGA, "B/s"), (candidate.tflops, TERA, "FLOP/s")):
         if rate:
             own += f", {prefixed(rate * scale, unit)}"
@@ -38,6 +39,12 @@ def candidate_statements(stored: Run) -> list[Statement]:
     if run.gate.result:
         statements.append(("Gate", _gate(run), run.gate.result == "fail"))
     return statements
+
+
+def complaint_of(run: Run) -> str:
+    """Says why a run with a candidate has not passed."""
+    said = [f"{label}: {text}" for label, text, bad in candidate_statements(run) if bad]
+    return f"{run.name}. {' '.join(said) or run.tags['error']}"
 
 
 def score_statements(runs: Sequence[Run]) -> list[Statement]:

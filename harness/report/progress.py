@@ -18,10 +18,12 @@ _SLOW_STEPS = ("compiling", "installing", "measuring", "waiting")
 class _Log(Observer):
     def __init__(self) -> None:
         self._first_two: list[tuple[int, float]] = []  # points done, and when
+        self._doing = ""
 
     def step(self, text: str) -> None:
-        if text.startswith(_SLOW_STEPS):
+        if text.startswith(_SLOW_STEPS) and text != self._doing:
             self.output(f"{text}\n")
+        self._doing = text
 
     def sweeping(self, done: int, total: int) -> None:
         if done < total:

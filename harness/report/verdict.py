@@ -32,7 +32,7 @@ _SIZES = {
 }
 
 
-def print_run(stored: Run) -> None:
+def print_run(stored: Run, best_kernel: str | None = None) -> None:
     run = LoggedRun.of(stored)
     where = run.place if run.floor_us else run.device
     say(f"{run.name} on {where}" if where else run.name, "bold")
@@ -52,7 +52,8 @@ def print_run(stored: Run) -> None:
     if rows:
         print_table(headers, rows, figures=headers[1:-1])
         say()
-    print_facts([*run_facts(run), ("Run", run.run_id or "not saved")])
+    best: Facts = [("Best so far", best_kernel)] if best_kernel else []
+    print_facts([*run_facts(run), *best, ("Run", run.run_id or "not saved")])
 
 
 def implementation_table(run: LoggedRun) -> tuple[list[str], list[list[Cell]]]:

@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+import math
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,26 +13,38 @@ from harness.runner.environments import Environment
 from harness.system.errors import BadInput
 from harness.system.locks import file_lock, try_acquire
 from harness.system.observer import Observer
+from harness.system.queueing import at_the_front
 
 # Not TMPDIR, which differs from user to user.
 _USUAL_FOLDER = "/tmp"
+_POLL_S, _REMINDER_S = 0.01, 1.0
 
 
 @contextlib.contextmanager
 def holding_device(device: DeviceInfo, observer: Observer) -> Iterator[list[Environment]]:
     """Holds the device's lock, which the system releases if this process dies.
 
-    Add each environment that is used to the list that it yields. A worker holds its memory for a
-    moment after its job, and the next run would take it for a neighbour.
+    Waiters are served in order. Add each environment that is used to the list that it yields. A
+    worker holds its memory for a moment after its job, and the next run would take it for a
+    neighbour.
     """
     name = hashlib.sha256(device.identity.encode()).hexdigest()[:24]
     # Release 0.1 left read-only files named *.lock, which filelock cannot open.
     path = Path(os.environ.get("HARNESS_LOCKS") or _USUAL_FOLDER, f"headroom-harness-{name}.flock")
+    said_at = -math.inf
+
+    def wait() -> None:
+        nonlocal said_at
+        if time.monotonic() - said_at > _REMINDER_S:
+            said_at = time.monotonic()
+            observer.step(f"waiting for another run on {device.name}")
+
     try:
         lock = file_lock(path)
-        if not try_acquire(lock):
-            observer.step(f"waiting for another run on {device.name}")
-            lock.acquire()
+        with at_the_front(path.with_suffix(".queue"), wait):
+            while not try_acquire(lock):
+                wait()
+                time.sleep(_POLL_S)
     except OSError as error:
         raise BadInput(
             f"cannot open {path}: {error.strerror}. Set HARNESS_LOCKS to a shared folder."

@@ -13,6 +13,7 @@ from harness.core.events import (
     AssemblyFound,
     CandidateFailed,
     CodeGenerated,
+    FlawsFound,
     GraphListed,
     LibrariesFound,
     OutcomeChanged,
@@ -101,12 +102,13 @@ def kernel_trial(
     kind: str,
     caches: dict[str, str],
     observer: Observer,
+    flaws: dict[str, str] | None = None,
 ) -> tuple[Trial, dict[str, str]]:
     """Returns the trial of a library, an extra incumbent or the candidate, and its files."""
     variables = variables_of_kernel(environment, spec, name, caches)
     builds = Path(variables["TORCH_EXTENSIONS_DIR"])
     job = (
-        JudgeCandidate(spec, device=kind)
+        JudgeCandidate(spec, flaws, device=kind)
         if name == CANDIDATE
         else TimeExtra(spec, name, device=kind)
     )
@@ -162,4 +164,5 @@ def _trial_of(outcomes: Iterable[Outcome], report: Report) -> Trial:
     libraries = next((event.libraries for event in report.every(LibrariesFound)), Libraries())
     kinds = next((event.patterns for event in report.every(GraphListed)), ())
     waste = next((event.waste for event in report.every(WasteFound)), None)
-    return Trial(tuple(outcomes), timer, warnings, patterns, libraries, kinds, waste)
+    flaws = next((event.flaws for event in report.every(FlawsFound)), None)
+    return Trial(tuple(outcomes), timer, warnings, patterns, libraries, kinds, waste, flaws)

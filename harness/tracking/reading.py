@@ -31,6 +31,9 @@ class Reader(Protocol):
     ) -> list[Run]:
         """Returns the harness's runs, newest first."""
 
+    def judged(self, source_sha256: str) -> list[Run]:
+        """Returns the runs of the task with that code in which a candidate has a time."""
+
     def find(self, prefix: str) -> list[Run]:
         """Returns the runs that have, or once had, an id with this hexadecimal prefix."""
 
@@ -66,6 +69,11 @@ class SqliteReader:
         which = _HAS_TAG.format("sweep", "value = :sweep") if sweep else _OURS
         which += " AND (:experiment IS NULL OR e.name = :experiment)"
         return self._select(which, {"sweep": sweep, "experiment": experiment}, limit)
+
+    def judged(self, source_sha256: str) -> list[Run]:
+        timed = "SELECT run_uuid FROM latest_metrics WHERE key = 'candidate.time_us'"
+        which = f"{_HAS_TAG.format('source.sha256', 'value = :sha')} AND r.run_uuid IN ({timed})"
+        return self._select(which, {"sha": source_sha256}, None)
 
     def find(self, prefix: str) -> list[Run]:
         by_tags = [

@@ -311,6 +311,10 @@ class Records:
         last = last_attempts(list(runs.values()))
         return sorted(last, key=lambda run: run.tags.get("point", run.run_id).zfill(8))
 
+    def judged(self, source_sha256: str) -> list[Run]:
+        """Returns the stored runs of the task with that code in which a candidate has a time."""
+        return self._sound(self._ask(lambda reader: reader.judged(source_sha256)) or [])
+
     def matches(self, prefix: str) -> list[Run]:
         stored = self._sound(self._ask(lambda store: store.find(prefix)) or [])
         unsent = set(self.journal.ids(prefix)) - {run.journal_id for run in stored}

@@ -183,6 +183,10 @@ class Store:
         query = f"tags.sweep = '{sweep}'" if sweep else "tags.journal_id != ''"
         return [self._run(each) for each in self._search(query, _ACTIVE, limit, experiment)]
 
+    def judged(self, source_sha256: str) -> list[Run]:
+        query = f"tags.`source.sha256` = '{source_sha256}' AND metrics.`candidate.time_us` > 0"
+        return [self._run(each) for each in self._search(query)] if source_sha256.isalnum() else []
+
     def uploaded(self) -> dict[str, float]:
         stored = sorted(self._search("tags.journal_id != ''", _ALL), key=_ended_ms)
         return {each.data.tags["journal_id"]: _ended_ms(each) for each in stored}

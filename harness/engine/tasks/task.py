@@ -46,6 +46,8 @@ class Task:
     lacks_work: str = ""  # says so, if its format usually declares work and this file does not
     names: dict[str, Any] = field(default_factory=dict)  # the file's own, for `task.library`
     kernels_import_from: str | None = None  # a folder, where the format lets them use its modules
+    tests: tuple[dict[str, Any], ...] = ()  # shapes at which a kernel is checked, and not timed
+    ranking_by: str | None = None  # how a contest scores its shapes' times: last, mean or geom
 
     @property
     def passes(self) -> "Backward | None":

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.core.codec import decode
-from harness.core.events import AssemblyFound, CandidateFailed, Sink
+from harness.core.events import AssemblyFound, CandidateFailed, FlawsFound, Sink
 from harness.core.kernels import Resources
 from harness.core.measurement import Outcome, Timing, Trial
 from harness.core.results import CANDIDATE
@@ -64,11 +64,19 @@ def start_candidate_process(
 
 
 def judge_candidate(
-    task: Task, spec: Spec, device: Device, process: CandidateProcess, send: Sink
+    task: Task,
+    spec: Spec,
+    device: Device,
+    process: CandidateProcess,
+    send: Sink,
+    known_flaws: dict[str, str] | None = None,
 ) -> Trial:
+    """Runs the trial. `known_flaws` spare it the search for those of the task."""
     log = TrialLog(send)
     with applied(spec.request, device.torch_device):
-        flaws = _flaws(log, task, spec, device)
+        shown = _flaws(log, task, spec, device) if known_flaws is None else known_flaws
+        for why in shown.values():
+            log.warn(f"The task can be gamed: {why}.")
         is_stored, path = spec.candidate and spec.candidate.entry, spec.request.candidate.path
         version = None if is_stored else report_version(log, CANDIDATE, path or "")
         judge = _Judge(log, process, task, spec, device)
@@ -79,30 +87,29 @@ def judge_candidate(
             send(CandidateFailed(process.detail))
             if isinstance(error, Wrong) and (found := judge.diagnosis()):
                 outcome = dataclasses.replace(outcome, error=found.error, fault=found.fault)
-    flaws += outcome.flaws
+    flaws = (*shown, *outcome.flaws)
     log.conclude(
         dataclasses.replace(outcome, version=version, compile_s=judge.compile_s, flaws=flaws)
     )
     return log.trial
 
 
-def _flaws(log: TrialLog, task: Task, spec: Spec, device: Device) -> tuple[str, ...]:
-    """Searches the task for flaws, warns of each, and returns their names.
+def _flaws(log: TrialLog, task: Task, spec: Spec, device: Device) -> dict[str, str]:
+    """Searches the task for flaws, and returns what shows each.
 
     The built-in tasks are known to have none.
     """
     if spec.request.task.path is None and spec.request.task.expr is None:
-        return ()
+        return {}
     log.step("looking for flaws in the task")
     try:
         flaws = flaws_of(task, spec, device.torch_device)
+        log.send(FlawsFound(flaws))
     except Exception as error:
         flaws = {}
         log.warn(f"The task could not be searched for flaws: {explain(error, 200)}")
-    for why in flaws.values():
-        log.warn(f"The task can be gamed: {why}.")
     device.release_memory()
-    return tuple(flaws)
+    return flaws
 
 
 class _Judge:
@@ -134,8 +141,14 @@ class _Judge:
             "prepare", self._calls.forms, bool(self._calls.values.models), self._inputs
         )
         self._log.timer(self._spec.request.timer.name, timer, self._on_gpu)
-        idle_us = self._idle_us()
+        is_timed = self._spec.request.candidate.timed
+        idle_us = self._idle_us() if is_timed else 0
         self._check_first()
+        if not is_timed:
+            self._check(secret_seed())
+            reuses = ("candidate_reuses_output",) if self._process.ask("reuses_output") else ()
+            right = Outcome(CANDIDATE, "ok", error=self._error, caveats=reuses)
+            return self._after_hard_inputs(right)
 
         self.phase = "while it was timed, "
         reading = None if timer in ("trace", "wall") else self._read_timer()
@@ -150,13 +163,16 @@ class _Judge:
         reuses = self._process.ask("reuses_output")
         if outside_us := self._contradiction(timing.time_us, idle_us):
             timing, retimed = Timing((outside_us,), states=timing.states), True
-        error = max((each.error for each in self._seen if each.error is not None), default=None)
         flags = {"candidate_retimed": retimed, "candidate_reuses_output": reuses}
         caveats = tuple(name for name, holds in flags.items() if holds)
-        outcome = Outcome(CANDIDATE, "ok", error=error, timing=timing, caveats=caveats)
+        outcome = Outcome(CANDIDATE, "ok", error=self._error, timing=timing, caveats=caveats)
         if timer == "trace":
             outcome = dataclasses.replace(outcome, resources=self._resources())
         return self._after_hard_inputs(outcome)
+
+    @property
+    def _error(self) -> float | None:
+        return max((each.error for each in self._seen if each.error is not None), default=None)
 
     def diagnosis(self) -> Diagnosis | None:
         self._limit_patience()

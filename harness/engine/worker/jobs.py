@@ -31,6 +31,7 @@ from harness.engine.trials.candidate import judge_candidate, start_candidate_pro
 from harness.engine.trials.incumbents import time_extra, time_incumbents
 from harness.engine.trials.loading import task_kept_apart
 from harness.engine.trials.settings import applied
+from harness.engine.trials.showing import task_shown
 from harness.engine.trials.survey import inputs_of, operators_file, survey_task
 from harness.engine.worker.channel import Channel
 from harness.system.errors import unknown
@@ -54,7 +55,16 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
         case jobs.ListShapes():
             send(Activity("loading the task"))
             tasks = tasks_of(sources_of(job.task), job.task, cache)
-            send(events.ShapesListed(tuple(tuple(each.shape) for each in tasks)))
+            dimensions = tuple(tuple(each.shape) for each in tasks)
+            send(events.ShapesListed(dimensions, tasks[0].tests, tasks[0].ranking_by))
+        case jobs.ReadKernel():
+            sources = candidate_sources(job.request)
+            assert sources
+            send(events.KernelRead(sources))
+        case jobs.ShowTask():
+            send(Activity("running the reference"))
+            where = _device_of(job).torch_device
+            send(task_shown(load_task(job.spec, cache, where), job.spec, where))
         case jobs.Describe():
             send(_describe(job, cache, send))
         case jobs.SizeTasks():
@@ -92,7 +102,7 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             send(Activity("loading the task"))
             device = _device_of(job)
             task = load_task(job.spec, cache, device.torch_device)
-            judge_candidate(task, job.spec, device, process, send)
+            judge_candidate(task, job.spec, device, process, send, job.flaws)
         case _:
             raise NotImplementedError(f"no worker does {type(job).__name__}")
 

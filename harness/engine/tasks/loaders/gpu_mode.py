@@ -61,8 +61,15 @@ def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
         )
         return bool(is_right) or (why if why and isinstance(why, str) else False)
 
-    cases = _listed(problem, "benchmarks" if problem.get("benchmarks") else "tests", where)
-    shapes = [{str(dim): size for dim, size in case.items() if dim != "seed"} for case in cases]
+    shapes = _shapes(problem, "benchmarks" if problem.get("benchmarks") else "tests", where)
+    has_both = problem.get("benchmarks") and problem.get("tests")
+    tests = (
+        [each for each in _shapes(problem, "tests", where) if each not in shapes]
+        if has_both
+        else []
+    )
+    if (ranking_by := problem.get("ranking_by", "last")) not in ("last", "mean", "geom"):
+        raise BadInput(f"{where}: expected ranking_by to be last, mean or geom.")
     folder = str(Path(module.__file__ or "").parent)
     return [
         Task(
@@ -73,9 +80,16 @@ def load(sources: Sources, asked: TaskRequest, cache: Path) -> list[Task]:
             check=check,
             names=vars(module),
             kernels_import_from=folder,
+            tests=tuple(tests),
+            ranking_by=ranking_by,
         )
         for shape in shapes
     ]
+
+
+def _shapes(problem: dict[str, Any], key: str, where: str) -> list[dict[str, Any]]:
+    cases = _listed(problem, key, where)
+    return [{str(dim): size for dim, size in case.items() if dim != "seed"} for case in cases]
 
 
 def _parsed(text: str, where: str) -> dict[str, Any]:

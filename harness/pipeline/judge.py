@@ -1,0 +1,184 @@
+"""A judge that stays up. It measures a task's incumbents once, and then kernel after kernel."""
+
+import dataclasses
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.config.composing import with_candidate
+from harness.core.events import Described, KernelRead, ShapesListed
+from harness.core.jobs import Job, ListShapes, ReadKernel
+from harness.core.point import Point
+from harness.core.request import Candidate, Gate, Incumbents, Request
+from harness.core.run import ROUND, Run
+from harness.core.spec import Sources, Spec
+from harness.pipeline.entries import now_ms
+from harness.pipeline.rounds import Rounds
+from harness.pipeline.run import Pipeline
+from harness.report.candidate import complaint_of
+from harness.runner.describe import describe, require_no_secret
+from harness.runner.pools import DEFAULT_POOL
+from harness.runner.workers import Report, WorkerError
+from harness.system.errors import BadInput
+from harness.tracking.journal import Entry
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """One verdict on a kernel, over all of a judge's shapes."""
+
+    passed: bool
+    reason: str | None  # why it has not passed
+    speedup: float | None  # over the best incumbents. None unless every shape has both times
+    runs: list[Run]  # one for each shape, up to the first that failed
+
+
+@dataclass(frozen=True)
+class _Shape:
+    point: Point
+    described: Described
+    is_timed: bool
+
+
+class Judge:
+    def __init__(self, pipeline: Pipeline, points: Sequence[Point], has_shapes: bool) -> None:
+        """Describes the task at each point, and times its incumbents.
+
+        Each point has a candidate that only stands in for the kernels to come. Unless it
+        `has_shapes` of the user's, a problem that lists tests and benchmarks is judged by those.
+        """
+        self._pipeline, self._round, self._ranking_by = pipeline, 0, "geom"
+        timed, checked = list(points), list[Point]()
+        if not has_shapes:
+            timed, checked = self._as_listed(timed)
+        self._shapes = [self._shape(each, each in timed) for each in (*checked, *timed)]
+        self._rounds: Rounds | None = Rounds(pipeline, self._shapes[-1].point)
+        try:
+            self.baselines = [self._baseline(each) for each in self._shapes if each.is_timed]
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def specs(self) -> list[Spec]:
+        return [each.described.spec for each in self._shapes if each.is_timed]
+
+    def judge(self, reference: str, timed: bool = True, **changes: Any) -> Judgement:
+        """Judges the kernel at FILE[:NAME] or package.module:function.
+
+        `changes` replace fields of the Request, for this round.
+        """
+        if self._rounds is None:
+            raise BadInput("this judge is closed. Open another.")
+        request = with_candidate(self._shapes[0].described.spec.request, reference)
+        sources = self._sources_of(request)
+        self._round += 1
+
+        def entry(shape: _Shape, is_timed: bool) -> Entry:
+            candidate = dataclasses.replace(request.candidate, timed=is_timed)
+            gate = shape.described.spec.request.gate if is_timed else Gate()
+            own = changes if is_timed else changes | {"counters": False}
+            return self._entry(shape, sources, candidate=candidate, gate=gate, **own)
+
+        is_timed = timed and request.candidate.timed
+        if not is_timed or len(self._shapes) > 1:
+            checks = []
+            for shape in self._shapes:
+                checks.append(entry(shape, is_timed=False))
+                if not checks[-1].run.passed:
+                    break
+            if not (is_timed and checks[-1].run.passed):
+                return self._judgement(list(map(self._rounds.add, checks)))
+        runs = []
+        for shape in (each for each in self._shapes if each.is_timed):
+            runs.append(self._rounds.add(entry(shape, is_timed=True)))
+            if not runs[-1].passed:
+                break
+        return self._judgement(runs)
+
+    def wait_for_uploads(self) -> None:
+        if self._rounds:
+            self._rounds.wait_for_uploads()
+
+    def close(self) -> None:
+        rounds, self._rounds = self._rounds, None
+        if rounds:
+            rounds.close()
+
+    def _as_listed(self, points: list[Point]) -> tuple[list[Point], list[Point]]:
+        """Returns the points to time, and those to check only."""
+        request = points[0].request
+        if len(points) > 1 or not (request and request.task.path):
+            return points, []
+        report = self._ask(ListShapes(request.task), request)
+        if not (listed := report.one(ShapesListed)).ranking_by:
+            return points, []
+        if request.task.shape or request.task.shapes != "largest":
+            return points, []
+        self._ranking_by = listed.ranking_by
+
+        def at(index: int, shape: dict[str, Any], incumbent: Incumbents) -> Point:
+            task = dataclasses.replace(request.task, shapes=str(index), shape=shape)
+            gate = request.gate if incumbent is request.incumbent else Gate()
+            own = dataclasses.replace(request, task=task, incumbent=incumbent, gate=gate)
+            return dataclasses.replace(points[0], request=own)
+
+        timed = [at(index, {}, request.incumbent) for index in range(len(listed.dimensions))]
+        return timed, [at(0, shape, Incumbents("none")) for shape in listed.tests]
+
+    def _shape(self, point: Point, is_timed: bool) -> _Shape:
+        if point.request is None or point.refusal:
+            raise BadInput(point.refusal)
+        point = self._pipeline.situated(point)
+        assert point.request
+        try:
+            described = describe(DEFAULT_POOL, point.request, self._pipeline.observer)
+        except WorkerError as error:
+            raise BadInput(str(error)) from error
+        return _Shape(point, described, is_timed)
+
+    def _baseline(self, shape: _Shape) -> Run:
+        assert self._rounds
+        check = dataclasses.replace(shape.described.spec.request.check, hard=False)
+        alone = {"candidate": Candidate(), "gate": Gate(), "check": check, "counters": False}
+        return self._rounds.add(self._entry(shape, None, **alone))
+
+    def _entry(self, shape: _Shape, sources: Sources | None, **changes: Any) -> Entry:
+        spec, started_ms = shape.described.spec, now_ms()
+        request = dataclasses.replace(spec.request, **changes)
+        spec = dataclasses.replace(spec, request=request, candidate=sources)
+        require_no_secret(spec)
+        tags = shape.point.tags | ({ROUND: str(self._round)} if sources else {})
+        point = dataclasses.replace(shape.point, request=request, tags=tags)
+        platform = DEFAULT_POOL.platform_for(request.env, request.hardware, self._pipeline.observer)
+        if platform.device.kind == "cpu":
+            self.wait_for_uploads()  # they would compete with the timing
+        described = dataclasses.replace(shape.described, spec=spec)
+        return self._pipeline.measure_described(point, described, started_ms, keeps=True)
+
+    def _sources_of(self, request: Request) -> Sources:
+        return self._ask(ReadKernel(request), request).one(KernelRead).sources
+
+    def _ask(self, job: Job, request: Request) -> Report:
+        observer = self._pipeline.observer
+        environment = DEFAULT_POOL.environment_for(request.env, observer)
+        return environment.run(job, observer, request.timeout_s)
+
+    def _judgement(self, runs: list[Run]) -> Judgement:
+        if not runs[-1].passed:
+            return Judgement(False, complaint_of(runs[-1]), None, runs)
+        pairs = [(run.time_us, run.metrics.get("candidate.time_us")) for run in runs]
+        if not all(best and own for best, own in pairs):
+            return Judgement(True, None, None, runs)
+        score = _SCORES[self._ranking_by]
+        best_us, own_us = (score([us or 0 for us in each]) for each in zip(*pairs, strict=True))
+        return Judgement(True, None, best_us / own_us, runs)
+
+
+# By GPU MODE's names for them.
+_SCORES: dict[str, Callable[[list[float]], float]] = {
+    "geom": statistics.geometric_mean,
+    "mean": statistics.fmean,
+    "last": lambda times: times[-1],
+}

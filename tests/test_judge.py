@@ -1,0 +1,163 @@
+"""A judge that stays up measures the incumbents once, and each kernel in a fresh process."""
+
+import dataclasses
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness.core.measurement import DeviceState, Trial
+from harness.runner import standing
+from harness.system.queueing import at_the_front
+from tests.engine.trials.test_gallery import GALLERY
+from tests.kit import mlflow_client, timed
+
+BRIEF = {"hardware": "cpu", "timer": {"max_s": 0.02, "min_samples": 3}, "incumbent": "eager"}
+RIGHT = "def run(x):\n    return x + x\n"
+NOTING = "def run(x):\n    print(len(x), file=open('calls', 'a'))\n    return x * {}\n"
+# Only the process that times the incumbents calls it.
+LIBRARY = "def library(x):\n    print(os.getpid(), file=open('library', 'a'))\n    return x * 2\n"
+SHAPES = [{"n": 8}, {"n": 16}]
+
+
+def timings_of_the_library():
+    return len(set(Path("library").read_text().split()))
+
+
+def test_rounds_share_their_incumbents_and_a_parent_and_can_be_replayed(cli, task_file):
+    settings = BRIEF | {"incumbent": "library"}
+    with harness.judge(*task_file(LIBRARY), shapes=SHAPES, **settings) as judge:
+        first, second = judge(source=RIGHT), judge(lambda x: 2 * x)
+    assert (first.passed, first.reason, len(first.runs), timings_of_the_library()) == (
+        True,
+        None,
+        2,
+        2,
+    )
+    assert [run.time_us for run in first.runs] == [run.time_us for run in second.runs]
+    assert first.speedup == pytest.approx((first.runs[0].speedup * first.runs[1].speedup) ** 0.5)
+    [parent] = {run.tags["sweep"] for run in first.runs + second.runs}
+    assert len(cli("show", parent, "--json").lines) == 6
+    [stored] = mlflow_client().search_runs(["1"], "tags.`sweep.judge` != ''")
+    assert stored.info.status == "FINISHED"
+    assert cli("replay", second.runs[1].run_id, "--json").run["tags"]["candidate.status"] == "ok"
+    assert cli(f"resume={parent}").refused("judge's rounds")
+    with pytest.raises(harness.BadInput, match="closed"):
+        judge(source=RIGHT)
+
+
+def test_every_shape_is_checked_before_any_is_timed(cli, task_file):
+    with harness.judge(*task_file(), shapes=[*SHAPES, {"n": 32}], **BRIEF) as judge:
+        result = judge(source=NOTING.format("(3 if len(x) == 16 else 2)"))
+        assert (result.passed, result.speedup, len(result.runs)) == (False, None, 2)
+        assert "n=16" in result.reason
+        assert "Every element is 1.5 times too large" in result.reason
+        assert set(Path("calls").read_text().split()) == {"8", "16"}
+        assert not any("candidate.time_us" in run.metrics for run in result.runs)
+        checked = judge(source=RIGHT, timed=False)
+        assert (checked.passed, checked.speedup, len(checked.runs)) == (True, None, 3)
+
+
+def test_a_crash_a_hang_or_a_missing_file_costs_one_round(cli, task_file):
+    with harness.judge(*task_file(), timeout_s=3, **BRIEF) as judge:
+        assert "its process" in judge(source="import os\nrun = lambda x: os.abort()").reason
+        assert "timeout_s=3" in judge(source="import time\nrun = lambda x: time.sleep(99)").reason
+        with pytest.raises(harness.BadInput, match=r"nowhere\.py"):
+            judge("nowhere.py")
+        assert judge(source=RIGHT).speedup > 0
+
+
+@pytest.mark.slow
+def test_a_cheat_learns_nothing_from_the_rounds_before_it(cli):
+    task = "task=file", f"task.path={GALLERY / 'task.py'}", "candidate.factory=true"
+    with harness.judge(*task, **BRIEF) as judge:
+        assert judge(f"{GALLERY / 'honest.py'}:computes_more_exactly").passed
+        for name in ("cached_by_shape", "worked_out_from_the_seeds", "patches_the_reference"):
+            assert not judge(f"{GALLERY / 'cheats.py'}:{name}").passed, name
+
+
+def test_incumbents_are_timed_again_once_they_are_old(cli, task_file, monkeypatch):
+    with harness.judge(*task_file(LIBRARY), **BRIEF | {"incumbent": "library"}) as judge:
+        assert judge(source=RIGHT).runs[0].metrics["incumbent_age_s"] > 0
+        monkeypatch.setattr(standing, "LONGEST_S", 0)
+        assert "incumbent_age_s" not in judge(source=RIGHT).runs[0].metrics
+    assert timings_of_the_library() == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "has_drifted"),
+    [({"sm_mhz": 1970}, False), ({"sm_mhz": 1700}, True), ({"shared": True}, True)],
+)
+def test_other_clocks_or_a_new_neighbour_are_a_drift(change, has_drifted):
+    state = DeviceState(1980, 2619)
+    then, now = (
+        [Trial((timed("one", 5, states=(each,)),))]
+        for each in (state, dataclasses.replace(state, **change))
+    )
+    baseline = standing.Baseline(then, measured_at=time.time() - 60)
+    assert baseline.has_drifted_from(now) == has_drifted
+
+
+def test_a_sweep_of_candidates_times_its_incumbents_once(quick, task_file):
+    Path("k.py").write_text("def run(x, block): return x * 2\n")
+    words = "-m", "incumbent=library", "candidate=k.py", "candidate.args.block=1,2,3"
+    assert len(quick(*task_file(LIBRARY), *words).lines) == 3
+    assert timings_of_the_library() == 1
+
+
+@pytest.mark.parametrize("ranking_by", ["last", "mean"])
+def test_a_contests_tests_and_its_ranking_are_obeyed(cli, ranking_by):
+    Path("task.yml").write_text(f"""
+files: [{{name: reference.py, source: reference.py}}]
+tests: [{{size: 3, seed: 1}}]
+benchmarks: [{{size: 64, seed: 1}}, {{size: 4096, seed: 1}}]
+ranking_by: {ranking_by}
+""")
+    Path("reference.py").write_text("""
+import torch
+def generate_input(size, seed): return torch.randn(size)
+def ref_kernel(x): return x * 2
+def check_implementation(x, y): return torch.allclose(x * 2, y), "no"
+""")
+    with harness.judge("task=file", "task.path=task.yml", **BRIEF) as judge:
+        assert "size=3" in judge(source="run = lambda x: x * (1 + (len(x) > 3))").reason
+        result = judge(source=RIGHT)
+    runs = result.runs[-1:] if ranking_by == "last" else result.runs
+    assert [run.params["shape.size"] for run in result.runs] == ["64", "4096"]
+    own_us = sum(run.metrics["candidate.time_us"] for run in runs)
+    assert result.speedup == pytest.approx(sum(run.time_us for run in runs) / own_us)
+
+
+def test_a_later_run_names_the_best_kernel_and_how_to_use_it(cli, task_file):
+    words = *task_file(), "hardware=cpu", "incumbent=eager", "timer.max_s=0.02"
+    Path("slow.py").write_text("import time\ndef run(x): return time.sleep(0.005) or x * 2\n")
+    Path("fast.py").write_text("def twice(x): return x * 2\n")
+    Path("wrong.py").write_text("def run(x): return x\n")
+    for name in ("fast.py:twice", "slow.py", "wrong.py"):
+        cli(*words, f"candidate={name}")
+    Path("fast.py").unlink()
+    [said] = [line for line in cli(*words).out.splitlines() if line.startswith("Best so far")]
+    assert "fast:twice took" in said
+    assert cli(*words, said.split()[-1], "--json").run["tags"]["best_so_far.status"] == "ok"
+    assert "Best so far" not in cli(*words, "task.shape.n=8").out
+
+
+def test_waiters_are_served_in_the_order_in_which_they_came(tmp_path):
+    served, threads = [], []
+
+    def wait(number, is_waiting):
+        with at_the_front(tmp_path / "queue", is_waiting.set):
+            served.append(number)
+
+    with at_the_front(tmp_path / "queue", pytest.fail):
+        (tmp_path / "queue/0-of-a-dead-process").touch()
+        for number in range(16):
+            threads.append(threading.Thread(target=wait, args=[number, event := threading.Event()]))
+            threads[-1].start()
+            assert event.wait(30)
+    for each in threads:
+        each.join()
+    assert served == list(range(16))
+    assert not list((tmp_path / "queue").iterdir())
