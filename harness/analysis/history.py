@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.analysis.steps import cuts_in, is_back_at, level_of
+from harness.analysis.failures import with_failures_placed
+from harness.analysis.steps import cuts_in, is_back_at, level_of, may_be_luck
+from harness.core.implementations import incumbents_asked
 from harness.core.meaning import Role
-from harness.core.results import BAD_STATUSES
+from harness.core.results import BAD_STATUSES, CANDIDATE
 from harness.core.run import Run
 from harness.core.settings import field_of_param, meaning_of_param
 from harness.core.statistics import process_noise
@@ -59,15 +61,19 @@ def is_disturbed(run: Run) -> bool:
 def series_in(runs: Sequence[Run], threshold: float) -> list[Series]:
     """Returns a series of times for each problem and implementation.
 
-    Disturbed runs are left out.
+    The times of disturbed runs are left out.
     """
-    usable = [run for run in runs if run.floor_us and "device" in run.params]
-    usable = sorted((run for run in usable if not is_disturbed(run)), key=lambda r: r.started_ms)
+    usable = [run for run in with_failures_placed(runs) if "device" in run.params]
+    usable = sorted(
+        (e for e in usable if e.floor_us or e.status == "failed"), key=lambda run: run.started_ms
+    )
     return [
         _series(name, implementation, own, threshold)
         for alike in of_one_problem(usable)
         for name, own in _side_by_side(alike).items()
-        for implementation in sorted({each for run in own for each in timed_in(run)})
+        for implementation in sorted(
+            {each for run in own if not is_disturbed(run) for each in timed_in(run)}
+        )
     ]
 
 
@@ -117,7 +123,7 @@ def _alternates(runs: list[Run], key: str) -> bool:
 
 def _series(name: str, implementation: str, runs: list[Run], threshold: float) -> Series:
     key = f"{implementation}.time_us"
-    timed = [run for run in runs if key in run.metrics]
+    timed = [run for run in runs if key in run.metrics and not is_disturbed(run)]
     times, last = [run.metrics[key] for run in timed], timed[-1]
     kind = "cpu" if "cpu" in last.caveats else "cuda"
     noise = process_noise(kind, last.params["timer"], level_of(times))
@@ -127,10 +133,25 @@ def _series(name: str, implementation: str, runs: list[Run], threshold: float) -
     for index, cut in enumerate(cuts):
         before, after, *later = spans[index:]
         old, old_us, new_us = timed[cut - 1], level_of(before), level_of(after)
+        if later and may_be_luck(before, spans[-2], spans[-1]):
+            later.pop()
         is_made_up_for = any(is_back_at(before, each, noise, threshold) for each in later)
         # A slower card is no regression, and nothing before it can be made up for.
         is_same_card = old.params["device"] == last.params["device"]
         stands = new_us > old_us and is_same_card and not is_made_up_for
         steps.append(LevelChange(old, timed[cut], old_us, new_us, stands))
-    is_broken = runs[-1].tags.get(f"{implementation}.status") in BAD_STATUSES
+    is_broken = has_lost(implementation, last, runs[-1])
     return Series(name, implementation, timed, steps, runs[-1] if is_broken else None)
+
+
+def has_lost(implementation: str, old: Run, new: Run) -> bool:
+    """Says whether an implementation that has a time in `old` has lost it in `new`."""
+    if f"{implementation}.time_us" in new.metrics:
+        return False
+    if new.tags.get(f"{implementation}.status") in BAD_STATUSES:
+        return True
+    if implementation == CANDIDATE:
+        return new.status == "failed" and CANDIDATE in new.params
+    # With `quick`, what is tried depends on the times.
+    asked = incumbents_asked(new)
+    return asked == incumbents_asked(old) and ("quick" not in asked or new.status == "failed")

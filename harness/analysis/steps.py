@@ -9,6 +9,11 @@ from collections.abc import Sequence
 _LEAST_GAIN = 10
 _MAD_TO_DEVIATION = 1.4826
 _LEAST_FOR_NOISE = 8
+# A cool card makes a run up to this much faster. It takes a few such runs in a row to be a level:
+# fewer at the start than within, where there are many more places for luck to strike.
+_MOST_LUCK = math.log(1.08)
+_LEAST_FIRST_LEVEL, _LEAST_INNER_LEVEL = 3, 7
+_RETURN = 0.988  # of the old level, which a slowdown that is undone comes back to
 
 
 def level_of(times: Sequence[float]) -> float:
@@ -19,12 +24,20 @@ def cuts_in(times: Sequence[float], usual_noise: float, threshold: float) -> lis
     """Returns the positions at which a new level begins.
 
     Neighbouring levels are `threshold` apart or more. A lone run between two others is taken for an
-    accident. The last run may be a level of its own.
+    accident, and so are a few that are a little faster than those around them. The last run may be
+    a level of its own.
     """
     logs = [math.log(each) for each in times]
     noise = _noise(logs, usual_noise)
     penalty = (_LEAST_GAIN + 2 * math.log(len(logs))) * noise**2
-    cuts = _best_cuts(_without_spikes(logs, math.sqrt(penalty)), penalty)
+    logs = _without_spikes(logs, math.sqrt(penalty))
+    cuts = _best_cuts(logs, penalty)
+    for _ in logs:
+        if not (lucky := _lucky_spell(logs, cuts)):
+            break
+        start, end, level = lucky
+        logs[start:end] = [level] * (end - start)
+        cuts = _best_cuts(logs, penalty)
     while cuts:
         levels = [level_of(logs[a:b]) for a, b in itertools.pairwise([0, *cuts, len(logs)])]
         sizes = [abs(after - before) for before, after in itertools.pairwise(levels)]
@@ -41,6 +54,25 @@ def is_back_at(
     if level_of(later) < level_of(old) * (1 + threshold):
         return True
     return not cuts_in([*old, *later], usual_noise, threshold)
+
+
+def may_be_luck(old: Sequence[float], slow: Sequence[float], newest: Sequence[float]) -> bool:
+    """Says whether the newest runs look more like luck on the slow level than like a return."""
+    gain = math.log(level_of(slow) / level_of(newest))
+    overshoots = level_of(newest) < _RETURN * level_of(old)
+    return len(newest) < _LEAST_FIRST_LEVEL and 0 < gain <= _MOST_LUCK and overshoots
+
+
+def _lucky_spell(logs: list[float], cuts: list[int]) -> tuple[int, int, float] | None:
+    """Returns where the shortest spell of luck starts and ends, and the level that it hides."""
+    edges = list(itertools.pairwise([0, *cuts, len(logs)]))
+    levels, spells = [level_of(logs[a:b]) for a, b in edges], []
+    for at, (start, end) in enumerate(edges[:-1]):
+        around = [levels[each] for each in (at - 1, at + 1) if each >= 0]
+        is_short = end - start < (_LEAST_INNER_LEVEL if at else _LEAST_FIRST_LEVEL)
+        if is_short and 0 < min(around) - levels[at] <= _MOST_LUCK:
+            spells.append((start, end, min(around)))
+    return min(spells, key=lambda each: each[1] - each[0], default=None)
 
 
 def _noise(logs: list[float], usual: float) -> float:

@@ -6,30 +6,45 @@ from typing import NoReturn
 
 from harness.system.errors import BadInput
 
-COMMANDS = {
-    "roofline": "the floor of some FLOPs and bytes, or a device's ceilings",
-    "audit": "size a folder of tasks, without a GPU",
-    "rank": "rank a model's regions by the time that can be recovered",
-    "apply": "put the best kernels into a ranked model, and time it",
-    "compare": "compare two runs, two sweeps, or runs by a param",
-    "history": "find when each task got slower or faster, and what changed there",
-    "extract": "write a run as one standalone file, for a bug report",
-    "replay": "measure a stored run again",
-    "leaderboard": "rank entrants' kernels on a folder of tasks",
-    "mcp": "serve the judge to an agent, over standard input and output",
-    "table": "make a gate's table of reference times from runs",
-    "grade": "a CSV of candidates by step",
-    "runs": "list logged runs",
-    "show": "print one run or sweep",
-    "report": "write one HTML page for a run, sweep, comparison or experiment",
-    "ui": "open MLflow's UI with prepared views",
-    "export": "write runs and their artifacts to one file",
-    "import": "read runs from an export",
-    "sync": "upload the journal's runs that MLflow lacks",
-    "tasks": "list the built-in tasks",
-    "calibrate": "measure this device's ceilings afresh",
-    "doctor": "check what is present and what is missing",
+BY_JOB = {
+    "a task": {
+        "tasks": "list the built-in tasks, or show one",
+        "roofline": "the floor of some FLOPs and bytes, or a device's ceilings",
+    },
+    "a kernel": {
+        "mcp": "serve the judge to an agent, over standard input and output",
+        "table": "make a gate's table of reference times from runs",
+    },
+    "a model": {
+        "rank": "rank a model's regions by the time that can be recovered",
+        "apply": "put the best kernels into a ranked model, and time it",
+    },
+    "compilers over time": {
+        "compare": "compare two runs, two sweeps, or runs by a param",
+        "history": "find when each task got slower or faster, and what changed there",
+        "replay": "measure a stored run again",
+        "extract": "write a run as one standalone file, for a bug report",
+    },
+    "a benchmark or a course": {
+        "audit": "size a folder of tasks, without a GPU",
+        "leaderboard": "rank entrants' kernels on a folder of tasks",
+        "grade": "a CSV of candidates by step",
+    },
+    "stored runs": {
+        "runs": "list logged runs",
+        "show": "print one run or sweep",
+        "report": "write one HTML page for a run, sweep, comparison or experiment",
+        "ui": "open MLflow's UI with prepared views",
+        "export": "write runs and their artifacts to one file",
+        "import": "read runs from an export",
+        "sync": "upload the journal's runs that MLflow lacks",
+    },
+    "this machine": {
+        "doctor": "check what is present and what is missing",
+        "calibrate": "measure this device's ceilings afresh",
+    },
 }
+COMMANDS = {name: text for commands in BY_JOB.values() for name, text in commands.items()}
 
 
 class Parser(argparse.ArgumentParser):

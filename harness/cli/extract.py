@@ -1,5 +1,6 @@
 """`harness extract`."""
 
+import shlex
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -9,7 +10,7 @@ from harness.pipeline.extract import extracted
 from harness.report.console import print_json, say
 from harness.report.progress import showing_progress, warn
 from harness.system.errors import BadInput
-from harness.system.files import write_atomically
+from harness.system.outputs import write_output
 from harness.system.text import harmless
 from harness.tracking.finding import find_run
 
@@ -43,12 +44,9 @@ def run(arguments: Namespace) -> int:
     if out is None:
         print(harmless(text) if sys.stdout.isatty() else text, end="")
         return 0
-    try:
-        write_atomically(out, text)
-    except OSError as error:
-        raise BadInput(f"cannot write {out}: {error.strerror}.") from error
+    write_output(out, text, warn)
     if arguments.json:
         print_json([stored])
     else:
-        say(f"Wrote {out}. Run it with: python {out}")
+        say(f"Wrote {out}. Run it with: python {shlex.quote(str(out))}")
     return 0

@@ -12,7 +12,7 @@ from harness.report.console import print_json
 from harness.report.history import findings_in, history_html, print_history
 from harness.report.progress import warn
 from harness.system.errors import BadInput
-from harness.system.files import write_atomically
+from harness.system.outputs import write_output
 
 
 def add_arguments(parser: Parser) -> None:
@@ -44,10 +44,7 @@ def run(arguments: Namespace) -> int:
     since_ms = int(1000 * arguments.since.timestamp()) if arguments.since else 0
     series, across = followed(selection, since_ms, arguments.threshold / 100, warn)
     findings = findings_in(series, across)
-    try:
-        write_atomically(out, history_html(series, findings))
-    except OSError as error:
-        raise BadInput(f"cannot write {out}: {error.strerror}.") from error
+    write_output(out, history_html(series, findings), warn)
     if arguments.json:
         print_json(each.as_run() for each in findings)
     else:

@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.cli.arguments import Parser
 from harness.cli.sync import upload_each
 from harness.core.figures import counted
+from harness.pipeline.entries import with_description
 from harness.report.console import print_json, say
 from harness.report.progress import warn
 from harness.tracking.archive import read_archive
@@ -19,7 +20,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    entries = read_archive(arguments.file.expanduser())
+    entries = list(map(with_description, read_archive(arguments.file.expanduser())))
     records = Records(warn)
     records.journal.prepare()
     added = sum(records.journal.take(entry) for entry in entries)

@@ -21,10 +21,11 @@ from harness.pipeline.leaderboard import (
 )
 from harness.pipeline.run import Pipeline
 from harness.report.console import print_json
-from harness.report.leaderboard import leaderboard_files, print_leaderboard
+from harness.report.leaderboard import MARKS, leaderboard_files, print_leaderboard
 from harness.report.progress import showing_progress, warn
 from harness.system.errors import BadInput
-from harness.system.files import absolute, write_atomically
+from harness.system.files import absolute
+from harness.system.outputs import write_output
 from harness.tracking.finding import find_run
 
 # The command sets these itself.
@@ -65,6 +66,11 @@ def run(arguments: Namespace) -> int:
     entrants, out = entrants_in(absolute(arguments.submissions)), absolute(arguments.out)
     if out.is_file():
         raise BadInput(f"--out {out} must be a folder.")
+    for name, mark in MARKS.items():
+        if (file := out / name).is_file() and mark not in file.read_bytes()[:1000]:
+            raise BadInput(
+                f"{file} exists, and is no leaderboard's. Move it, or choose another --out."
+            )
     tasks = _tasks(arguments, overrides)
     tags = {"arguments": as_logged(overrides)}
     with showing_progress() as observer:
@@ -89,7 +95,7 @@ def publish(sweep: Run, as_json: bool) -> int:
     else:
         print_leaderboard(board, [("Page", str(out / "leaderboard.html")), ("Sweep", sweep.run_id)])
     for name, text in leaderboard_files(board).items():
-        write_atomically(out / name, text)
+        write_output(out / name, text, warn)
     return int(bool(board.left_out))
 
 
@@ -97,6 +103,8 @@ def _tasks(arguments: Namespace, overrides: list[str]) -> list[Point]:
     for key in (each.partition("=")[0].lstrip("+") for each in overrides):
         if key in _TAKEN or key.partition(".")[0] == "gate":
             raise BadInput(f"{key} does not apply to a leaderboard.")
+    if len(points_of([*overrides, "candidate=challenger"], True, arguments.config_dir)) > 1:
+        raise BadInput("a leaderboard has one value of each setting. Make one for each value.")
     names = arguments.tasks.split(",")
     if absolute(arguments.tasks).exists() or not set(names) <= set(catalogue_names()):
         chosen = [["task=file", f"task.path={quoted(str(absolute(arguments.tasks)))}"]]

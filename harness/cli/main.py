@@ -56,6 +56,8 @@ def run_command(words: list[str], into: str | None = None) -> int:
     for word in words:
         if any("\ud800" <= character <= "\udfff" for character in word):
             raise BadInput(f"{word!a} is not UTF-8 text.")
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
     name = words[0] if words and words[0] in (*COMMANDS, "mlproject") else ""
     module = f"{name}_" if keyword.iskeyword(name) else name or "measure"
     command = importlib.import_module(f"harness.cli.{module}")
@@ -66,7 +68,14 @@ def run_command(words: list[str], into: str | None = None) -> int:
         arguments = parser.parse_intermixed_args(words[bool(name) :])
     except SystemExit:  # after --help
         return 0
-    return int(command.run(arguments))
+    try:
+        return int(command.run(arguments))
+    except KeyboardInterrupt as stop:
+        if getattr(arguments, "json", False) and name != "leaderboard":
+            from harness.report.console import print_json
+
+            print_json(getattr(stop, "runs", ()))  # of a sweep, as far as it came
+        raise
 
 
 @contextlib.contextmanager

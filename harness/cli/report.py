@@ -6,17 +6,20 @@ from pathlib import Path
 from harness.cli._selection import add_selection, selected
 from harness.cli.arguments import Parser
 from harness.cli.compare import add_pairing_arguments
+from harness.core.endings import partial_of
 from harness.core.figures import counted
 from harness.core.measurement import Measurement
 from harness.core.run import Run
 from harness.core.statistics import THRESHOLD_PCT
+from harness.pipeline.leaderboard import LEADERBOARD, page_of
 from harness.pipeline.stored import compared, require_comparable
 from harness.report.console import print_json, say
 from harness.report.page import report_html
+from harness.report.progress import warn
 from harness.report.ranking import ranked, ranking_csv, ranking_markdown
 from harness.report.regions import ranking_html
 from harness.system.errors import BadInput
-from harness.system.files import write_atomically
+from harness.system.outputs import write_output
 
 _TABLES = {".md": ranking_markdown, ".csv": ranking_csv}
 
@@ -51,16 +54,22 @@ def run(arguments: Namespace) -> int:
         text = table(runs)
     elif [each.is_ranking for each in selection.named] == [True] and not arguments.by:
         text = ranking_html(selection.named[0], runs)
+    elif [LEADERBOARD.recognises(e) and e.is_sweep for e in selection.named] == [True] and (
+        page := page_of(selection.groups[0][0], selection.named[0])
+    ):
+        text = page
     else:
+        partial = (
+            partial_of(e, len(own))
+            for e, (_, own) in zip(selection.named, selection.groups, strict=False)
+        )
+        notices = [str(each) for each in partial if each]
         comparisons, by, baseline = [], arguments.by, arguments.baseline
         if by or len(arguments.run_ids) == 2:
             require_comparable(arguments.run_ids, by, baseline)
             comparisons = compared(selection, by, baseline, arguments.mixed, THRESHOLD_PCT / 100)
-        text = report_html(_title(selection.named, runs), runs, read, comparisons)
-    try:
-        write_atomically(out, text)
-    except OSError as error:
-        raise BadInput(f"cannot write {out}: {error.strerror}.") from error
+        text = report_html(_title(selection.named, runs), runs, read, comparisons, notices)
+    write_output(out, text, warn)
     if arguments.json:
         print_json(ranked(runs))
     else:

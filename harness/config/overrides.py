@@ -50,6 +50,8 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
         raise BadInput(f"{argument}: a key cannot be removed. Give it another value, or null.")
     if not equals:
         hint = f" Did you mean task={key}?" if key in choices["task"] else ""
+        if not hint and Path(key).exists():
+            hint = f" For a task, type task=file task.path={key}. For a kernel, candidate={key}."
         raise BadInput(f"{argument!r} is not of the form key=value.{hint}")
     if key == "candidate" and set(".:") & set(text):  # no choice has these, and every kernel has
         key = "candidate.path"

@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import math
 import queue
+import re
 import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -19,6 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from harness.config.composing import explaining, open_composer
 from harness.config.overrides import parsed, settings_of
+from harness.config.schema import type_of
 from harness.config.text import quoted
 from harness.system.errors import BadInput, Failure, explain
 
@@ -49,7 +52,7 @@ def space_of(arguments: Sequence[str], config_dir: Path | None) -> Space:
             if text.startswith(("interval(", "range(", "int(", "float(", "tag(")):
                 override = parsed(key, text)
                 if override.is_interval_sweep() or override.is_range_sweep():
-                    space.dimensions.append(argument.lstrip("+"))
+                    space.dimensions.append(_dimension(key.lstrip("+"), text, override.value()))
                     space.example.append(f"{key}={override.value().start}")
                     continue
             values = [each.value for each in settings_of(argument, composer.choices, True)]
@@ -63,6 +66,20 @@ def space_of(arguments: Sequence[str], config_dir: Path | None) -> Space:
     if not space.dimensions:
         raise BadInput("there is nothing to search. Give a key a,b,c, a range() or an interval().")
     return space
+
+
+def _dimension(key: str, text: str, sweep: Any) -> str:
+    """Returns a range or an interval in the form that means the same to the sweeper."""
+    if text.startswith("range(") and isinstance(sweep.start + sweep.step, int):
+        if not (values := range(sweep.start, math.ceil(sweep.stop), sweep.step)):
+            raise BadInput(f"{key}={text} has no values.")
+        # The sweeper includes a range's end.
+        return f"{key}=range({min(values)},{max(values)},{abs(sweep.step)})"
+    if re.fullmatch(r"interval\( *-?\d+ *, *-?\d+ *\)", text) and (
+        key.startswith("task.shape.") or type_of(key) in (int, int | None)
+    ):
+        return f"{key}=int({text})"
+    return f"{key}={text}"
 
 
 def plugin_settings(words: Sequence[str]) -> Any:
@@ -89,8 +106,9 @@ def proposals(words: Sequence[str], space: Space) -> Generator[Batch, list[float
             sweeper.sweep(space.dimensions)
             asked.put(None)
         except BaseException as error:
-            # Optuna's sweeper lets this out when the last trial of a grid has failed.
-            asked.put(None if "`Study.stop` is supposed" in str(error) else error)
+            # Optuna's sweeper raises when the last trial of a grid has failed, or all have.
+            is_over = re.search("`Study.stop` is supposed|No trials are completed", str(error))
+            asked.put(None if is_over else error)
 
     Plugins.instance().register(HarnessLauncher)
     target = f"hydra.launcher._target_={HarnessLauncher.__module__}.{HarnessLauncher.__name__}"

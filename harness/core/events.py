@@ -134,9 +134,7 @@ class TasksFound(Event):
 @dataclass(frozen=True)
 class ShapesListed(Event):
     dimensions: tuple[tuple[str, ...], ...]  # of each shape that the file lists
-    # Of a contest's problem: the shapes that are only checked, and how the others' times count.
-    tests: tuple[dict[str, Any], ...] = ()
-    ranking_by: str | None = None
+    ranking_by: str | None = None  # how their times count, in a contest's problem
 
 
 @dataclass(frozen=True)

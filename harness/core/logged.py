@@ -148,6 +148,7 @@ def _in_the_model(spec: Spec, metrics: dict[str, float]) -> dict[str, float]:
         found["switch_us"] = calls * (metrics["eager.time_us"] - metrics["time_us"])
     if "time_us" in metrics:
         found["kernel_us"] = calls * metrics["recoverable_us"]
+        found["to_gain_us"] = found["kernel_us"] + found.get("switch_us", 0)
     return found
 
 

@@ -78,6 +78,14 @@ def described(run: Run, can_replay: bool) -> Run:
     return dataclasses.replace(run, tags=run.tags | {DESCRIPTION: description_of(run, can_replay)})
 
 
+def with_description(entry: Entry) -> Entry:
+    """Returns the entry with a description, which the first release did not write."""
+    if DESCRIPTION in entry.run.tags:
+        return entry
+    can_replay = "spec.json" in entry.files or "plan.json" in entry.files
+    return Entry(described(entry.run, can_replay), entry.files)
+
+
 def _speedup_interval(verdict: Verdict, measurement: Measurement) -> dict[str, float]:
     if not (verdict.best and verdict.candidate and verdict.candidate.time_us):
         return {}

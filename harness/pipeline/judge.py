@@ -10,7 +10,7 @@ from harness.config.composing import with_candidate
 from harness.core.events import Described, KernelRead, ShapesListed
 from harness.core.jobs import Job, ListShapes, ReadKernel
 from harness.core.point import Point
-from harness.core.request import Candidate, Gate, Incumbents, Request
+from harness.core.request import Candidate, Gate, Request
 from harness.core.run import ROUND, Run
 from harness.core.spec import Sources, Spec
 from harness.pipeline.entries import now_ms
@@ -38,7 +38,6 @@ class Judgement:
 class _Shape:
     point: Point
     described: Described
-    is_timed: bool
 
 
 class Judge:
@@ -46,23 +45,20 @@ class Judge:
         """Describes the task at each point, and times its incumbents.
 
         Each point has a candidate that only stands in for the kernels to come. Unless it
-        `has_shapes` of the user's, a problem that lists tests and benchmarks is judged by those.
+        `has_shapes` of the user's, a contest's problem is judged at each of its benchmarks.
         """
         self._pipeline, self._round, self._ranking_by = pipeline, 0, "geom"
-        timed, checked = list(points), list[Point]()
-        if not has_shapes:
-            timed, checked = self._as_listed(timed)
-        self._shapes = [self._shape(each, each in timed) for each in (*checked, *timed)]
+        self._shapes = list(map(self._shape, points if has_shapes else self._as_listed(points)))
         self._rounds: Rounds | None = Rounds(pipeline, self._shapes[-1].point)
         try:
-            self.baselines = [self._baseline(each) for each in self._shapes if each.is_timed]
+            self.baselines = list(map(self._baseline, self._shapes))
         except BaseException:
             self.close()
             raise
 
     @property
     def specs(self) -> list[Spec]:
-        return [each.described.spec for each in self._shapes if each.is_timed]
+        return [each.described.spec for each in self._shapes]
 
     def judge(self, reference: str, timed: bool = True, **changes: Any) -> Judgement:
         """Judges the kernel at FILE[:NAME] or package.module:function.
@@ -91,7 +87,7 @@ class Judge:
             if not (is_timed and checks[-1].run.passed):
                 return self._judgement(list(map(self._rounds.add, checks)))
         runs = []
-        for shape in (each for each in self._shapes if each.is_timed):
+        for shape in self._shapes:
             runs.append(self._rounds.add(entry(shape, is_timed=True)))
             if not runs[-1].passed:
                 break
@@ -106,28 +102,20 @@ class Judge:
         if rounds:
             rounds.close()
 
-    def _as_listed(self, points: list[Point]) -> tuple[list[Point], list[Point]]:
-        """Returns the points to time, and those to check only."""
+    def _as_listed(self, points: Sequence[Point]) -> Sequence[Point]:
+        """Returns a point for each benchmark of a contest's problem, unless a shape was chosen."""
         request = points[0].request
         if len(points) > 1 or not (request and request.task.path):
-            return points, []
-        report = self._ask(ListShapes(request.task), request)
-        if not (listed := report.one(ShapesListed)).ranking_by:
-            return points, []
-        if request.task.shape or request.task.shapes != "largest":
-            return points, []
-        self._ranking_by = listed.ranking_by
+            return points
+        listed = self._ask(ListShapes(request.task), request).one(ShapesListed)
+        if not listed.ranking_by or request.task.shape or request.task.shapes != "largest":
+            return points
+        self._ranking_by, count = listed.ranking_by, len(listed.dimensions)
+        tasks = (dataclasses.replace(request.task, shapes=str(index)) for index in range(count))
+        requests = (dataclasses.replace(request, task=task) for task in tasks)
+        return [dataclasses.replace(points[0], request=each) for each in requests]
 
-        def at(index: int, shape: dict[str, Any], incumbent: Incumbents) -> Point:
-            task = dataclasses.replace(request.task, shapes=str(index), shape=shape)
-            gate = request.gate if incumbent is request.incumbent else Gate()
-            own = dataclasses.replace(request, task=task, incumbent=incumbent, gate=gate)
-            return dataclasses.replace(points[0], request=own)
-
-        timed = [at(index, {}, request.incumbent) for index in range(len(listed.dimensions))]
-        return timed, [at(0, shape, Incumbents("none")) for shape in listed.tests]
-
-    def _shape(self, point: Point, is_timed: bool) -> _Shape:
+    def _shape(self, point: Point) -> _Shape:
         if point.request is None or point.refusal:
             raise BadInput(point.refusal)
         point = self._pipeline.situated(point)
@@ -136,7 +124,7 @@ class Judge:
             described = describe(DEFAULT_POOL, point.request, self._pipeline.observer)
         except WorkerError as error:
             raise BadInput(str(error)) from error
-        return _Shape(point, described, is_timed)
+        return _Shape(point, described)
 
     def _baseline(self, shape: _Shape) -> Run:
         assert self._rounds

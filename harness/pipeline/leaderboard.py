@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import os
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -83,8 +85,19 @@ def _names(requests: list[Request]) -> list[str]:
 
 def _files_in(folder: Path) -> dict[str, Path]:
     """Returns an entrant's kernel files, by their paths within the folder in lower case."""
-    paths = {f"/{path.relative_to(folder)}".lower(): path for path in sorted(folder.rglob("*"))}
+    found, seen = [], set()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        is_new = (real := Path(root).resolve()) not in seen  # a link may lead in a circle
+        seen.add(real)
+        folders[:] = sorted(folders) if is_new else []
+        found += [Path(root, name) for name in names]
+    paths = {_folded(f"/{path.relative_to(folder)}"): path for path in sorted(found)}
     return {key: path for key, path in paths.items() if key.endswith(_SUFFIXES) and "/." not in key}
+
+
+def _folded(name: str) -> str:
+    """Returns a name in lower case, with its accents composed, as a Mac does not save them."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def _files_for(task: str, files: dict[str, Path]) -> list[Path]:
@@ -93,7 +106,7 @@ def _files_for(task: str, files: dict[str, Path]) -> list[Path]:
     A Python file comes before the sources of its name that it may build.
     """
     forms = f"/{task}", f"/{task}/submission", f"/{task}/solution"
-    ends = tuple(form.lower() for form in forms)
+    ends = tuple(map(_folded, forms))
     named = [path for key, path in files.items() if key.rpartition(".")[0].endswith(ends)]
     return [path for path in named if path.suffix.lower() == ".py"] or named
 
@@ -137,6 +150,12 @@ def run_leaderboard(
 
 def _standings(records: Records, sweep_log: SweepLog) -> Leaderboard:
     return leaderboard_of(sweep_log.plan().entrants, sweep_log.runs(), records.readable_measurement)
+
+
+def page_of(records: Records, sweep: Run) -> str | None:
+    """Returns a leaderboard's own page, which it has once every submission has been tried."""
+    page = records.files(sweep).get("leaderboard.html")
+    return page.decode() if page and records.journal.is_own(sweep.journal_id) else None
 
 
 def log_standings(records: Records, sweep: Run) -> tuple[Leaderboard, list[Run]]:

@@ -22,8 +22,7 @@ from harness.tracking.sweeps import Plan, SweepLog
 
 SEARCHING = SweepKind(
     recognises=lambda parent: SEARCH in parent.tags,
-    why_no_resume="is a search. To go on with one, start it again with the same "
-    "hydra.sweeper.storage and hydra.sweeper.study_name.",
+    why_no_resume="is a search, which cannot go on. Start another, over a narrower range.",
 )
 
 
@@ -40,6 +39,10 @@ def run_search(
     metric, usual = ("candidate.time_us", "minimize") if is_tuning else ("headroom", "maximize")
     words = [placement.sweeper[0], f"hydra.sweeper.direction={usual}", *placement.sweeper[1:]]
     settings = plugin_settings(words).sweeper
+    if getattr(settings, "storage", None):
+        raise BadInput(
+            "hydra.sweeper.storage cannot work: its Optuna needs an older SQLAlchemy than MLflow."
+        )
     direction, trials = getattr(settings.direction, "name", settings.direction), settings.n_trials
     if direction not in ("minimize", "maximize") or trials < 1:
         raise BadInput("a search takes one direction, minimize or maximize, and one trial or more.")

@@ -1,10 +1,12 @@
 """Selects stored runs, and compares them or follows them over time."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness.analysis.compare.changes import Comparison, Pair, compare
 from harness.analysis.compare.pairing import Pairing, differing_params, pair_by, pair_runs
+from harness.analysis.failures import with_failures_placed
 from harness.analysis.history import LevelChange, Series, is_disturbed, series_in
 from harness.core.figures import counted
 from harness.core.run import Run
@@ -57,6 +59,10 @@ def compared(
     selection: Selection, by: str | None, baseline: str | None, mixed: bool, threshold: float
 ) -> list[Comparison]:
     sides = [_measured(runs) for _, runs in selection.groups]
+    placed = {
+        e.run_id: e for e in with_failures_placed([*itertools.chain(*sides)], apart_from=by or "")
+    }
+    sides = [[placed[each.run_id] for each in side] for side in sides]
     if by:
         runs = list({each.run_id: each for side in sides for each in side}.values())
         pairings = pair_by(runs, by, baseline, mixed)

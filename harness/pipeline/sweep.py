@@ -30,6 +30,10 @@ Swept = tuple[Run, list[Run]]  # the parent, and a run for each point
 class Stopped(KeyboardInterrupt):
     """A sweep was interrupted. The message says how to go on."""
 
+    def __init__(self, message: str, runs: Sequence[Run]) -> None:
+        super().__init__(message)
+        self.runs = runs  # those that were finished
+
 
 def run_sweep(
     pipeline: Pipeline,
@@ -131,8 +135,9 @@ class _Sweep:
             whole = self._uploader is not None and self._uploader.finish()
         except KeyboardInterrupt:
             whole, finished = self._part()
+            runs = list(map(as_journalled, sweep_log.runs()))
             said = f"{finished} of {sweep_log.total} points are finished."
-            raise Stopped(f"{said} Go on with:\n{command}" if can_resume else said) from None
+            raise Stopped(f"{said} Go on with:\n{command}" if can_resume else said, runs) from None
         except (BadInput, Failure, OSError) as error:
             unused = isinstance(error, BadInput) and not self._begun
             whole = self._discard() if unused else self._part()[0]

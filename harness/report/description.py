@@ -27,5 +27,6 @@ def description_of(stored: Run, can_replay: bool) -> str:
     said += [(label, text) for label, text, _ in candidate_statements(run)]
     said += [("Waste", each) for each in run.waste]
     said += [(f"Caveat {name}", CAVEAT_MEANINGS.get(name, "")) for name in run.caveats]
-    parts += [f"**{markdown_text(label)}:** {markdown_text(text)}" for label, text in said if text]
+    for label, text in (each for each in said if each[1]):
+        parts.append((f"**{markdown_text(label)}:** " if label else "") + markdown_text(text))
     return "\n\n".join(parts)[:_MOST_CHARACTERS]

@@ -16,6 +16,7 @@ from harness.core.figures import counted, digits
 from harness.core.implementations import implementation_named
 from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
+from harness.report.caveats import caveat_lines
 from harness.report.comparison import difference_text, kernels_text
 from harness.report.console import print_facts, say, styled
 from harness.report.listing import SHORT_ID
@@ -84,7 +85,10 @@ def findings_in(
             facts = step.change, step.stands, changed, step.old_us, step.new_us
             findings.append(finding(step.old, step.new, *facts))
         if lost := each.broken_in:
-            reason = implementation_named(lost, each.implementation).reason.partition("\n")[0][:300]
+            reason = (
+                implementation_named(lost, each.implementation).reason or LoggedRun.of(lost).error
+            )
+            reason = reason.partition("\n")[0][:300] or "it was not tried"
             findings.append(
                 finding(each.runs[-1], lost, "broken", True, [reason], each.times_us[-1])
             )
@@ -108,6 +112,10 @@ def _summary(series: Sequence[Series], findings: Sequence[Finding]) -> str:
     return said
 
 
+def _caveats(series: Sequence[Series]) -> list[str]:
+    return caveat_lines({each.name: each.runs[-1] for each in series})
+
+
 def print_history(series: Sequence[Series], findings: Sequence[Finding], page: str) -> None:
     say(_summary(series, findings), "bold")
     for each in findings:
@@ -117,7 +125,7 @@ def print_history(series: Sequence[Series], findings: Sequence[Finding], page: s
         changed = [("Changed", text) for text in each.changed or ["nothing that was logged"]]
         print_facts([(each.change.capitalize(), headline), *changed, ("See", each.command)])
     say()
-    print_facts([("Plots", page)])
+    print_facts([*(("Caveat", each) for each in _caveats(series)), ("Plots", page)])
 
 
 def history_html(series: Sequence[Series], findings: Sequence[Finding]) -> str:
@@ -126,6 +134,7 @@ def history_html(series: Sequence[Series], findings: Sequence[Finding]) -> str:
     return render(
         "history.html",
         summary=_summary(series, findings),
+        caveats=_caveats(series),
         findings=findings,
         # They come from a template that has escaped what it was given.
         plots=[Markup(_plot(each)) for each in plotted[:_MOST_PLOTS]],

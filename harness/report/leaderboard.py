@@ -6,6 +6,7 @@ from typing import Any
 from harness.analysis.leaderboard import Leaderboard, Standing, Submission
 from harness.core.figures import counted, digits, times
 from harness.core.logged_run import LoggedRun
+from harness.report.caveats import caveat_lines
 from harness.report.console import print_facts, print_table, say
 from harness.report.formats import csv_text
 from harness.report.templates import render
@@ -22,6 +23,12 @@ _COLUMNS = {
 _HEADERS = ("rank", "entrant", *_COLUMNS.values())
 _METRICS = (*_COLUMNS, "eager.fast_2_pct", "speedup_low", "speedup_high")
 _MOST_REASON = 300
+# Each file has this near its start.
+MARKS = {
+    "leaderboard.html": b"<title>Leaderboard: ",
+    "leaderboard.csv": b"entrant,rank,correct_pct",
+    "leaderboard.json": b'"entrants": [',
+}
 _RULES = (
     "Entrants are ranked by their correct tasks, and then by their speed-up over the best "
     "incumbent, as a geometric mean over those tasks. A difference within the noise is a tie."
@@ -101,8 +108,11 @@ def _doubts(board: Leaderboard) -> list[tuple[str, str]]:
     facts = [("Left out", f"{task}: {why[:_MOST_REASON]}") for task, why in board.left_out.items()]
     flaws = {task: board.flaws_of(task) for task in board.tasks}
     facts += [("Can be gamed", f"{task}: {names}") for task, names in flaws.items() if names]
+    facts += [("Caveat", each) for each in caveat_lines(board.tasks)]
     for standing in board.standings:
         for task, each in standing.submissions.items():
+            if each.run and "candidate_fragile" in each.run.caveats:
+                facts.append(("Fragile", f"{standing.entrant} fails {task} on hard inputs."))
             if each.run and "candidate_below_floor" in each.run.caveats:
                 facts.append(
                     ("Read its code", f"{standing.entrant} is far under the floor of {task}.")

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Sequence
 
 from harness.analysis.versions import mixed_code
+from harness.core.endings import partial_of
 from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.logged_run import LoggedRun
 from harness.core.logged_sweeps import LoggedSweep
@@ -23,6 +24,8 @@ def print_sweep(parent: Run, runs: Sequence[Run]) -> None:
     timed = [run for run in points if run.floor_us]
     places = dict.fromkeys(run.place for run in timed)
     say(f"{counted(len(points), 'point')}{' on ' if places else ''}{', '.join(places)}", "bold")
+    if lack := partial_of(parent, len(runs)):
+        say(str(lack), "bold red")
     say()
     varying = varying_params(timed)
     headers = ("run", "task", *varying, "best", *_FIGURES, "tier", "bound", *_JUDGED, "caveats")
@@ -105,6 +108,8 @@ def varying_params(runs: Sequence[Run]) -> list[str]:
         return len({run.params.get(key) for run in among}) > 1
 
     shown = [key for key in keys if meaning_of_param(key).listed and varies(key)]
+    if len({run.params["device"] for run in runs if "device" in run.params}) > 1:
+        shown.insert(0, "device")
     if "torch" in shown:
         shown = [key for key in shown if key != "env.python"]
     if "env" in shown:

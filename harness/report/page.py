@@ -35,9 +35,13 @@ _MOST_SETTINGS = 6
 
 
 def report_html(
-    title: str, runs: Sequence[Run], read: Read, comparisons: Sequence[Comparison] = ()
+    title: str,
+    runs: Sequence[Run],
+    read: Read,
+    comparisons: Sequence[Comparison] = (),
+    notices: Sequence[str] = (),
 ) -> str:
-    return _page(title, ranked(runs), read, sweep_plots(runs), comparisons)
+    return _page(title, ranked(runs), read, sweep_plots(runs), comparisons, notices)
 
 
 def sweep_files(title: str, runs: Sequence[Run], read: Read) -> dict[str, str]:
@@ -52,6 +56,7 @@ def _page(
     read: Read,
     plots: dict[str, str],
     comparisons: Sequence[Comparison],
+    notices: Sequence[str] = (),
 ) -> str:
     settings = [key for key in varying_params([r for r in runs if r.floor_us]) if key != "label"]
     most_us = (recoverable_us(runs[0]) if runs else None) or 1
@@ -60,6 +65,7 @@ def _page(
     return render(
         "page.html",
         title=title,
+        notices=notices,
         summary=summary(runs),
         tiers=[(name, tiers[name]) for name in sorted(tiers) if name != "ok"],
         tier_colours=TIER_COLOURS,

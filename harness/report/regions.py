@@ -13,12 +13,13 @@ from harness.analysis.regions import (
     kept_regions,
     to_gain_us,
 )
+from harness.core.endings import partial_of
 from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
 from harness.core.run import Run
-from harness.core.verdict import CAVEAT_MEANINGS
+from harness.report.caveats import caveat_lines
 from harness.report.console import print_facts, print_table, say
-from harness.report.formats import filled_columns, markdown_table, markdown_text
+from harness.report.formats import filled_columns, markdown_text
 from harness.report.listing import SHORT_ID
 from harness.report.templates import render
 from harness.report.traces import TRACE_COLUMNS, TRACE_MEANINGS, trace_cells, trace_facts, trace_us
@@ -31,14 +32,7 @@ _PROJECTED = ("all calls µs", "share", "floor µs", "bound")
 _FIGURES: tuple[str, ...] = ("calls", "headroom", "share")
 _FIGURES += tuple(e for e in (*_TIMED, *_PROJECTED, *TRACE_COLUMNS) if e.endswith("µs"))
 _FAR = 0.1  # from the model's own time, for the sum of its regions or a prediction
-_ON_THE_SUMS = (
-    "cpu",
-    "shared_gpu",
-    "throttled",
-    "wrong_floor",
-    "avoidable_work",
-    "incumbent_failed",
-)
+_DESCRIBED = ("calls", *_GAINS, "tier", "share", "floor µs", TRACE_COLUMNS[0], "run")
 _SHOWN_MODULES, _DESCRIBED_ROWS = 60, 12
 _MEANINGS = (
     "switch is what an existing kernel saves today, and new kernel is what is left for a new one, "
@@ -49,18 +43,28 @@ _MEANINGS = (
 def print_ranking(parent: Run, points: Sequence[Run], page: str = "") -> None:
     ranking, runs = _read(parent, points)
     say(title_of(ranking), "bold")
-    if first := _host_bound(ranking):
-        say(first, "bold red")
+    for notice in _notices(ranking, runs):
+        say(notice, "bold red")
     say()
     print_table(*_table(runs, _SHOWN_MODULES), _FIGURES)
     say()
     facts = _facts(ranking, runs)
-    if meanings := _meanings(ranking):
-        steps = "harness extract RUN --out task.py"
-        if not (ranking.obstacle or ranking.trace_device):
-            steps += f", or harness apply {ranking.run_id[:SHORT_ID]} [REGION=FILE]"
-        facts += [("Columns", meanings), ("Next", steps)]
-    print_facts([*facts, *([("Page", page)] if page else []), ("Ranking", ranking.run_id)])
+    facts += [("Columns", meanings)] if (meanings := _meanings(ranking)) else []
+    print_facts([*facts, *([("Page", page)] if page else []), *_next(ranking, runs)])
+
+
+def _notices(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> list[str]:
+    """Returns what a reader must know before any figure."""
+    lack = partial_of(ranking, len(runs))
+    return [str(each) for each in (lack, _host_bound(ranking)) if each]
+
+
+def _next(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
+    """Returns the commands to go on with, and the ranking's id."""
+    steps = "harness extract RUN --out task.py"
+    if not (ranking.obstacle or ranking.trace_device or partial_of(ranking, len(runs))):
+        steps += f", or harness apply {ranking.journal_id[:SHORT_ID]} [REGION=FILE]"
+    return [*([("Next", steps)] if _meanings(ranking) else []), ("Ranking", ranking.journal_id)]
 
 
 def ranking_html(parent: Run, points: Sequence[Run]) -> str:
@@ -75,8 +79,9 @@ def ranking_html(parent: Run, points: Sequence[Run]) -> str:
     return render(
         "regions.html",
         title=title_of(ranking),
-        first=_host_bound(ranking),
-        facts=_facts(ranking, runs),
+        notices=_notices(ranking, runs),
+        is_partial=bool(partial_of(ranking, len(runs))),
+        facts=_facts(ranking, runs) + _next(ranking, runs),
         meanings=_meanings(ranking),
         headers=headers,
         rows=rows,
@@ -89,11 +94,17 @@ def ranking_text(parent: Run, points: Sequence[Run]) -> str:
     """Returns the ranking's main facts and first rows in Markdown."""
     ranking, runs = _read(parent, points)
     headers, rows = _table(runs, _SHOWN_MODULES)
-    facts = [
-        f"**{label}:** {markdown_text(text[:400])}" for label, text in _facts(ranking, runs)[:8]
+    said = [*_next(ranking, runs)[:-1], *_facts(ranking, runs)[:8]]
+    facts = [f"**{label}:** {markdown_text(text[:400])}" for label, text in said]
+    # MLflow shows a table without rules, and only after "Show more".
+    cells = (zip(headers[1:], row[1:], strict=True) for row in rows[:_DESCRIBED_ROWS])
+    texts = (" · ".join(f"{k} {v}" for k, v in each if v and k in _DESCRIBED) for each in cells)
+    listed = [
+        f"1. **{markdown_text(row[0])}** {markdown_text(text)}"
+        for row, text in zip(rows, texts, strict=False)
     ]
-    table = markdown_table(headers, rows[:_DESCRIBED_ROWS], _FIGURES)
-    return "\n\n".join(filter(None, [_host_bound(ranking), *facts, table]))
+    notices = (markdown_text(each) for each in _notices(ranking, runs))
+    return "\n\n".join([*notices, *facts[:1], "\n".join(listed), *facts[1:]])
 
 
 def _meanings(ranking: LoggedRanking) -> str:
@@ -137,7 +148,7 @@ def _table(
         calls = "" if run.calls is None else f"{run.calls:.0f}"
         texts = [shortened(each, width) if width else each for each in (run.operator, run.modules)]
         figures = [*trace_cells(run, traced_us), *figures]
-        rows.append([run.region, run.phase, calls, *figures, *texts, run.run_id[:SHORT_ID]])
+        rows.append([run.region, run.phase, calls, *figures, *texts, run.journal_id[:SHORT_ID]])
     headers = ["region", "phase", "calls", *TRACE_COLUMNS, *(_TIMED if is_timed else _PROJECTED)]
     return filled_columns([*headers, "operator", "modules", "run"], rows)
 
@@ -214,11 +225,8 @@ def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
     untried = {name for run in runs for name in run.untried}
     if untried:
         facts.append(("Untried", f"{', '.join(sorted(untried))}. A region's run says why."))
-    for caveat in _ON_THE_SUMS:
-        if names := [run.region for run in runs if caveat in run.caveats]:
-            is_everywhere = len(names) == sum(not run.why_no_task for run in runs)
-            where = "" if is_everywhere else f"In {', '.join(names)}: "
-            facts.append(("Caveat", where + CAVEAT_MEANINGS[caveat]))
+    tasks = {run.region: run for run in runs if not run.why_no_task}
+    facts += [("Caveat", each) for each in caveat_lines(tasks)]
     facts += [("Other cut", _other_cut(each)) for each in contests_in(every) if each.other]
     facts += _warnings(ranking)
     failed = (run for run in runs if run.status == "failed")
@@ -228,7 +236,7 @@ def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
 def _other_cut(contest: Contest) -> str:
     """Says what the cut that was dropped would have taken, with each region's best kernel."""
     regions = ", ".join(
-        f"{each.region} ({each.best or 'no time'}, run {each.run_id[:SHORT_ID]})"
+        f"{each.region} ({each.best or 'no time'}, run {each.journal_id[:SHORT_ID]})"
         for each in contest.other
     )
     how = "as one region" if contest.is_split else "split up, with a part as a product's epilogue"

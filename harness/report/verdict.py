@@ -19,6 +19,7 @@ FLOOR_ALONE = (
 )
 # Over the bytes that the task needs. Below it, fusing is not what is missing.
 _FUSABLE_TRAFFIC = 1.5
+_SCALE = "T1 has the most speed left (10× or more), and T4 the least (under 2×)."
 _BOUNDS = {
     "memory": "bound by memory",
     "compute": "bound by compute",
@@ -157,7 +158,7 @@ def _row(run: LoggedRun, logged: LoggedImplementation) -> list[Cell]:
 def _verdict(run: LoggedRun) -> Facts:
     if not run.tier:
         return [("Failed", styled(run.error, "red"))] if run.error else []
-    facts: Facts = [("Tier", _headline(run))]
+    facts: Facts = [("Tier", _headline(run)), ("", _SCALE)]
     if run.beats_torch:
         after_torch = f"{run.torch_tier}, headroom {times(run.torch_headroom)}"
         facts.append(("Torch alone", f"{after_torch}, by {run.torch_best}."))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.system.provenance import git_state
-from harness.tracking.connection import connect
+from harness.tracking.connection import connect, named_uri
 
 PARENT = "mlflow.parentRunId"
 SOURCE_TAGS = (
@@ -48,6 +48,10 @@ def context_of(home: Path, warn: Callable[[str], None]) -> Context:
     number = active.info.experiment_id if active else os.environ.get("MLFLOW_EXPERIMENT_ID")
     if not number:
         return Context(name)
+    # `mlflow.set_experiment` exports the variable, for the program's own store.
+    chosen = None if active else getattr(fluent, "_active_experiment_id", None)
+    if chosen == number and not named_uri():
+        return Context(_name_in_own_store(number) or name)
     what = "the active MLflow run" if active else f"MLFLOW_EXPERIMENT_ID={number}"
     try:
         client = connect(home)
@@ -60,3 +64,9 @@ def context_of(home: Path, warn: Callable[[str], None]) -> Context:
     if name not in (None, stored_name) and not active:
         warn(f"{what} is {stored_name}, and overrules MLFLOW_EXPERIMENT_NAME.")
     return Context(stored_name, active.info.run_id if active else None)
+
+
+def _name_in_own_store(number: str) -> str | None:
+    with contextlib.suppress(Exception):  # MLflow passes on the errors of every driver beneath it
+        return str(sys.modules["mlflow"].get_experiment(number).name)
+    return None

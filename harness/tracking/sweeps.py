@@ -16,6 +16,7 @@ from harness.analysis.regions import sums_of
 from harness.analysis.scores import scores_of
 from harness.analysis.versions import mixed_code
 from harness.core.codec import decode, encode
+from harness.core.endings import partial_of
 from harness.core.logged_sweeps import LoggedRanking
 from harness.core.point import Point
 from harness.core.run import DESCRIPTION, Run
@@ -24,6 +25,7 @@ from harness.system.errors import BadInput
 from harness.tracking.journal import Entry, Journal
 
 _PLAN = "plan.json"
+_PARTIAL = "**Partial:** "
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class SweepLog:
         if self.parent.is_ranking:
             metrics |= sums_of(runs, LoggedRanking.of(self.parent).own_us)
         opened = self.reopened()
-        return dataclasses.replace(
+        ended = dataclasses.replace(
             opened,
             ended_ms=time.time_ns() // 10**6,
             metrics=opened.metrics | metrics,
@@ -117,9 +119,14 @@ class SweepLog:
             | ({"mixed_code": ", ".join(mixed)[:4000]} if (mixed := mixed_code(runs)) else {})
             | ({"status": "failed", "error": error} if error else {"status": "ok"}),
         )
+        if lack := partial_of(ended, len(runs)):
+            ended.tags[DESCRIPTION] = f"{_PARTIAL}{lack}\n\n{ended.tags.get(DESCRIPTION, '')}"
+        return ended
 
     def reopened(self) -> Run:
         tags = {k: v for k, v in self.parent.tags.items() if k not in ("status", "error")}
+        if tags.get(DESCRIPTION, "").startswith(_PARTIAL):
+            tags[DESCRIPTION] = tags[DESCRIPTION].partition("\n\n")[2]
         metrics = {k: v for k, v in self.parent.metrics.items() if k.startswith("model_")}
         metrics["planned_points"] = float(self.total)
         return dataclasses.replace(self.parent, ended_ms=None, tags=tags, metrics=metrics)

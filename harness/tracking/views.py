@@ -3,9 +3,11 @@
 MLflow does not document their format, so a test opens each of them in a browser.
 """
 
+import itertools
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,12 +18,13 @@ from harness.tracking.store import Store
 ViewState = dict[str, Any]
 
 _BY_NAME = {"orderByKey": "tags.`mlflow.runName`", "orderByAsc": True}
-_TIMED = {"searchFilter": "metrics.time_us > 0"}
+# Runs that failed have no metric, and a sweep's parent has no params.
+_POINTS = "params.seed != ''"
 _SLOWDOWN = "compiler.slowdown_pct"
 _TAG_CHARACTERS = 5000  # of an experiment's tag, which also limits these two
 _MOST_CHARTS = 8
 _MOST_COLUMNS = 24
-_PIXELS_A_CHARACTER = 7
+_PIXELS_A_CHARACTER, _WIDEST_PIXELS = 7, 360
 
 
 def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict[str, str]:
@@ -29,15 +32,19 @@ def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict
 
     They are fitted to the runs there now.
     """
+    entrants = [run for run in runs if run.tags.get("kind") == "entrant"]
+    has_slowdowns = _log_slowdowns(store, [run for run in runs if not run.is_summary])
+    has_failures = any(run.status == "failed" and not run.is_summary for run in runs)
     runs = [run for run in runs if run.floor_us]
-    has_slowdowns = _log_slowdowns(store, runs)
     views = {
-        "tiers": ("Tier table", _tiers(runs)),
+        "tiers": ("Tier table", _tiers(runs, has_failures)),
         "shapes": ("Time against shape", _shapes(runs)),
         "compilers": ("Compilers side by side", _compilers(runs, has_slowdowns)),
     }
     if any("region" in run.params for run in runs):
         views["regions"] = "Regions by time to gain", _regions(runs)
+    if entrants:
+        views["entrants"] = "Entrants", _entrants(entrants)
     links = {}
     for key, (title, state) in views.items():
         state |= {"runsHiddenMode": "SHOW_ALL"}
@@ -52,7 +59,7 @@ def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict
 
 
 def _log_slowdowns(store: Store, runs: Sequence[Run]) -> bool:
-    """Logs each run's worst slowdown under a later compiler, and says whether any has one.
+    """Logs each run's largest change under a later compiler, and says whether any has one.
 
     The UI cannot divide one run's time by another's.
     """
@@ -61,11 +68,11 @@ def _log_slowdowns(store: Store, runs: Sequence[Run]) -> bool:
     slowdowns = list(slowdowns_in(runs))
     for each in slowdowns:
         tags = {"compiler.slowest": each.implementation, "compiler.baseline": each.baseline.run_id}
+        tags |= {"compiler.broken": ",".join(each.broken)} if each.broken else {}
         if each.run.metrics.get(_SLOWDOWN) != each.percent or tags.items() - each.run.tags.items():
-            metric = Metric(_SLOWDOWN, each.percent, int(time.time() * 1e3), 0)
-            store.client.log_batch(
-                each.run.run_id, [metric], [], [RunTag(*t) for t in tags.items()]
-            )
+            now_ms = int(time.time() * 1e3)
+            metrics = [] if each.percent is None else [Metric(_SLOWDOWN, each.percent, now_ms, 0)]
+            store.client.log_batch(each.run.run_id, metrics, [], [RunTag(*t) for t in tags.items()])
     return bool(slowdowns)
 
 
@@ -82,33 +89,50 @@ def _describe(store: Store, experiment_id: str, links: dict[str, str]) -> None:
         store.client.set_experiment_tag(experiment_id, DESCRIPTION, text)
 
 
-def _tiers(runs: Sequence[Run]) -> ViewState:
-    columns = ["tags.tier", "metrics.headroom", "metrics.time_us", "metrics.floor_us"]
-    columns += ["tags.best", "tags.bound", "tags.caveats"]
+def _tiers(runs: Sequence[Run], has_failures: bool) -> ViewState:
+    columns = ["tags.tier", "metrics.headroom", "tags.caveats", "metrics.time_us"]
+    columns += ["metrics.floor_us", "tags.best", "tags.bound"]
     columns += [f"params.{key}" for key in _varying(runs, ("device", "hardware", "label", "torch"))]
     if any(run.speedup for run in runs):
         columns.append("metrics.candidate.speedup")
     columns += [
         f"tags.{key}" for key in ("candidate.status", "gate") if any(key in r.tags for r in runs)
     ]
-    if any(run.status != "ok" for run in runs):
-        columns.append("tags.status")
+    if has_failures or any(run.status != "ok" for run in runs):
+        columns.insert(0, "tags.status")
     # In any order but by date, the UI shows a sweep's points without unfolding their parent.
     order = {"orderByKey": "metrics.`headroom`", "orderByAsc": False}
-    return _table(runs, columns) | order | {"searchFilter": "metrics.floor_us > 0"}
+    return (
+        _table(runs, columns)
+        | order
+        | {"searchFilter": _POINTS if has_failures else "metrics.floor_us > 0"}
+    )
 
 
 def _regions(runs: Sequence[Run]) -> ViewState:
     columns = ["metrics.kernel_us", "metrics.switch_us", "metrics.calls", "tags.best", "tags.tier"]
-    order = {"orderByKey": "metrics.`kernel_us`", "orderByAsc": False}
+    key = "to_gain_us" if any("to_gain_us" in run.metrics for run in runs) else "kernel_us"
+    columns = list(dict.fromkeys([f"metrics.{key}", *columns]))
+    order = {"orderByKey": f"metrics.`{key}`", "orderByAsc": False}
     return _table(runs, [*columns, "tags.modules"]) | order | {"searchFilter": "metrics.calls > 0"}
 
 
+def _entrants(runs: Sequence[Run]) -> ViewState:
+    keys = "rank", "correct_pct", "fast_1_pct", "speedup_geomean", "recovered_pct"
+    order = {"orderByKey": "metrics.`rank`", "orderByAsc": True}
+    columns = [*(f"metrics.{key}" for key in keys), "tags.leaderboard"]
+    return _table(runs, columns) | order | {"searchFilter": "metrics.rank > 0"}
+
+
 def _shapes(runs: Sequence[Run]) -> ViewState:
-    timed = [run for run in runs if run.time_us]
+    timed = [run for run in runs if run.time_us] or runs
+    is_timed = any(run.time_us for run in timed)
     dims = sorted({key for run in timed for key in run.metrics if key.startswith("shape.")})
     tasks = [[r for r in timed if r.params["task"] == t] for t in {r.params["task"] for r in timed}]
-    swept = sorted({dim for runs_of_task in tasks for dim in _varying(runs_of_task, dims)})
+    values = Counter[str]()
+    for own in tasks:
+        values |= Counter({dim: len({run.params.get(dim) for run in own}) for dim in dims})
+    swept = [dim for dim, count in values.most_common() if count > 1]
     shown = {"deleted": False, "isGenerated": False}
     charts = [
         {
@@ -119,17 +143,29 @@ def _shapes(runs: Sequence[Run]) -> ViewState:
             "yaxis": {"key": y, "type": "METRIC"},
             **shown,
         }
+        for y in (("time_us", "headroom") if is_timed else ("floor_us",))
         for x in (*swept, "floor_us")
-        for y in ("time_us", "headroom")
+        if x != y
     ]
     section = {"uuid": "shapes", "name": "Time against shape", "display": True, "columns": 2}
     return {
         **_BY_NAME,
-        **_TIMED,
+        "searchFilter": _shapes_filter(tasks, "time_us" if is_timed else "floor_us"),
         "compareRunSections": [{**section, **shown, "isReordered": True}],
         "compareRunCharts": charts[:_MOST_CHARTS],
         "isAccordionReordered": True,
     }
+
+
+def _shapes_filter(tasks: list[list[Run]], metric: str) -> str:
+    """Keeps the task with the most shapes, where tasks would share an axis such as `k`."""
+    names = [{key for key in own[0].metrics if key.startswith("shape.")} for own in tasks]
+    most = max(tasks, key=lambda own: (len({run.name for run in own}), own[0].name), default=[])
+    name = most[0].params["task"] if most else "'"
+    is_swept = len({run.name for run in most}) > 1
+    is_shared = any(a & b for a, b in itertools.combinations(names, 2))
+    only = f" and params.task = '{name}'" if is_swept and is_shared and "'" not in name else ""
+    return f"metrics.{metric} > 0{only}"
 
 
 def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> ViewState:
@@ -142,15 +178,17 @@ def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> ViewState:
     settings = [key for key in keys if key.startswith(("env.vars.", "env.inductor."))]
     columns = [f"params.{key}" for key in _varying(timed, ["device", "timer", *settings])]
     times = [f"metrics.{key}" for key in keys if key.partition(".")[2] == "time_us"]
-    first = [f"metrics.{_SLOWDOWN}", "tags.compiler.slowest"] if has_slowdowns else []
+    change = f"metrics.{_SLOWDOWN}", "tags.compiler.slowest", "tags.compiler.broken"
+    first = change if has_slowdowns else ()
     worst_first = {"orderByKey": f"metrics.`{_SLOWDOWN}`", "orderByAsc": False}
     order = worst_first if has_slowdowns else _BY_NAME
-    return _table(timed, [*first, "tags.compiler", *columns, "tags.tier", *times]) | order | _TIMED
+    shown = {"searchFilter": f"{_POINTS} and tags.status != 'projected'"}
+    return _table(timed, [*columns, "tags.compiler", *first, "tags.tier", *times]) | order | shown
 
 
 def _table(runs: Sequence[Run], names: list[str]) -> ViewState:
     def width(texts: list[str], margin: int) -> int:
-        return min(520, margin + _PIXELS_A_CHARACTER * max(map(len, texts), default=0))
+        return min(_WIDEST_PIXELS, margin + _PIXELS_A_CHARACTER * max(map(len, texts), default=0))
 
     widths = {}
     for kind, _, key in (name.partition(".") for name in names[:_MOST_COLUMNS]):

@@ -1,5 +1,6 @@
 """Decides which run is compared with which."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,7 +70,10 @@ def pair_runs(
 
 
 def pair_by(runs: Sequence[Run], by: str, baseline: str | None, mixed: bool) -> list[Pairing]:
-    """Pairs the runs at each value of a param with those at the baseline, by default the oldest."""
+    """Pairs the runs at each value of a param with those at the baseline.
+
+    By default that is the lowest of several versions, and otherwise the value that ran first.
+    """
     known = {key for run in runs for key in run.params}
     if by not in known:
         raise unknown("param", by, known)
@@ -79,12 +83,19 @@ def pair_by(runs: Sequence[Run], by: str, baseline: str | None, mixed: bool) -> 
         groups[run.params.get(by, UNSET)][frozenset(run.params.items())] = run
     if len(groups) < 2:
         raise BadInput(f"nothing to pair: every run has {by}={next(iter(groups))}.")
-    first = next(iter(groups)) if baseline is None else _value_named(baseline, by, list(groups))
+    lowest = min(groups, key=version_order) if _role(by) is Role.COMPILER else next(iter(groups))
+    first = lowest if baseline is None else _value_named(baseline, by, list(groups))
     old = list(groups.pop(first).values())
     return [
         pair_runs(old, list(new.values()), (f"{by}={first}", f"{by}={value}"), mixed, by)
         for value, new in groups.items()
     ]
+
+
+def version_order(text: str) -> tuple[int, ...]:
+    """Returns a key that sorts versions by their releases. All other texts are equal, and first."""
+    release = re.match(r"\d+(\.\d+)*", text)
+    return tuple(map(int, release[0].split("."))) if release else ()
 
 
 def _value_named(text: str, by: str, values: list[str]) -> str:

@@ -57,6 +57,7 @@ class CompileWatch:
         self._overruled: dict[str, Any] = {}
         self._graphs: int | None = None
         self.graph_breaks: tuple[str, ...] = ()
+        self._sees_code = False
         self.code: list[str] = []
         self.moved_bytes: int | None = None
 
@@ -67,20 +68,27 @@ class CompileWatch:
         watches: dict[str, Callable[[], Context]] = {
             "a failed compile could go unnoticed": internals.raising_compile_errors,
             "graph breaks go unnoticed": lambda: internals.counting_graphs(self._on_graphs),
-            "the generated code is not kept": lambda: internals.collecting_code(self._on_code),
+            "the generated code is not kept": self._collecting_code,
             _NO_TRAFFIC: lambda: internals.counting_bytes(self._on_bytes),
         }
         with internals.quiet_tuning(), contextlib.ExitStack() as stack:
             for loss, watch in watches.items():
                 stack.enter_context(if_present(watch, loss, self._warn))
             yield
-        if self._graphs == 0 and not self.code:
+        # After a break, a graph may have nothing in it to compile.
+        if (self._graphs == 0 or (self.graph_breaks and self._sees_code)) and not self.code:
             cause = f" ({self.graph_breaks[0]})" if self.graph_breaks else ""
             raise NotCompiled(f"torch.compile captured no graph and fell back to eager{cause}")
         for name, value in self._overruled.items():
             raise NotCompiled(
                 f"env.inductor.{name} is {self._asked[name]}, but it was compiled with {value}"
             )
+
+    @contextlib.contextmanager
+    def _collecting_code(self) -> Iterator[None]:
+        with internals.collecting_code(self._on_code):
+            self._sees_code = True
+            yield
 
     def _on_code(self, code: str) -> None:
         self.code.append(code)

@@ -44,7 +44,7 @@ class DeviceFault(BaseException):
 class Bench:
     def __init__(self, log: TrialLog, task: Task, spec: Spec, device: Device) -> None:
         self._log, self._task, self._spec, self._device = log, task, spec, device
-        self.device = device.torch_device
+        self.device, self.info, self.dtype = device.torch_device, device.info(), spec.dtype
         self.correct: dict[str, Implementation] = {}
         self.unwritten: dict[str, Unwritten] = {}  # why a kind of pattern was not rewritten
         self._built_s: dict[str, float] = defaultdict(float)
@@ -62,7 +62,7 @@ class Bench:
 
     @functools.cached_property
     def recorded(self) -> Recorded:
-        has_tf32 = "tf32" in self._device.info().precisions
+        has_tf32 = "tf32" in self.info.precisions
         return Recorded(self._forward.reference, self.forward_inputs, has_tf32)
 
     def forward_inputs(self) -> Inputs:

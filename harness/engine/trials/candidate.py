@@ -1,6 +1,7 @@
 """Judges a candidate, which must be right before, while and after it is timed."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -122,7 +123,8 @@ class _Judge:
         self.compile_s: float | None = None
         self._seen: list[Checked] = []
         log.step("running the reference")
-        self._calls = Calls(log, process, task, spec, device)
+        self._calls_for = functools.partial(Calls, log, process, task, device=device)
+        self._calls, self._tests = self._calls_for(spec), task.tests
         self._inputs = task.passes.count if task.passes else 0
         for warning in self._calls.warnings:
             log.warn(warning)
@@ -144,6 +146,7 @@ class _Judge:
         is_timed = self._spec.request.candidate.timed
         idle_us = self._idle_us() if is_timed else 0
         self._check_first()
+        self._check_tests()
         if not is_timed:
             self._check(secret_seed())
             reuses = ("candidate_reuses_output",) if self._process.ask("reuses_output") else ()
@@ -244,6 +247,17 @@ class _Judge:
         picks = not all(dtype.is_floating_point for _, dtype, _ in self._calls.forms)
         if work.matrix_flops and "tf32" not in work.matrix_flops and not picks:
             self._check(request.seed, biased_rounding=True)
+
+    def _check_tests(self) -> None:
+        """Checks it at the further shapes that its task lists, unless it was made for one."""
+        for shape in () if self._spec.request.candidate.factory else self._tests:
+            self.phase = f"in the test {' '.join(f'{k}={v}' for k, v in shape.items())}, "
+            calls = self._calls_for(dataclasses.replace(self._spec, shape=shape))
+            calls.out_param, calls.saves_tensors = self._calls.out_param, self._calls.saves_tensors
+            calls.checked(secret_seed())
+        self.phase = ""
+        if self._tests:  # the timer is read on the last call
+            self._check(secret_seed())
 
     def _read_timer(self) -> Timing:
         self._log.step("timing", CANDIDATE)

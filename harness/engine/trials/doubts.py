@@ -44,7 +44,21 @@ def report_patterns(
             best_us = min(each.time_us for each in timings.values())
             likely_us = min(best_us, max(floor_us, _stand_in_us(bench, patterns)))
     untried = (*least.names, *(["patterns"] if recorded.faults else []))
+    is_grouped = "experts" in kinds_of(recorded.patterns) or any(
+        step.name == "_grouped_mm" for step in recorded.graph.steps
+    )
+    if is_grouped and loops_over_groups(bench.info.architecture, bench.dtype):
+        log.warn(
+            "Torch's grouped product is only a loop over the groups, on this card in this dtype."
+        )
+        untried = (*untried, "grouped product")
     log.patterns(Patterns(kinds_of(patterns) if rewrites else (), untried, likely_us))
+
+
+def loops_over_groups(architecture: str, dtype: str) -> bool:
+    """Says whether this is a GPU on which torch has no one kernel for a grouped product."""
+    is_gpu = architecture.startswith(("sm_", "gfx"))
+    return is_gpu and not (dtype == "bf16" and architecture in ("sm_90", "sm_100", "sm_103"))
 
 
 def floor_waste(bench: Bench, spec: Spec) -> list[Waste]:

@@ -56,7 +56,7 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             send(Activity("loading the task"))
             tasks = tasks_of(sources_of(job.task), job.task, cache)
             dimensions = tuple(tuple(each.shape) for each in tasks)
-            send(events.ShapesListed(dimensions, tasks[0].tests, tasks[0].ranking_by))
+            send(events.ShapesListed(dimensions, tasks[0].ranking_by))
         case jobs.ReadKernel():
             sources = candidate_sources(job.request)
             assert sources

@@ -104,8 +104,16 @@ def chart_svg(
             for band in bands
         ],
         series=[(each, placed(each.spots)) for each in series],
-        legend=[(each, shortened(each.label, _LABEL_CHARACTERS)) for each in series if each.label],
+        legend=[(each, _legend(each.label)) for each in series if each.label],
     )
+
+
+def _legend(label: str) -> str:
+    """Shortens a label in its middle, since a setting's value is at its end."""
+    if len(label) <= _LABEL_CHARACTERS:
+        return label
+    head = _LABEL_CHARACTERS // 3
+    return f"{label[:head]}…{label[head + 1 - _LABEL_CHARACTERS :]}"
 
 
 def _tick(value: float) -> str:

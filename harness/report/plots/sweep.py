@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from harness.analysis.compare.pairing import UNSET
 from harness.core.logged import task_title
 from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
@@ -110,9 +111,9 @@ def _grouped(runs: Sequence[Run], keys: Sequence[str]) -> Groups:
     several = len(set(map(task_title, runs))) > 1
     groups: Groups = defaultdict(list)
     for run in runs:
-        words = [
-            f"{key.rpartition('.')[2]}={run.params[key]}" for key in varying if key in run.params
-        ]
+        # A task that lacks a size has no default for it.
+        own = (key for key in varying if key in run.params or not key.startswith("shape."))
+        words = [f"{key.rpartition('.')[2]}={run.params.get(key, UNSET)}" for key in own]
         groups[" ".join([task_title(run), *words] if several else words)].append(run)
     return groups
 

@@ -93,6 +93,10 @@ def prepare_imports(task: Task, spec: Spec, device: torch.device) -> None:
         sys.path.append(task.kernels_import_from)
     if device.type == "cuda" and torch.version.cuda and _ARCHITECTURES not in spec.request.env.vars:
         os.environ[_ARCHITECTURES] = extension.architecture()
+    if _ARCHITECTURES in os.environ:
+        os.environ.setdefault(
+            "TVM_FFI_CUDA_ARCH_LIST", os.environ[_ARCHITECTURES].replace(";", " ")
+        )
 
 
 def kernel_in(

@@ -1,6 +1,7 @@
 """A FlashInfer-Bench or SOL-ExecBench Solution: one JSON file that holds a kernel's sources."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def load(sources: Sources, name: str | None, cache: Path, given: dict[str, Any])
     # Always a copy: the build tools cannot take every character that a user's path may hold.
     folder = folder_with(Sources(files.entry, files.texts), cache)
     units = [str(folder / each) for each in files.texts if each.endswith(extension.SUFFIXES)]
-    options = spec.get("compile_options") or {}
+    options = _options_of(spec, is_cuda=any(each.endswith(".cu") for each in units))
     if any("TVM_FFI_DLL_EXPORT" in text for text in files.texts.values()):
         return getattr(_with_tvm_ffi(units, folder, options), name)
     if not any("PYBIND11_MODULE" in text for text in files.texts.values()):
@@ -43,6 +44,19 @@ def writes_outputs(sources: Sources) -> bool | None:
     """Says whether the kernel has output arguments, or returns None if the file does not say."""
     said = _unpacked(sources)[2].get("destination_passing_style")
     return None if said is None else bool(said)
+
+
+def _options_of(spec: dict[str, Any], is_cuda: bool) -> extension.Options:
+    """Returns the Solution's flags, with those that its own benchmark's builder would add."""
+    options = dict(spec.get("compile_options") or {})
+    if is_cuda and isinstance(spec.get("compile_options"), dict):  # as SOL-ExecBench does
+        options = {"ld_flags": ["-lcuda"], "cuda_cflags": ["--use_fast_math"]} | options
+    elif is_cuda:
+        options = {"ld_flags": ["-lcuda", "-lcublas"]}
+    if is_cuda and (cutlass := os.environ.get("CUTLASS_DIR")):
+        folders = [f"-I{Path(cutlass, each)}" for each in ("include", "tools/util/include")]
+        options["cuda_cflags"] = [*options.get("cuda_cflags", ()), *folders]
+    return options
 
 
 def _with_tvm_ffi(units: list[str], folder: Path, options: extension.Options) -> Any:
