@@ -10,7 +10,7 @@ import pytest
 import harness
 from harness.core.measurement import DeviceState, Trial
 from harness.runner import standing
-from harness.system.queueing import at_the_front
+from harness.system.queueing import wait_in_turn
 from tests.engine.trials.test_gallery import GALLERY
 from tests.kit import mlflow_client, timed
 
@@ -144,20 +144,20 @@ def test_a_later_run_names_the_best_kernel_and_how_to_use_it(cli, task_file):
     assert "Best so far" not in cli(*words, "task.shape.n=8").out
 
 
-def test_waiters_are_served_in_the_order_in_which_they_came(tmp_path):
-    served, threads = [], []
+def test_waiters_are_served_in_order_and_one_that_is_silent_holds_up_nobody(tmp_path):
+    served, threads, is_free, queue = [], [], threading.Event(), tmp_path / "queue"
+    queue.mkdir()
+    (queue / "0-of-a-dead-process").touch()
 
     def wait(number, is_waiting):
-        with at_the_front(tmp_path / "queue", is_waiting.set):
-            served.append(number)
+        wait_in_turn(queue, lambda: is_free.is_set() and not served.append(number), is_waiting.set)
 
-    with at_the_front(tmp_path / "queue", pytest.fail):
-        (tmp_path / "queue/0-of-a-dead-process").touch()
-        for number in range(16):
-            threads.append(threading.Thread(target=wait, args=[number, event := threading.Event()]))
-            threads[-1].start()
-            assert event.wait(30)
+    for number in range(16):
+        threads.append(threading.Thread(target=wait, args=[number, event := threading.Event()]))
+        threads[-1].start()
+        assert event.wait(30)
+    is_free.set()
     for each in threads:
         each.join()
     assert served == list(range(16))
-    assert not list((tmp_path / "queue").iterdir())
+    assert not list(queue.iterdir())

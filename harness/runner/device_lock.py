@@ -13,11 +13,11 @@ from harness.runner.environments import Environment
 from harness.system.errors import BadInput
 from harness.system.locks import file_lock, try_acquire
 from harness.system.observer import Observer
-from harness.system.queueing import at_the_front
+from harness.system.queueing import wait_in_turn
 
 # Not TMPDIR, which differs from user to user.
 _USUAL_FOLDER = "/tmp"
-_POLL_S, _REMINDER_S = 0.01, 1.0
+_REMINDER_S = 1.0
 
 
 @contextlib.contextmanager
@@ -41,10 +41,7 @@ def holding_device(device: DeviceInfo, observer: Observer) -> Iterator[list[Envi
 
     try:
         lock = file_lock(path)
-        with at_the_front(path.with_suffix(".queue"), wait):
-            while not try_acquire(lock):
-                wait()
-                time.sleep(_POLL_S)
+        wait_in_turn(path.with_suffix(".queue"), lambda: try_acquire(lock), wait)
     except OSError as error:
         raise BadInput(
             f"cannot open {path}: {error.strerror}. Set HARNESS_LOCKS to a shared folder."

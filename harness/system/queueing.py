@@ -1,47 +1,42 @@
 """Lets processes wait for a lock in the order in which they came."""
 
 import contextlib
-import fcntl
-import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 _POLL_S = 0.01
+# A waiter that has not touched its ticket for this long has died or been suspended.
+_SILENT_S = 3.0
 
 
-@contextlib.contextmanager
-def at_the_front(queue: Path, waiting: Callable[[], None]) -> Iterator[None]:
-    """Waits until all that came earlier have left or died. `waiting` is called while it does.
+def wait_in_turn(queue: Path, attempt: Callable[[], bool], waiting: Callable[[], None]) -> None:
+    """Calls `attempt` until it succeeds, once all that came earlier have been served.
 
-    It only orders the waiters. The lock that they wait for must be taken inside.
+    `waiting` is called meanwhile. Where the folder cannot be written, there is no order.
     """
-    with contextlib.suppress(FileExistsError):
-        queue.mkdir(parents=True)
+    ticket = queue / f"{time.time_ns():020}-{uuid.uuid4().hex}"
+    with contextlib.suppress(OSError):
+        queue.mkdir()
         queue.chmod(0o1777)
-    name = f"{time.monotonic_ns():020}-{uuid.uuid4().hex}"
-    ticket, hidden = queue / name, queue / f".{name}"
-    with hidden.open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            os.fchmod(file.fileno(), 0o644)
-            hidden.rename(ticket)  # only now, or another would take it for a dead one's
-            while any(_is_held(each) for each in queue.glob("[0-9]*") if each.name < name):
-                waiting()
-                time.sleep(_POLL_S)
-            yield
-        finally:
-            ticket.unlink(missing_ok=True)
-
-
-def _is_held(ticket: Path) -> bool:
     try:
-        with ticket.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        while True:
+            with contextlib.suppress(OSError):
+                ticket.touch()
+            earlier = (each for each in queue.glob("*") if each.name < ticket.name)
+            if not any(map(_is_waiting, earlier)) and attempt():
+                return
+            waiting()
+            time.sleep(_POLL_S)
+    finally:
+        with contextlib.suppress(OSError):
+            ticket.unlink()
+
+
+def _is_waiting(ticket: Path) -> bool:
+    with contextlib.suppress(OSError):  # it has been served, or is another user's
+        if abs(time.time() - ticket.stat().st_mtime) < _SILENT_S:
+            return True
         ticket.unlink()
-    except BlockingIOError:
-        return True
-    except OSError:  # it has left, or it died and was another user's
-        pass
     return False

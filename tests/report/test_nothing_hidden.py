@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import re
 import shutil
 import unicodedata
 from pathlib import Path
@@ -66,7 +67,8 @@ def test_a_point_that_crashes_under_the_new_setting_is_broken(quick, cli, task_f
     by_setting = cli("compare", "--by", "env.vars.BROKEN", "--json").run
     assert by_setting["tags"]["eager.change"] == "broken"
     said = cli("compare", old["run_id"], new["run_id"]).out
-    assert ("broken" in said, "timer" in said, "device" in said) == (True, False, False)
+    assert "1 broken" in said
+    assert re.search(r"Differs +env.vars.BROKEN: \(default\) → 1\nBoth", said), said
 
 
 def test_a_sweep_or_a_ranking_that_was_stopped_says_so_everywhere(capsys):

@@ -13,11 +13,12 @@ import torch
 from torch.autograd.profiler import profile
 
 from harness.core.kernels import Resources
+from harness.core.measurement import Timing
 from harness.engine.inspecting.binaries import binaries_of, binary_of
 from harness.engine.timing.devices import Device
 from harness.engine.timing.timers import TimedCall
 
-_MOST_KERNELS = 64
+_MOST_KERNELS, _MOST_LAUNCHES = 64, 2000
 _MOST_CODE = 8, 300_000  # kernels, and characters of each
 _WARP, _SCHEDULERS, _REGISTERS = 32, 4, 65536
 _MOST_BLOCKS = {(7, 5): 16, (8, 6): 16, (8, 7): 16, (8, 9): 24, (12, 0): 24}  # on others, 32
@@ -59,6 +60,11 @@ class Card:
         by_shared = self.shared_bytes // (128 * math.ceil(max(1, shared_bytes + reserved) / 128))
         most = _MOST_BLOCKS.get(self.capability, 32)
         return max(1, min(most, self.threads // _WARP // warps, by_registers, by_shared))
+
+
+def is_inspectable(timing: Timing) -> bool:
+    """Says whether the timer saw its kernels, and they are few enough to be read in a moment."""
+    return 0 < sum(each.launches for each in timing.kernels) <= _MOST_LAUNCHES
 
 
 def inspected(call: TimedCall, device: Device, libraries: tuple[Path, ...] = ()) -> Inspection:

@@ -6,7 +6,7 @@ import functools
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from harness.core.events import CodeGenerated
@@ -23,7 +23,7 @@ from harness.engine.graph.recording import record
 from harness.engine.graph.rewriting import Unwritten
 from harness.engine.graph.steps import Graph
 from harness.engine.graph.whole_calls import WHOLE_CALLS
-from harness.engine.inspecting.launches import inspected
+from harness.engine.inspecting.launches import inspected, is_inspectable
 from harness.engine.kernels.compiling import CompileWatch, without_recompiles
 from harness.engine.kernels.implementation import Implementation, NotApplicable, Problem
 from harness.engine.kernels.incumbents import implementations_of
@@ -234,11 +234,11 @@ class Bench:
             self._log.report(name, status="ok", timing=timing)
         return timings
 
-    def inspect(self, names: Collection[str]) -> None:
+    def inspect(self, timings: Mapping[str, Timing]) -> None:
         """Reports the resources of each one's kernels. Do it last, since tracing slows launches."""
-        for name in (each for each in names if each in self.correct):
-            if self._timer.name != "trace":
-                return
+        for name, timing in timings.items():
+            if not (name in self.correct and is_inspectable(timing)):
+                continue
             self._log.step("looking at its kernels", name)
             try:
                 with self.correct[name].context():

@@ -14,7 +14,7 @@ from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.engine.checking.diagnosis import Diagnosis
 from harness.engine.checking.draws import secret_seed
-from harness.engine.inspecting.launches import Inspection
+from harness.engine.inspecting.launches import Inspection, is_inspectable
 from harness.engine.internals import Missing, dispatch_modes
 from harness.engine.quality.flaws import flaws_of
 from harness.engine.tasks.task import Task
@@ -169,7 +169,7 @@ class _Judge:
         flags = {"candidate_retimed": retimed, "candidate_reuses_output": reuses}
         caveats = tuple(name for name, holds in flags.items() if holds)
         outcome = Outcome(CANDIDATE, "ok", error=self._error, timing=timing, caveats=caveats)
-        if timer == "trace":
+        if is_inspectable(timing):
             outcome = dataclasses.replace(outcome, resources=self._resources())
         return self._after_hard_inputs(outcome)
 

@@ -89,7 +89,7 @@ def time_extra(
             _time_own(bench, log, spec, name, cache)
         else:
             time_library(bench, log, name, bool(task.backward))
-        bench.inspect([each.name for each in log.trial.outcomes if each.timing])
+        bench.inspect({each.name: each.timing for each in log.trial.outcomes if each.timing})
     return log.trial
 
 

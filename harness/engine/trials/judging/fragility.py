@@ -73,6 +73,7 @@ def _complaint_on(hardship: Hardship, calls: Calls, seed: int) -> str | None:
     except torch.OutOfMemoryError:
         raise
     except Exception:  # the reference refuses them
+        torch.ones((), device=seeded.device).item()  # raises if that has faulted the device
         return None
     if oracle.forms != calls.all_forms or not oracle.is_accurate:
         return None
