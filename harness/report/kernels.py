@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from harness.core.figures import digits, prefixed
+from harness.core.figures import digits
 from harness.core.kernel_names import short_kernel_name
 from harness.core.kernels import Resources
 from harness.core.measurement import Kernel
@@ -43,7 +43,7 @@ def resources_text(result: Result, kernel: Kernel) -> str:
         return ""
     said = [f"{own.blocks:,} × {own.threads} threads", f"{own.registers} registers"]
     said += [f"{own.spill_bytes:,} B spilled"] if own.spill_bytes else []
-    said += [f"{prefixed(own.shared_bytes, 'B')} shared"] if own.shared_bytes else []
+    said += [f"{own.shared_bytes:,} B shared"] if own.shared_bytes else []
     said += [f"{own.occupancy_pct:.0f}% occupancy", f"{digits(own.waves, 2)} waves"]
     return ", ".join(said + (["tensor cores"] if own.tensor_cores else []))
 

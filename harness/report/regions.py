@@ -27,7 +27,7 @@ from harness.system.text import shortened
 
 Facts = list[tuple[str, str]]
 _GAINS = ("switch µs", "to", "new kernel µs")
-_TIMED = (*_GAINS, "eager µs", "best µs", "floor µs", "headroom", "tier")
+_TIMED = (*_GAINS, "eager µs", "best µs", "floor µs", "headroom", "tier", "limit")
 _PROJECTED = ("all calls µs", "share", "floor µs", "bound")
 _FIGURES: tuple[str, ...] = ("calls", "headroom", "share")
 _FIGURES += tuple(e for e in (*_TIMED, *_PROJECTED, *TRACE_COLUMNS) if e.endswith("µs"))
@@ -158,8 +158,10 @@ def _timed(run: LoggedRegion) -> list[str]:
     best = ""
     if run.switch_us and run.time_us and run.eager_us:
         best = run.best if beats(run.time_us, run.eager_us) else "a tie"
+    # On a CPU only traffic is known, which most regions have too much of.
+    limit = "" if "cpu" in run.caveats else "".join(run.implementation(run.best).limits[:1])
     gains = digits(run.switch_us), best, digits(run.new_kernel_us)
-    return [*gains, *one_call, headroom_of(run), run.tier or ""]
+    return [*gains, *one_call, headroom_of(run), run.tier or "", limit]
 
 
 def _model_facts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:

@@ -217,6 +217,8 @@ def _fits_its_tier(run: LoggedRun) -> bool:
     if set(run.caveats) & {"launch_bound", "serial_chain", "upper_bound", "avoidable_work"}:
         return False
     best = run.implementation(run.best)
+    if best.limits and (best.kernels == 1 or best.limits[0] != "rereads"):
+        return False  # its own cure is known
     moved, needed, launches = best.moved_bytes, run.bytes, best.kernels
     can_fuse = launches != 1 and bool(moved and needed and moved > _FUSABLE_TRAFFIC * needed)
     return can_fuse == (run.tier == "T1")
