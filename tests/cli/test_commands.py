@@ -17,6 +17,7 @@ def test_roofline_gives_floors_rates_and_shares(bare):
         {"flops": 3.4e11, "bytes": 2.5e9, "intensity": 136, "time_us": 500, "headroom": 1.6}
         | {"floor_us": 312.5, "memory_floor_us": 312.5, "compute_floor_us": 3.4e11 / 2250e6}
         | {"tflops": 680, "gbps": 5000, "memory_pct": 62.5, "compute_pct": 100 * 680 / 2250}
+        | {"reachable_us": 312.5}
     )
     assert "reuses L2 can beat it" in bare(*words.split()).out
 
@@ -64,7 +65,8 @@ def test_doctor_says_what_to_do(bare, monkeypatch):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_and_json(bare, command):
-    assert "--json" in bare(command, "--help").out
+    # The server's standard output is the protocol's.
+    assert ("--json" in bare(command, "--help").out) == (command != "mcp")
 
 
 @pytest.mark.parametrize("words", [["--help"], ["roofline", "--flops=1", "--hardware=b200"]])

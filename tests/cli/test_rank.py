@@ -108,7 +108,7 @@ def test_each_region_is_a_run_under_one_parent_that_sums_them(cli, model):
         sum(e["calls"] * e["eager.time_us"] for e in figures)
     )
     assert parent.metrics["model_us"] > 0
-    assert "| norm_1 |" in parent.tags["mlflow.note.content"]
+    assert "1. **norm_1** calls" in parent.tags["mlflow.note.content"]
     assert cli("report", "latest").status == 0
     assert "layers.&lt;b&gt;a" in Path("report.html").read_text()
     assert "To gain" in cli("resume=latest").out

@@ -81,7 +81,7 @@ def test_another_user_meets_the_same_lock(monkeypatch):
         def as_nobody():
             # Opened for writing, as filelock opens it.
             script = 'exec 9<>"$0" && flock --nonblock -E 75 9'
-            command = ["sh", "-c", script, next(Path(folder).iterdir())]
+            command = ["sh", "-c", script, next(Path(folder).glob("*.flock"))]
             return subprocess.run(command, user="nobody", cwd=folder).returncode
 
         with holding_device(device, Observer()):
