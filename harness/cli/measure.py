@@ -22,14 +22,15 @@ examples:
 
 groups: task, hardware, incumbent, candidate, gate, timer, env, preset, sweep.
 --cfg job prints every key.
-"""
+
+commands:"""
 
 
 def add_arguments(parser: Parser) -> None:
     parser.description = "Measure how much speed is left in a task after the best standard tools."
     parser.epilog = _EXAMPLES
     for job, commands in BY_JOB.items():
-        parser.epilog += f"\ncommands for {job}:\n"
+        parser.epilog += f"\n for {job}\n"
         parser.epilog += "".join(f"  {name:<11} {text}\n" for name, text in commands.items())
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c values")

@@ -162,7 +162,7 @@ def test_a_search_means_by_a_range_what_a_sweep_does():
 
 
 def test_help_and_hints(bare):
-    assert "commands for a model:\n  rank" in bare("help").out
+    assert " for a model\n  rank" in bare("help").out
     assert "def reference(" in bare("tasks", "softmax").out
     Path("mine.py").touch()
     assert bare("mine.py").refused("task=file task.path=mine.py")

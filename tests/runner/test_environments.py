@@ -107,8 +107,8 @@ def test_another_torch_is_built_compared_and_restored_by_a_replay(cli, quick, in
         ("2.10.3", "3.4.0"),
     ]
     assert len({run["metrics"]["floor_us"] for run in swept.lines}) == 1
-    usual, other = (run["run_id"] for run in swept.lines)
-    assert cli("compare", "--by", "torch", "--json").run["tags"]["baseline"] == usual
+    other = swept.lines[1]["run_id"]  # it ran last, and is the lower version
+    assert cli("compare", "--by", "torch", "--json").run["tags"]["baseline"] == other
     assert cli("replay", other, "--json").run["params"]["torch"] == "2.10.3"
     assert (
         cli("replay", other, "env.torch=null", "--json").run["params"]["torch"] == torch.__version__
