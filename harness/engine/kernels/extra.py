@@ -28,7 +28,7 @@ def extra_implementation(name: str, spec: Spec, problem: Problem, cache: Path) -
     if kernel.out_param:
         raise TypeError("it writes into its arguments. Name a function that returns the outputs")
     count = task.training.count if task.training else len(problem.inputs)
-    kernel = with_passes(kernel, spec, task, original, count)
+    kernel = with_passes(kernel, spec, task, original, count, is_usually_forward=True)
     is_backward = spec.request.task.backward and not kernel.is_forward
     if (
         kernel.with_task_weights

@@ -133,6 +133,13 @@ def test_a_backward_pass_is_judged_with_its_saved_tensors(judge, device, name):
     assert max(run["metrics"][f"{each}.time_us"] for each in ("candidate", "mine")) < 30_000
 
 
+def test_a_signature_that_does_not_tell_is_a_candidates_backward_and_an_incumbents_forward(judge):
+    text = "def run(x, *rest): return 2 * x * rest[0]\ndef forward(*given): return given[0] ** 2\n"
+    words = "task.backward=true", "incumbent.extra.mine=k.py:forward"
+    tags = judge(text, *words, task=SQUARE, name="k.py").run["tags"]
+    assert (tags["candidate.status"], tags["mine.status"]) == ("ok", "ok")
+
+
 def test_both_passes_are_judged_together(judge):
     words = "task.phase=train", "incumbent=eager", "incumbent.extra.mine=k.py:Square"
     run = judge(FUNCTION, *words, task=SQUARE, name="k.py:Square").run

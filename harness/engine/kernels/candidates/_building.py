@@ -55,15 +55,22 @@ def build(
     assert spec.candidate
     prepare_imports(task, spec, device)
     kernel = kernel_in(spec.candidate, spec.request.candidate, spec, task, original, device, cache)
-    return with_passes(kernel, spec, task, original, task.passes.count if task.passes else 0)
+    count = task.passes.count if task.passes else 0
+    return with_passes(kernel, spec, task, original, count, is_usually_forward=not task.backward)
 
 
 def with_passes(
-    kernel: LoadedKernel, spec: Spec, task: Task, original: Module | None, inputs: int
+    kernel: LoadedKernel,
+    spec: Spec,
+    task: Task,
+    original: Module | None,
+    inputs: int,
+    is_usually_forward: bool,
 ) -> LoadedKernel:
     """Fits a kernel to a task that has gradients, whose forward pass has this many inputs.
 
     A kernel that takes only those is a forward pass. Any other gets the outputs' gradients too.
+    `is_usually_forward` decides for one whose signature does not tell, such as `run(*tensors)`.
     """
     if not (spec.request.task.backward or task.training) or kernel.out_param:
         return kernel
@@ -74,13 +81,20 @@ def with_passes(
     elif original is not None:
         arguments += len(list(original.parameters()))
     required = set(_required(defined)) - set(getattr(kernel.function, "keywords", ()))
-    if not (_is_autograd(getattr(defined, "__self__", None)) or 0 < len(required) <= arguments):
+    is_told = required and (len(required) > arguments or not _takes_any_number(defined))
+    is_forward = len(required) <= arguments if is_told else is_usually_forward
+    if not (is_forward or _is_autograd(getattr(defined, "__self__", None))):
         return kernel
     if kernel.model is not None:
         raise TypeError("a model has weights of its own, so the task's get no gradient from it")
     if task.training:
         return LoadedKernel(task.training.both_passes(kernel), takes_the_model=True)
     return dataclasses.replace(kernel, is_forward=True)
+
+
+def _takes_any_number(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(each.kind is inspect.Parameter.VAR_POSITIONAL for each in parameters)
 
 
 def _is_autograd(defined: Any) -> bool:
