@@ -18,12 +18,12 @@ _NEED_A_WRAPPER = ("candidate.args.", "candidate.factory", "candidate.out_param"
 
 def right_candidates(records: Records, run: Run) -> list[Run]:
     """Returns the stored runs whose candidates are right and timed, on this run's problem."""
-    judged = records.judged(run.tags["source.sha256"])
-    same = (each for each in judged if _problem_of(each) == _problem_of(run))
+    judged, problem = records.judged(run.tags["source.sha256"]), _problem_of(run)
+    same = (each for each in judged if _problem_of(each) == problem)
     return [each for each in same if "candidate_below_floor" not in each.caveats]
 
 
-def fastest(runs: Sequence[Run]) -> Run | None:
+def _fastest(runs: Sequence[Run]) -> Run | None:
     return min(runs, key=lambda run: run.metrics["candidate.time_us"], default=None)
 
 
@@ -32,7 +32,7 @@ def best_kernel_fact(records: Records, run: Run) -> str | None:
     best = None
     with contextlib.suppress(StoreError):
         if run.timed and "source.sha256" in run.tags and not records.is_down:
-            best = fastest(right_candidates(records, run))
+            best = _fastest(right_candidates(records, run))
     if best is None or best.journal_id == run.journal_id:
         return None
     candidate = LoggedRun.of(best).candidate

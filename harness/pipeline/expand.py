@@ -51,7 +51,7 @@ def renewed(points: list[Point], observer: Observer) -> list[Point]:
 
 def tasks_in(folder: Path, request: Request, observer: Observer) -> list[Path]:
     """Returns the tasks in a folder, or the folder itself if it is one task's own."""
-    report = _ask(FindTasks(str(folder)), request, observer)
+    report = ask_worker(FindTasks(str(folder)), request, observer)
     paths = [Path(each) for each in report.one(TasksFound).paths]
     if not paths:
         raise BadInput(f"{folder} holds no task file, grader, KernelBench problem or definition.")
@@ -126,9 +126,10 @@ def _size(text: str) -> Any:
 
 
 def _listed_shapes(request: Request, observer: Observer) -> tuple[tuple[str, ...], ...]:
-    return _ask(ListShapes(request.task), request, observer).one(ShapesListed).dimensions
+    return ask_worker(ListShapes(request.task), request, observer).one(ShapesListed).dimensions
 
 
-def _ask(job: Job, request: Request, observer: Observer) -> Report:
+def ask_worker(job: Job, request: Request, observer: Observer) -> Report:
+    """Runs a job that needs no device, in the request's environment."""
     environment = DEFAULT_POOL.environment_for(request.env, observer)
     return environment.run(job, observer, request.timeout_s)

@@ -8,18 +8,20 @@ from typing import Any
 
 from harness.config.composing import with_candidate
 from harness.core.events import Described, KernelRead, ShapesListed
-from harness.core.jobs import Job, ListShapes, ReadKernel
+from harness.core.jobs import ListShapes, ReadKernel
 from harness.core.point import Point
-from harness.core.request import Candidate, Gate, Request
+from harness.core.request import Gate, Request
 from harness.core.run import ROUND, Run
 from harness.core.spec import Sources, Spec
 from harness.pipeline.entries import now_ms
+from harness.pipeline.expand import ask_worker
 from harness.pipeline.rounds import Rounds
 from harness.pipeline.run import Pipeline
 from harness.report.candidate import complaint_of
 from harness.runner.describe import describe, require_no_secret
 from harness.runner.pools import DEFAULT_POOL
-from harness.runner.workers import Report, WorkerError
+from harness.runner.standing import without_candidate
+from harness.runner.workers import WorkerError
 from harness.system.errors import BadInput
 from harness.tracking.journal import Entry
 
@@ -73,9 +75,11 @@ class Judge:
 
         def entry(shape: _Shape, is_timed: bool) -> Entry:
             candidate = dataclasses.replace(request.candidate, timed=is_timed)
-            gate = shape.described.spec.request.gate if is_timed else Gate()
+            opened = shape.described.spec.request
+            gate = opened.gate if is_timed else Gate()
             own = changes if is_timed else changes | {"counters": False}
-            return self._entry(shape, sources, candidate=candidate, gate=gate, **own)
+            asked = dataclasses.replace(opened, candidate=candidate, gate=gate, **own)
+            return self._entry(shape, asked, sources)
 
         is_timed = timed and request.candidate.timed
         if not is_timed or len(self._shapes) > 1:
@@ -104,10 +108,10 @@ class Judge:
 
     def _as_listed(self, points: Sequence[Point]) -> Sequence[Point]:
         """Returns a point for each benchmark of a contest's problem, unless a shape was chosen."""
-        request = points[0].request
+        request, observer = points[0].request, self._pipeline.observer
         if len(points) > 1 or not (request and request.task.path):
             return points
-        listed = self._ask(ListShapes(request.task), request).one(ShapesListed)
+        listed = ask_worker(ListShapes(request.task), request, observer).one(ShapesListed)
         if not listed.ranking_by or request.task.shape or request.task.shapes != "largest":
             return points
         self._ranking_by, count = listed.ranking_by, len(listed.dimensions)
@@ -128,13 +132,11 @@ class Judge:
 
     def _baseline(self, shape: _Shape) -> Run:
         assert self._rounds
-        check = dataclasses.replace(shape.described.spec.request.check, hard=False)
-        alone = {"candidate": Candidate(), "gate": Gate(), "check": check, "counters": False}
-        return self._rounds.add(self._entry(shape, None, **alone))
+        alone = without_candidate(shape.described.spec.request)
+        return self._rounds.add(self._entry(shape, alone, None))
 
-    def _entry(self, shape: _Shape, sources: Sources | None, **changes: Any) -> Entry:
+    def _entry(self, shape: _Shape, request: Request, sources: Sources | None) -> Entry:
         spec, started_ms = shape.described.spec, now_ms()
-        request = dataclasses.replace(spec.request, **changes)
         spec = dataclasses.replace(spec, request=request, candidate=sources)
         require_no_secret(spec)
         tags = shape.point.tags | ({ROUND: str(self._round)} if sources else {})
@@ -146,12 +148,8 @@ class Judge:
         return self._pipeline.measure_described(point, described, started_ms, keeps=True)
 
     def _sources_of(self, request: Request) -> Sources:
-        return self._ask(ReadKernel(request), request).one(KernelRead).sources
-
-    def _ask(self, job: Job, request: Request) -> Report:
-        observer = self._pipeline.observer
-        environment = DEFAULT_POOL.environment_for(request.env, observer)
-        return environment.run(job, observer, request.timeout_s)
+        report = ask_worker(ReadKernel(request), request, self._pipeline.observer)
+        return report.one(KernelRead).sources
 
     def _judgement(self, runs: list[Run]) -> Judgement:
         if not runs[-1].passed:

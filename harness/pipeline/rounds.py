@@ -45,10 +45,6 @@ class Rounds:
         self._uploader = Uploader(self._records)
         self._uploader.put(self._parent)
 
-    @property
-    def run_id(self) -> str:
-        return self._parent.run_id
-
     def add(self, entry: Entry) -> Run:
         index, self._count = self._count, self._count + 1
         metrics = {"planned_points": float(self._count)}

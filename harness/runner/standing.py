@@ -10,7 +10,7 @@ from harness.core.ceilings import Ceilings
 from harness.core.codec import to_json
 from harness.core.device import Platform
 from harness.core.measurement import DeviceState, Trial
-from harness.core.request import Candidate, Gate
+from harness.core.request import Candidate, Gate, Request
 from harness.core.spec import Spec
 
 _MOST_KEPT = 256
@@ -55,11 +55,7 @@ class Standing:
         self._kept: dict[str, Baseline] = {}
 
     def baseline_of(self, spec: Spec, platform: Platform, ceilings: Ceilings) -> Baseline:
-        asked = spec.request
-        check = dataclasses.replace(asked.check, hard=False)
-        alone = dataclasses.replace(
-            asked, candidate=Candidate(), gate=Gate(), check=check, counters=False
-        )
+        alone = without_candidate(spec.request)
         task = dataclasses.replace(spec, request=alone, candidate=None, gate_time=None, warnings=())
         text = to_json([task, platform, ceilings.calibration])
         key = hashlib.sha256(text.encode()).hexdigest()
@@ -67,6 +63,14 @@ class Standing:
         for old in list(self._kept)[:-_MOST_KEPT]:
             self._kept.pop(old, None)
         return baseline
+
+
+def without_candidate(request: Request) -> Request:
+    """Returns what a request asks of the incumbents, without the settings for its candidate."""
+    check = dataclasses.replace(request.check, hard=False)
+    return dataclasses.replace(
+        request, candidate=Candidate(), gate=Gate(), check=check, counters=False
+    )
 
 
 def _states(trials: Sequence[Trial]) -> list[DeviceState]:

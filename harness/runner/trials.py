@@ -41,7 +41,7 @@ def measure(
         return Measurement(platform, ceilings), {}
     if not request.incumbent.until_t4 and set(request.incumbent.names) - {"eager", "library"}:
         environment.expect_compiles()
-    baseline = (standing or Standing()).baseline_of(spec, platform, ceilings)
+    baseline = standing.baseline_of(spec, platform, ceilings) if standing else Baseline()
     with holding_device(platform.device, observer) as used, contextlib.ExitStack() as stack:
         used.append(environment)
         if counting := request.counters and Counting(

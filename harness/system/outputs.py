@@ -15,7 +15,7 @@ def write_output(path: Path, text: str, warn: Callable[[str], None]) -> None:
     """Writes the file. One that is there, and is not as we last wrote it, is moved aside."""
     data = text.encode(errors="backslashreplace")
     try:
-        if path.is_file() and not is_as_written(path) and path.read_bytes() not in (b"", data):
+        if path.is_file() and not _is_as_written(path) and path.read_bytes() not in (b"", data):
             names = (path.with_name(f"{path.name}.{n}.bak") for n in itertools.count(1))
             path.rename(kept := next(each for each in names if not each.exists()))
             warn(f"{path} may hold work of yours, so it is kept as {kept.name}.")
@@ -26,7 +26,7 @@ def write_output(path: Path, text: str, warn: Callable[[str], None]) -> None:
         write_atomically(_note_of(path), hashlib.sha256(data).digest(), durable=False)
 
 
-def is_as_written(path: Path) -> bool:
+def _is_as_written(path: Path) -> bool:
     with contextlib.suppress(OSError):
         return _note_of(path).read_bytes() == hashlib.sha256(path.read_bytes()).digest()
     return False

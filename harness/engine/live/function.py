@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -17,7 +16,7 @@ from harness.core.spec import Sources, Spec
 from harness.engine.checking.correctness import Finding
 from harness.engine.graph.counting import Count, count_version, version_of
 from harness.engine.kernels.candidates import format_of, kernel_sources
-from harness.engine.kernels.candidates._forms import defined_in_module
+from harness.engine.kernels.candidates._forms import defined_in_module, is_autograd
 from harness.engine.kernels.implementation import Implementation
 from harness.engine.live.device import made_current, opened
 from harness.engine.live.keeping import Kept
@@ -52,7 +51,7 @@ class LiveFunction:
     """A function with its inputs, recorded once, on the device that its tensors are on."""
 
     def __init__(self, function: Function, inputs: Inputs, reference: Function | None) -> None:
-        if inspect.isclass(function) and issubclass(function, torch.autograd.Function):
+        if is_autograd(function):
             function = function.apply
         self._function, self._inputs, self._reference = function, inputs, reference
         has_tf32 = torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)

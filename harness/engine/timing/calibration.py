@@ -63,7 +63,7 @@ class _Calibration:
         """Returns the µs of the best copy, by the bytes that it moves."""
         times = {}
         for moved in COPY_BYTES:
-            ways = [(moved, call) for call in copy_calls(moved, self._device.torch_device)]
+            ways = [(moved, call) for call in _copy_calls(moved, self._device.torch_device)]
             times[str(moved)] = moved / self._best_rate(ways, matrix_work=False) * US_PER_S
         return times
 
@@ -119,7 +119,7 @@ class _Calibration:
         return min(timing.samples_us) if self._timer.name == "wall" else timing.time_us
 
 
-def copy_calls(moved: int, device: torch.device) -> list[TimedCall]:
+def _copy_calls(moved: int, device: torch.device) -> list[TimedCall]:
     """Returns several ways to read half of these bytes, and write the other half."""
     source = torch.randn(moved // 8, dtype=torch.float32, device=device)
     target = torch.empty_like(source)

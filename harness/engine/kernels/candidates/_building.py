@@ -16,7 +16,7 @@ from torch.nn import Module
 from harness.core.request import Candidate, split_module
 from harness.core.spec import Sources, Spec
 from harness.engine.kernels.candidates import _tvm, extension, format_of
-from harness.engine.kernels.candidates._forms import defined_in_module
+from harness.engine.kernels.candidates._forms import defined_in_module, is_autograd
 from harness.engine.kernels.candidates._models import built_like, copy_weights, names_for_a_model
 from harness.engine.tasks.task import Task
 from harness.engine.tensors import Inputs
@@ -83,7 +83,7 @@ def with_passes(
     required = set(_required(defined)) - set(getattr(kernel.function, "keywords", ()))
     is_told = required and (len(required) > arguments or not _takes_any_number(defined))
     is_forward = len(required) <= arguments if is_told else is_usually_forward
-    if not (is_forward or _is_autograd(getattr(defined, "__self__", None))):
+    if not (is_forward or is_autograd(getattr(defined, "__self__", None))):
         return kernel
     if kernel.model is not None:
         raise TypeError("a model has weights of its own, so the task's get no gradient from it")
@@ -95,10 +95,6 @@ def with_passes(
 def _takes_any_number(function: Callable[..., Any]) -> bool:
     parameters = inspect.signature(function).parameters.values()
     return any(each.kind is inspect.Parameter.VAR_POSITIONAL for each in parameters)
-
-
-def _is_autograd(defined: Any) -> bool:
-    return inspect.isclass(defined) and issubclass(defined, torch.autograd.Function)
 
 
 def prepare_imports(task: Task, spec: Spec, device: torch.device) -> None:
@@ -161,7 +157,7 @@ def kernel_of(
         return LoadedKernel(
             model, asked.out_param, model, with_task_weights if has_weights else None
         )
-    if _is_autograd(defined):
+    if is_autograd(defined):
         defined = defined.apply
     if _tvm.is_from_tvm(defined):
         if args:

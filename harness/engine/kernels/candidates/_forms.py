@@ -3,10 +3,13 @@
 import importlib
 import importlib.metadata
 import importlib.util
+import inspect
 import operator
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
+
+import torch
 
 from harness.core.spec import Sources
 from harness.engine.tasks.sources import folder_with, module_sources
@@ -27,6 +30,10 @@ def defined_in_module(module: str, name: str, sources: Sources | None, cache: Pa
     if sources and sources.texts:
         sys.path.insert(0, str(folder_with(sources, cache)))
     return operator.attrgetter(name)(importlib.import_module(module))
+
+
+def is_autograd(defined: object) -> TypeGuard[type[torch.autograd.Function]]:
+    return inspect.isclass(defined) and issubclass(defined, torch.autograd.Function)
 
 
 def installed_version(reference: str) -> str | None:
