@@ -5,11 +5,14 @@ import gc
 import json
 import os
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
 import pytest
+import torch
 from filelock import FileLock
 
 from harness.cli.main import main
@@ -71,11 +74,21 @@ def once(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory, once):
-    """This process's cache and locks. Compiled code is common to all processes."""
+    """This process's cache and locks. Compiled code and a GPU's ceilings are common to all."""
     folder = tmp_path_factory.mktemp("shared")
     (folder / "cache").mkdir()
     (folder / "cache/compiled").symlink_to(once("compiled", lambda _: None))
+    if torch.cuda.device_count():
+        shutil.copytree(once("calibrated", calibrate) / "ceilings", folder / "cache/ceilings")
     return folder
+
+
+def calibrate(cache):
+    """Measures the GPU's ceilings while all tests wait, since those of a busy GPU are not kept."""
+    own = {"HARNESS_CACHE": str(cache), "HARNESS_HOME": str(cache / "home")}
+    command = sys.executable, "-m", "harness", "calibrate"
+    subprocess.run(command, env=os.environ | own, cwd=Path(__file__).parents[1], check=True)
+    (cache / "ceilings").mkdir(exist_ok=True)
 
 
 @pytest.fixture(scope="session")
