@@ -1,5 +1,6 @@
 """What a job or a trial tells whoever started it. Each is sent at once, so a crash loses none."""
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,26 @@ class Activity(Event):
 
     doing: str
     name: str = ""
+
+
+class Need(enum.Enum):
+    """What a worker needs of a device that other workers use too."""
+
+    NOTHING = "nothing"  # it is compiling
+    SHARED = "shared"
+    QUIET = "quiet"  # it is timing or tuning
+
+
+@dataclass(frozen=True)
+class TurnWanted(Event):
+    """The worker waits for one line in reply: the number of other workers on its device."""
+
+    need: str  # the value of a Need
+
+
+@dataclass(frozen=True)
+class RanOutOfMemory(Event):
+    pass
 
 
 @dataclass(frozen=True)

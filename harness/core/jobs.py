@@ -14,6 +14,7 @@ class Surroundings:
     cwd: str
     cache: str
     variables: dict[str, str]
+    takes_turns: bool = False  # other workers use the device too
 
 
 @dataclass(frozen=True, kw_only=True)

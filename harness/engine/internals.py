@@ -50,6 +50,14 @@ _TRITON_KERNELS = (
     ("torch._inductor.runtime.static_triton_launcher", "StaticallyLaunchedCudaKernel"),
     ("torch._inductor.runtime.static_cuda_launcher", "StaticallyLaunchedCudaKernel"),
 )
+# What times kernels in order to choose among them. The others keep the first from changing hands.
+_TUNERS = (
+    "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu",
+    "torch._inductor.runtime.triton_heuristics:CachingAutotuner.benchmark_all_configs",
+    "torch._inductor.select_algorithm:AlgorithmSelectorCache.benchmark_in_current_process",
+    "triton.runtime.autotuner:Autotuner._bench",
+)
+_BUILDS_A_KERNEL = "torch._inductor.runtime.triton_heuristics:CachingAutotuner._precompile_config"
 SPIN = "_sleep"  # of torch.cuda
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -364,6 +372,59 @@ def quiet_tuning() -> Context:
     return mock.patch.object(
         logging.getLogger("torch._inductor.select_algorithm"), "disabled", True
     )
+
+
+@contextlib.contextmanager
+def around_tuning(context: Callable[[], Context]) -> Iterator[None]:
+    """Enters the context whenever Inductor or Triton times kernels in this process."""
+    with contextlib.ExitStack() as stack:
+        for patch in [_entering(context, name) for name in _TUNERS]:
+            stack.enter_context(patch)
+        yield
+
+
+def tunes_products() -> bool:
+    """Says whether products are timed in a way that `around_tuning` does not see."""
+    is_tunable = torch.cuda.is_initialized() and _find("torch.cuda.tunable:is_enabled")()
+    return bool(is_tunable or inductor_option("autotune_in_subproc"))
+
+
+@contextlib.contextmanager
+def around_compiles(context: Callable[[bool], Context]) -> Iterator[None]:
+    """Enters `context(True)` while a graph is compiled, and `context(False)` for one kernel."""
+    handler, entered = _find("torch._dynamo:callback_handler"), contextlib.ExitStack()
+    recording = _find("torch._dynamo.callback:CallbackTrigger.CUDAGRAPH_RECORDING")
+
+    def start(event: Any) -> None:
+        if event.callback_trigger != recording:
+            entered.enter_context(context(True))
+
+    def end(event: Any) -> None:
+        entered.close()
+
+    with (
+        _entering(lambda: context(False), _BUILDS_A_KERNEL),
+        mock.patch.object(handler, "start_callbacks", [*handler.start_callbacks, start]),
+        mock.patch.object(handler, "end_callbacks", [*handler.end_callbacks, end]),
+    ):
+        yield
+
+
+def _entering(context: Callable[[], Context], name: str) -> Context:
+    """Returns a patch under which the method of that name runs within the context."""
+    _find(name)
+    owner_name, _, method = name.rpartition(".")
+    owner = _find(owner_name)
+    is_function = isinstance(function := getattr(owner, method), types.FunctionType)
+
+    @functools.wraps(function)
+    def within(*arguments: Any, **options: Any) -> Any:
+        with context():
+            return function(*arguments, **options)
+
+    # A method that is bound already must not be bound again.
+    is_bound = isinstance(owner, type) and not is_function
+    return mock.patch.object(owner, method, staticmethod(within) if is_bound else within)
 
 
 def choose_assembler() -> None:

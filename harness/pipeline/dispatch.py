@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from harness.config.placement import Placement
 from harness.core.point import Point
 from harness.core.run import Run
-from harness.pipeline.executors.local import Executor, in_turn, side_by_side
+from harness.pipeline.executors.local import Executor, on_devices
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import Swept, run_sweep
 from harness.pipeline.sweep_kind import PLAIN
@@ -53,5 +53,4 @@ def executor_for(pipeline: Pipeline, placement: Placement, points: Sequence[Poin
         from harness.pipeline.executors.jobs import through_launcher
 
         return through_launcher(pipeline, placement.launcher)
-    pools = pools_of(pipeline, placement, points)
-    return in_turn(pipeline.measure) if pools == [DEFAULT_POOL] else side_by_side(pipeline, pools)
+    return on_devices(pipeline, pools_of(pipeline, placement, points))

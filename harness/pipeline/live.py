@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -18,7 +17,7 @@ from harness.core.spec import Sources, Spec
 from harness.engine.live.applying import LiveTrial
 from harness.engine.live.model import LiveModel
 from harness.pipeline.apply import Applied, apply
-from harness.pipeline.executors.local import in_turn
+from harness.pipeline.executors.local import on_devices
 from harness.pipeline.rank import rankable, run_ranking
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import Swept
@@ -53,8 +52,7 @@ def rank_live(
         events: list[Event] = []
         with holding_device(device, observer):
             live.survey(request, has_tf32(request.hardware, device), timed, events.append)
-        executor = in_turn(functools.partial(pipeline.measure, pool=pool))
-        return run_ranking(pipeline, events, platform, {}, executor)
+        return run_ranking(pipeline, events, platform, {}, on_devices(pipeline, [pool]))
 
 
 def apply_live(

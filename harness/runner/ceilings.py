@@ -1,5 +1,6 @@
 """Measured ceilings, cached by physical device and driver so that runs share a floor."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -38,14 +39,13 @@ def measured_ceilings(
     needed = device.precisions if precisions is None else precisions
     wanted = list(dict.fromkeys(["fp32", *needed] if device.kind == "cpu" else needed))
     path, shared = cache_path(cache, platform), False
-    with holding_device(device, observer):
-        rates = {key: {} for key in _RATES} if renew else read_cache(path)
-        missing = [precision for precision in wanted if precision not in rates["flops_per_s"]]
-        lacks_limits = device.kind != "cpu" and not rates["copy_us"]
-        if missing or lacks_limits or not rates["bytes_per_s"]:
-            job = Calibrate(
-                not rates["bytes_per_s"], tuple(missing), lacks_limits, device=device.kind
-            )
+    rates = read_cache(path)
+    with contextlib.ExitStack() as lock:
+        if renew or _job_for(rates, wanted, device.kind):
+            lock.enter_context(holding_device(device, observer))
+            # Another run may have measured them meanwhile.
+            rates = {key: {} for key in _RATES} if renew else read_cache(path)
+        if job := _job_for(rates, wanted, device.kind):
             measured = calibrate(job)
             for key in _RATES:
                 rates[key] |= getattr(measured, key)
@@ -74,6 +74,14 @@ def measured_ceilings(
         copy_us=rates["copy_us"],
         special_per_s=rates["special_per_s"].get("exp"),
     )
+
+
+def _job_for(rates: dict[str, dict[str, Any]], wanted: list[str], kind: str) -> Calibrate | None:
+    """Returns the job that measures what the rates lack, if they lack anything."""
+    missing = tuple(precision for precision in wanted if precision not in rates["flops_per_s"])
+    lacks_bandwidth, lacks_limits = not rates["bytes_per_s"], kind != "cpu" and not rates["copy_us"]
+    job = Calibrate(lacks_bandwidth, missing, lacks_limits, device=kind)
+    return job if lacks_bandwidth or missing or lacks_limits else None
 
 
 def cache_path(cache: Path, platform: Platform) -> Path:

@@ -1,5 +1,6 @@
 """From a Request to its Spec."""
 
+import contextlib
 import dataclasses
 
 from harness.core.ceilings import GIGA, from_datasheet, lacks_precision
@@ -13,6 +14,7 @@ from harness.core.spec import Spec
 from harness.runner.device_lock import holding_device
 from harness.runner.pools import DevicePool, device_kind, is_projected
 from harness.runner.verifying import age_of, require_as_asked
+from harness.runner.workers import Report
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 from harness.system.secrets import holds_token
@@ -45,10 +47,8 @@ def describe(
     )
     report = environment.run(job, observer, request.timeout_s)
     if report.every(DeviceNeeded):
-        with holding_device(device, observer) as used:
-            used.append(environment)
-            job = dataclasses.replace(job, device="cpu" if projected else device.kind)
-            report = environment.run(job, observer, request.timeout_s)
+        job = dataclasses.replace(job, device="cpu" if projected else device.kind)
+        report = _run_on(device, pool, job, observer)
     described = report.one(Described)
     spec = described.spec
     require_no_secret(spec)
@@ -68,6 +68,19 @@ def describe(
     warnings = idle_settings(request) + age_of(request.env, platform) + spec.warnings
     spec = dataclasses.replace(spec, warnings=warnings, region=stored.region if stored else None)
     return dataclasses.replace(described, spec=spec)
+
+
+def _run_on(device: DeviceInfo, pool: DevicePool, job: Describe, observer: Observer) -> Report:
+    """Runs the job on the device. What fails beside other workers is tried again alone."""
+    environment, timeout_s = pool.environment_for(job.request.env, observer), job.request.timeout_s
+    if pool.shared:
+        with pool.shared.seat(device, 0, observer) as seat, contextlib.suppress(BadInput):
+            report = environment.run(job, observer, timeout_s, seat=seat)
+            if not (report.failure or seat.ran_out_of_memory):
+                return report
+    with holding_device(device, observer) as used:
+        used.append(environment)
+        return environment.run(job, observer, timeout_s)
 
 
 def require_no_secret(spec: Spec) -> None:

@@ -7,13 +7,16 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.core.device import DeviceInfo
-from harness.runner.environments import Environment
 from harness.system.errors import BadInput
 from harness.system.locks import file_lock, try_acquire
 from harness.system.observer import Observer
-from harness.system.queueing import wait_in_turn
+from harness.system.queueing import has_waiters, wait_in_turn
+
+if TYPE_CHECKING:
+    from harness.runner.environments import Environment
 
 # Not TMPDIR, which differs from user to user.
 _USUAL_FOLDER = "/tmp"
@@ -21,17 +24,14 @@ _REMINDER_S = 1.0
 
 
 @contextlib.contextmanager
-def holding_device(device: DeviceInfo, observer: Observer) -> Iterator[list[Environment]]:
+def holding_device(device: DeviceInfo, observer: Observer) -> Iterator[list["Environment"]]:
     """Holds the device's lock, which the system releases if this process dies.
 
     Waiters are served in order. Add each environment that is used to the list that it yields. A
     worker holds its memory for a moment after its job, and the next run would take it for a
     neighbour.
     """
-    name = hashlib.sha256(device.identity.encode()).hexdigest()[:24]
-    # Release 0.1 left read-only files named *.lock, which filelock cannot open.
-    path = Path(os.environ.get("HARNESS_LOCKS") or _USUAL_FOLDER, f"headroom-harness-{name}.flock")
-    said_at = -math.inf
+    path, said_at = _path_of(device), -math.inf
 
     def wait() -> None:
         nonlocal said_at
@@ -53,3 +53,14 @@ def holding_device(device: DeviceInfo, observer: Observer) -> Iterator[list[Envi
             environment.settle()
     finally:
         lock.release()
+
+
+def is_wanted(device: DeviceInfo) -> bool:
+    """Says whether any run is waiting for the device's lock."""
+    return has_waiters(_path_of(device).with_suffix(".queue"))
+
+
+def _path_of(device: DeviceInfo) -> Path:
+    name = hashlib.sha256(device.identity.encode()).hexdigest()[:24]
+    # Release 0.1 left read-only files named *.lock, which filelock cannot open.
+    return Path(os.environ.get("HARNESS_LOCKS") or _USUAL_FOLDER, f"headroom-harness-{name}.flock")

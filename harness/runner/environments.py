@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.core.device import Platform
-from harness.core.events import Probed
+from harness.core.events import Need, Probed, RanOutOfMemory
 from harness.core.jobs import Job, Probe, Surroundings
 from harness.core.request import Env, Request
 from harness.runner.interpreters import interpreter_for, variables_for
+from harness.runner.sharing import Seat
 from harness.runner.workers import BOOT, Report, WarmParent, WorkerError
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
@@ -74,12 +75,26 @@ class Environment:
         observer: Observer,
         timeout_s: float,
         variables: dict[str, str] | None = None,
+        seat: Seat | None = None,
     ) -> Report:
+        """Runs a job in a new worker. With a seat, the worker takes turns with the others there."""
         if not self._parent.alive:
             self._parent.close()
             self._parent = self._start()
-        surroundings = Surroundings(str(Path.cwd()), str(self.cache), variables or {})
-        return self._parent.run(job, surroundings, observer, timeout_s)
+        surroundings = Surroundings(str(Path.cwd()), str(self.cache), variables or {}, bool(seat))
+        if seat is None:
+            return self._parent.run(job, surroundings, observer, timeout_s)
+        self.settle()  # the others must not wait for it to import
+        with seat.with_a_worker():
+            report = self._parent.run(job, surroundings, observer, timeout_s, seat.wait_for)
+            seat.wait_for(Need.SHARED)  # it may have been killed in a compile
+            self.settle()
+        seat.ran_out_of_memory |= bool(report.every(RanOutOfMemory))
+        return report
+
+    def learn_from(self, twin: "Environment") -> None:
+        """Takes over what an environment with the same interpreter and variables has found."""
+        self._platforms, self.gpus, self.requires = dict(twin._platforms), twin.gpus, twin.requires
 
     def counted_command(self) -> tuple[list[str], dict[str, str]]:
         """Returns the command and the variables of a process for Nsight Compute to start."""
@@ -167,6 +182,10 @@ class Environments:
         if len(self._warm) > _MOST_WARM:
             self._warm.pop(next(iter(self._warm))).close()
         return self._warm[key]
+
+    def settle(self) -> None:
+        for environment in list(self._warm.values()):
+            environment.settle()
 
     def interrupt(self) -> None:
         for environment in list(self._warm.values()):

@@ -13,6 +13,7 @@ from harness.core.request import Env, Hardware, Request
 from harness.core.spec import Sources
 from harness.runner.ceilings import measured_ceilings
 from harness.runner.environments import Environment, Environments
+from harness.runner.sharing import SharedDevice
 from harness.system.errors import BadInput
 from harness.system.folders import cache_folder
 from harness.system.observer import Observer
@@ -35,7 +36,8 @@ class DevicePool:
     """The environments that see one device. Only one thread at a time may use it."""
 
     def __init__(self, variables: dict[str, str] | None = None) -> None:
-        self.warm = Environments(variables)
+        self.variables, self.warm = variables, Environments(variables)
+        self.shared: SharedDevice | None = None  # where other pools work on the device meanwhile
 
     def environment_for(self, env: Env, observer: Observer) -> Environment:
         return self.warm.get(env, cache_folder(), observer)

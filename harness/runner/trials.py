@@ -15,6 +15,7 @@ from harness.runner.damaged_caches import despite_damage
 from harness.runner.device_lock import holding_device
 from harness.runner.environments import Environment
 from harness.runner.pools import DevicePool, device_kind, is_projected
+from harness.runner.sharing import Seat
 from harness.runner.standing import Baseline, Standing
 from harness.runner.supervision import incumbents_trial, kernel_caches, kernel_trial
 from harness.system.observer import Observer
@@ -41,6 +42,9 @@ def measure(
         return Measurement(platform, ceilings), {}
     if not request.incumbent.until_t4 and set(request.incumbent.names) - {"eager", "library"}:
         environment.expect_compiles()
+    if beside := _beside_others(pool, spec, platform, ceilings, observer):
+        measurement = Measurement(platform, ceilings, tuple(beside.trials), variables)
+        return measurement, {name: without_secrets(text) for name, text in beside.files.items()}
     baseline = standing.baseline_of(spec, platform, ceilings) if standing else Baseline()
     with holding_device(platform.device, observer) as used, contextlib.ExitStack() as stack:
         used.append(environment)
@@ -66,6 +70,18 @@ def measure(
     return measurement, {**texts, **reports}
 
 
+def _beside_others(
+    pool: DevicePool, spec: Spec, platform: Platform, ceilings: Ceilings, observer: Observer
+) -> Baseline | None:
+    """Times the incumbents on a shared device. Returns None if they must be timed alone."""
+    if pool.shared is None:
+        return None
+    baseline, used = Baseline(), [pool.environment_for(spec.request.env, observer)]
+    with pool.shared.seat(platform.device, spec.tensor_bytes, observer) as seat:
+        _Trials(pool, spec, platform, used, observer, seat).time_incumbents(baseline, ceilings)
+    return None if seat.may_have_suffered(baseline.trials) else baseline
+
+
 def _ceilings_for(pool: DevicePool, spec: Spec, observer: Observer) -> Ceilings:
     request, precisions = spec.request, spec.work.precisions
     if request.hardware.is_datasheet:
@@ -86,8 +102,9 @@ class _Trials:
         platform: Platform,
         used: list[Environment],
         observer: Observer,
+        seat: Seat | None = None,
     ) -> None:
-        self._pool, self._spec, self._platform = pool, spec, platform
+        self._pool, self._spec, self._platform, self._seat = pool, spec, platform, seat
         self._environment, self._used, self._observer = used[0], used, observer
 
     def time_incumbents(self, baseline: Baseline, ceilings: Ceilings) -> None:
@@ -95,7 +112,8 @@ class _Trials:
         kernels = {name: spec.extra.get(name) for name in spec.request.incumbent.extra}
         if spec.request.incumbent.names:
             given = self._environment, spec, self._platform.device.kind, ceilings
-            trials, files = self._repeated(functools.partial(incumbents_trial, *given), False)
+            attempt = functools.partial(incumbents_trial, *given, seat=self._seat)
+            trials, files = self._repeated(attempt, is_own=False)
             kernels = dict.fromkeys(trials[0].libraries.installed) | kernels
         # Others' kernels come last, each in its own process, so that they can reach nothing else.
         for name, sources in kernels.items():
@@ -117,7 +135,9 @@ class _Trials:
         # This may start importing torch.
         own = self._pool.kernel_environment(spec.request.env, sources, device, self._observer)
         self._used.append(own)
-        attempt = functools.partial(kernel_trial, own, spec, name, device.kind, flaws=flaws)
+        attempt = functools.partial(
+            kernel_trial, own, spec, name, device.kind, flaws=flaws, seat=self._seat
+        )
         return self._repeated(attempt, is_own=True)
 
     def _repeated(self, attempt: _Attempt, is_own: bool) -> tuple[list[Trial], dict[str, str]]:

@@ -8,12 +8,22 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from harness.core.codec import from_line, to_line
-from harness.core.events import Activity, CodeGenerated, Crashed, Done, Event, Refused
+from harness.core.events import (
+    Activity,
+    CodeGenerated,
+    Crashed,
+    Done,
+    Event,
+    Need,
+    Refused,
+    TurnWanted,
+)
 from harness.core.jobs import Job, Surroundings
 from harness.system.errors import BadInput, Failure, death
 from harness.system.limits import MOST_KEPT_OUTPUT, MOST_SHOWN_OUTPUT
@@ -105,12 +115,17 @@ class WarmParent:
         self._log.close()
 
     def run(
-        self, job: Job, surroundings: Surroundings, observer: Observer, timeout_s: float
+        self,
+        job: Job,
+        surroundings: Surroundings,
+        observer: Observer,
+        timeout_s: float,
+        wait_for: Callable[[Need], int] | None = None,
     ) -> Report:
         """Runs a job in a new worker, and returns all that the worker sent.
 
         Each implementation gets `timeout_s` in all, and so does each other step. Raises BadInput if
-        the worker refuses the job.
+        the worker refuses the job. `wait_for` gives the worker its turns on a shared device.
         """
         channel, theirs = socket.socketpair()
         output, their_output = os.pipe()
@@ -122,7 +137,13 @@ class WarmParent:
             os.close(their_output)
             with contextlib.suppress(ConnectionError):
                 channel.sendall(to_line(surroundings) + to_line(job))
-            watch = _Watch(observer, timeout_s)
+
+            def give_turn(need: Need) -> None:
+                others = wait_for(need) if wait_for else 0
+                with contextlib.suppress(ConnectionError):
+                    channel.sendall(f"{others}\n".encode())
+
+            watch = _Watch(observer, timeout_s, give_turn)
             watch.follow(channel.fileno(), output, self._control.fileno())
             self._send(b"k")
             watch.conclude(self._exit_status())
@@ -141,7 +162,7 @@ class WarmParent:
         """Waits until every worker has let go of the device."""
         if self.alive:
             self._send(b"w")
-            with contextlib.suppress(ConnectionError):
+            with contextlib.suppress(OSError):
                 self._control.recv(1)
 
     def expect_compiles(self) -> None:
@@ -160,7 +181,7 @@ class WarmParent:
 
         b"k" kills the worker's remains, b"w" waits for them, and b"c" warms the compiler.
         """
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(OSError):  # another thread may have closed it
             self._control.sendall(message)
 
     def _exit_status(self) -> int:
@@ -176,8 +197,10 @@ class WarmParent:
 class _Watch:
     """Reads a worker's events and output until it ends or a time limit passes."""
 
-    def __init__(self, observer: Observer, timeout_s: float) -> None:
-        self.report = Report()
+    def __init__(
+        self, observer: Observer, timeout_s: float, give_turn: Callable[[Need], None]
+    ) -> None:
+        self.report, self._give_turn = Report(), give_turn
         self._observer, self._timeout_s = observer, timeout_s
         self._doing, self._name = "starting the worker", ""
         self._spent_s: dict[str, float] = defaultdict(float)
@@ -229,10 +252,19 @@ class _Watch:
         for event in (from_line(Event, line) for line in lines):
             if isinstance(event, Activity):
                 self._on_step(event.doing, event.name)
+            elif isinstance(event, TurnWanted):
+                self._on_turn(Need(event.need))
             elif isinstance(event, Done):
                 self._done = True
             else:
                 self.report.events.append(event)
+
+    def _on_turn(self, need: Need) -> None:
+        """Waits for the worker's turn, which does not count towards its time limit."""
+        asked_at = time.monotonic()
+        self._give_turn(need)
+        waited_s = time.monotonic() - asked_at
+        self._since, self._deadline = self._since + waited_s, self._deadline + waited_s
 
     def _on_step(self, doing: str, name: str) -> None:
         now = time.monotonic()

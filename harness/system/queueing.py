@@ -34,6 +34,10 @@ def wait_in_turn(queue: Path, attempt: Callable[[], bool], waiting: Callable[[],
             ticket.unlink()
 
 
+def has_waiters(queue: Path) -> bool:
+    return any(map(_is_waiting, queue.glob("*")))
+
+
 def _is_waiting(ticket: Path) -> bool:
     with contextlib.suppress(OSError):  # it has been served, or is another user's
         if abs(time.time() - ticket.stat().st_mtime) < _SILENT_S:

@@ -40,15 +40,19 @@ def lines_in(printed: str) -> list[Line]:
     return [json.loads(line) for line in printed.splitlines()]
 
 
+def environment(variables: Mapping[str, object]) -> dict[str, str]:
+    """Returns the variables of a process with these too, and this checkout first on its path."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return os.environ | {name: str(each) for name, each in variables.items()} | {"PYTHONPATH": path}
+
+
 def start_python(
     *arguments: object, variables: Mapping[str, object] | None = None, **options: Any
 ) -> subprocess.Popen[str]:
     """Starts Python with this checkout first on its path. By default its output is piped."""
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    own = {name: str(value) for name, value in (variables or {}).items()}
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        env=os.environ | own | {"PYTHONPATH": path},
+        env=environment(variables or {}),
         **{"stdout": subprocess.PIPE, "text": True} | options,
     )
 

@@ -21,6 +21,8 @@ _MOVES = """
     rand randn randint bernoulli normal uniform nonzero _local_scalar_dense diagonal_copy
 """
 MOVES = frozenset(_MOVES.split())
+# These gradients are given the forward pass's input, as their second operand, and never read it.
+TAKES_SIZES_OF_SELF = re.compile(r"^(nll_loss(2d)?|\w*pool\dd(_with_indices)?)_backward$")
 # For each element of the first operand. Every other operator counts one.
 _PER_ELEMENT = {
     **dict.fromkeys(["_softmax", "_safe_softmax"], 5),  # maximum, subtract, exp, sum, divide

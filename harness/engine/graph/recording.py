@@ -340,6 +340,8 @@ class _Recorder:
             self._gather(step, args, results[0])
         elif name == "nll_loss_forward":
             _settle(step.reads[0], share=args[1].numel() / max(1, args[0].numel()))
+        elif operators.TAKES_SIZES_OF_SELF.search(name):
+            _settle(step.reads[1], share=0)
         elif name in operators.SCATTERS and in_place:
             share = min(1, operators.picked_by(name, args) / max(1, args[0].numel()))
             _settle(step, write_share=share)

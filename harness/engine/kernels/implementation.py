@@ -47,6 +47,7 @@ class Implementation:
     is_attempt: bool = False
     # Its first call may build kernels, and torch's operators do not show what they read or write.
     is_opaque: bool = False
+    searches: bool = False  # its first call times cuDNN's kernels, to choose among them
     # It was matched by its answer alone, which cannot show a clamp that the values never reach.
     is_guess: bool = False
     gives_gradients: bool = False  # it is the backward pass itself, and takes the outputs' too

@@ -18,6 +18,8 @@ def implementation_of(name: str, program: Program, version: Version) -> Implemen
     if not program.is_plain:
         run = compiled(name, run).call
     call = version.called_with_inputs(run)
-    if program.device.type == "cuda" and program.convolves:
+    if searches := program.device.type == "cuda" and program.convolves:
         call = searching(call)
-    return Implementation(name, call, compiled=not program.is_plain, source=program.source)
+    return Implementation(
+        name, call, compiled=not program.is_plain, source=program.source, searches=searches
+    )

@@ -45,7 +45,7 @@ def sample(
     rest_s = LONGEST_REST_S  # compiling and checking have just worked the card
     readings: dict[str, list[Timing]] = {name: [] for name in calls}
     spent_s, rounds, turns = 0.0, 0, min(_MOST_TURNS, len(calls))
-    with _no_collection():
+    with device.turns.quiet(), _no_collection():
         while readings:
             started = time.monotonic()
             names = list(readings)

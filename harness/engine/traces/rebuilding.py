@@ -152,6 +152,8 @@ class _Writer:
                 kwargs[parameter.name] = value
         if not all(each.has_default for each in self._parameters[len(self._call.types) :]):
             raise _OtherOverload
+        if not (self._given or self._is_placed):  # it was given only a tensor to write into
+            kwargs["device"], self._is_placed = Code("device"), True
         function = f"F.{ATTENTION}" if self._name == ATTENTION else f"aten.{self._name}"
         made = called(function, args, kwargs)
         names = [f"x{at}" for at in range(len(self._given))] or ["blank"]

@@ -123,7 +123,8 @@ class Bench:
         if implementation.source:
             self._log.send(CodeGenerated(name, implementation.source))
         doing = "compiling" if implementation.compiled or implementation.is_opaque else "checking"
-        with self.isolated(doing, name, implementation.is_attempt):
+        turn = self._device.turns.quiet() if implementation.searches else contextlib.nullcontext()
+        with self.isolated(doing, name, implementation.is_attempt), turn:
             with implementation.context():
                 if implementation.compiled:
                     self._compile(implementation)
@@ -165,7 +166,7 @@ class Bench:
             CompileWatch(self._log.warn, self._spec.request.env.inductor),
         )
         self._inputs.fresh()
-        started = time.monotonic()
+        started = self._working_s()
         try:
             with watch.watching():
                 self.bound(implementation)()
@@ -174,7 +175,7 @@ class Bench:
             self._log.report(name, graph_breaks=watch.graph_breaks)
         # The count would leave out what runs eagerly, or take in the forward pass.
         moved = None if watch.graph_breaks or self._task.backward else watch.moved_bytes
-        self._log.report(name, compile_s=time.monotonic() - started, moved_bytes=moved)
+        self._log.report(name, compile_s=self._working_s() - started, moved_bytes=moved)
         file = f"{name}.compiled" if implementation.source else name
         self._log.send(CodeGenerated(file, "\n\n".join(watch.code)))
 
@@ -186,11 +187,16 @@ class Bench:
     def building(self, name: str) -> Iterator[None]:
         """Counts the time inside as the implementation's compile time."""
         self._log.step("compiling", name)
-        started = time.monotonic()
-        yield
-        self._device.synchronize()
-        self._built_s[name] += time.monotonic() - started
+        started = self._working_s()
+        with self._device.turns.quiet():  # a kernel may tune itself
+            yield
+            self._device.synchronize()
+        self._built_s[name] += self._working_s() - started
         self._log.report(name, compile_s=self._built_s[name])
+
+    def _working_s(self) -> float:
+        """Reads a clock that stands still while this process waits for its turn."""
+        return time.monotonic() - self._device.turns.waited_s
 
     def _watch_operators(self, implementation: Implementation) -> None:
         """Counts what an implementation that is neither compiled nor opaque reads and writes."""

@@ -108,6 +108,7 @@ def _time_own(bench: Bench, log: TrialLog, spec: Spec, name: str, cache: Path) -
 def _bench(log: TrialLog, task: Task, spec: Spec, device: Device) -> Iterator[Bench]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(applied(spec.request, device.torch_device))
+        stack.enter_context(device.turns.following_compilers())
         if task.backward:
             loss = "a compiled gradient may fail on its second call"
             stack.enter_context(if_present(keeping_saved_tensors, loss, log.warn))

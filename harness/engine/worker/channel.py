@@ -4,7 +4,7 @@ import os
 import socket
 
 from harness.core.codec import from_line, to_line
-from harness.core.events import Event
+from harness.core.events import Event, Need, TurnWanted
 from harness.core.jobs import Job, Surroundings
 
 
@@ -19,6 +19,12 @@ class Channel:
 
     def send(self, event: Event) -> None:
         self._socket.sendall(to_line(event))
+
+    def wait_for(self, need: Need) -> int:
+        """Waits until the need is met, and returns the number of other workers on the device."""
+        self.send(TurnWanted(need.value))
+        with self._socket.makefile("rb") as file:
+            return int(file.readline())
 
     def close(self) -> None:
         self._socket.close()

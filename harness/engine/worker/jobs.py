@@ -26,6 +26,7 @@ from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.probing import probe
 from harness.engine.timing.timers import create_timer, timer_names
+from harness.engine.timing.turns import Turns, ran_out_of_memory
 from harness.engine.traces.rows import regions_in
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
 from harness.engine.trials.incumbents import time_extra, time_incumbents
@@ -40,8 +41,9 @@ _NOT_RECORDED = "The reference was not recorded. It will be when an incumbent is
 
 
 @torch.no_grad()
-def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
-    send = channel.send
+def run_job(job: jobs.Job, surroundings: jobs.Surroundings, channel: Channel) -> None:
+    send, cache = channel.send, Path(surroundings.cache)
+    turns = Turns(channel.wait_for if surroundings.takes_turns else None)
     match job:
         case jobs.Probe():
             send(probe(_device_of(job)))
@@ -73,12 +75,12 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             send(calibrate(_device_of(job), job, send))
         case jobs.TimeIncumbents():
             send(Activity("loading the task"))
-            device = _device_of(job)
+            device = _device_of(job, turns)
             task = load_task(job.spec, cache, device.torch_device)
             time_incumbents(task, job.spec, device, job.ceilings, send, job.settled)
         case jobs.TimeExtra():
             send(Activity("loading the task"))
-            device, footprint = _device_of(job), Footprint()
+            device, footprint = _device_of(job, turns), Footprint()
             task = load_task(job.spec, cache, device.torch_device)
             time_extra(task, job.spec, job.name, device, cache, send, footprint)
         case jobs.CutModel():
@@ -105,11 +107,15 @@ def run_job(job: jobs.Job, cache: Path, channel: Channel) -> None:
             judge_candidate(task, job.spec, device, process, send, job.flaws)
         case _:
             raise NotImplementedError(f"no worker does {type(job).__name__}")
+    if surroundings.takes_turns and ran_out_of_memory():
+        send(events.RanOutOfMemory())
 
 
-def _device_of(job: jobs.Job) -> Device:
+def _device_of(job: jobs.Job, turns: Turns | None = None) -> Device:
     assert job.device
-    return open_device(job.device)
+    device = open_device(job.device)
+    device.turns = turns or device.turns
+    return device
 
 
 def _time_model(job: jobs.TimeModel, cache: Path, send: Sink) -> None:

@@ -100,7 +100,7 @@ def _work(channel: Channel) -> None:
 
         # Leaves no __pycache__ beside the user's files.
         sys.dont_write_bytecode = not sys.pycache_prefix
-        run_job(job, Path(surroundings.cache), channel)
+        run_job(job, surroundings, channel)
         channel.send(Done())
     except BadInput as error:
         channel.send(Refused(str(error)))

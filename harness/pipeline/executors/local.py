@@ -1,4 +1,4 @@
-"""Executors on this machine: this thread, or one thread for each device."""
+"""Executors on this machine: this thread, or one thread for each of the devices' lanes."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from harness.core.point import Point
 from harness.pipeline.entries import failed_entry, now_ms
 from harness.pipeline.run import Pipeline
+from harness.runner.lanes import lanes_on
 from harness.runner.pools import DevicePool
 from harness.system.errors import BadInput
 from harness.tracking.journal import Entry
@@ -41,13 +42,26 @@ def in_turn(measure: Measure) -> Executor:
     return executor
 
 
-def side_by_side(pipeline: Pipeline, pools: Sequence[DevicePool]) -> Executor:
+def on_devices(pipeline: Pipeline, pools: Sequence[DevicePool]) -> Executor:
+    """Returns an executor that has several points under way on each device, where that is safe."""
+
+    def executor(sweep_log: SweepLog, points: dict[int, Point]) -> Done:
+        requests = [point.request for point in points.values() if point.request]
+        with lanes_on(pools, requests, pipeline.observer) as lanes:
+            alone = in_turn(functools.partial(pipeline.measure, pool=lanes[0]))
+            yield from (_side_by_side(pipeline, lanes) if lanes[1:] else alone)(sweep_log, points)
+
+    return executor
+
+
+def _side_by_side(pipeline: Pipeline, pools: Sequence[DevicePool]) -> Executor:
     def executor(sweep_log: SweepLog, points: dict[int, Point]) -> Done:
         left, stopped = list(reversed(points.items())), threading.Event()
         done: queue.Queue[int | BaseException] = queue.Queue()
 
         def work(pool: DevicePool) -> None:
             measure = functools.partial(pipeline.measure, pool=pool)
+            pool.warm.settle()  # one that is still importing leaves the first points to the others
             while not stopped.is_set():
                 try:
                     index, point = left.pop()
@@ -71,9 +85,10 @@ def side_by_side(pipeline: Pipeline, pools: Sequence[DevicePool]) -> Executor:
                 if isinstance(result := done.get(), BaseException):
                     raise result
                 yield result
-        finally:
+        except BaseException:
             stopped.set()
             for pool in pools:
                 pool.warm.interrupt()
+            raise
 
     return executor

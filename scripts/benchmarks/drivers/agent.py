@@ -15,7 +15,7 @@ from pathlib import Path
 import anyio
 import mcp
 
-from benchmarks import ROOT, launching
+from benchmarks import launching
 from benchmarks.printing import table
 
 _TASK = "task=softmax", "task.shape={rows:64,cols:1024}", "timeout_s=5"
@@ -48,7 +48,7 @@ def _megabytes() -> list[float]:
 
 
 async def _talk(rounds: int, overrides: list[str]) -> set[str]:
-    variables = dict(os.environ) | dict([_MARK.split("=")]) | {"PYTHONPATH": str(ROOT)}
+    variables = launching.environment(dict([_MARK.split("=")]))
     server = mcp.StdioServerParameters(
         command=sys.executable, args=["-m", "harness", "mcp"], env=variables
     )

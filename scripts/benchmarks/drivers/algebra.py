@@ -1,17 +1,15 @@
 """Sets torch's best incumbent beside an expert's plain torch, on public projects' references.
 
-    python scripts/benchmarks algebra [SPEC ...] [OVERRIDE ...] [--jobs N]
+    python scripts/benchmarks algebra [SPEC ...] [OVERRIDE ...]
 
-The specs are in scripts/benchmarks/algebra, and `keypad` needs einops. `--jobs N` first runs N at a
-time, only to fill the compile caches. Kernels are then autotuned on a shared GPU, and N specs must
-fit in its memory together. One that fails there is compiled in the timed pass.
+The specs are in scripts/benchmarks/algebra, and `keypad` needs einops.
 """
 
 import sys
 
 from benchmarks import FOLDER
-from benchmarks.launching import Line, harness
-from benchmarks.spec_commands import STANDARD, prepared_commands
+from benchmarks.launching import Line
+from benchmarks.spec_commands import STANDARD, runs_of_specs
 from harness.core.figures import digits
 from harness.report.formats import markdown_table
 
@@ -46,15 +44,12 @@ def row(name: str, run: Line) -> list[str]:
 
 
 def main(*words: str) -> None:
-    commands, close = prepared_commands(FOLDER / "algebra", "quick", words), 0
-    print(markdown_table(HEADERS, []), flush=True)
-    for name, command in commands.items():
-        runs = harness(*command, may_fail=True)
-        run = runs[0] if runs else {"metrics": {}, "tags": {}}
-        print(markdown_table(HEADERS, [row(name, run)]).splitlines()[-1], flush=True)
+    runs, close = runs_of_specs(FOLDER / "algebra", "quick", words), 0
+    print(markdown_table(HEADERS, [row(name, run) for name, run in runs.items()]))
+    for name, run in runs.items():
         if ratio := ratio_of(run):
             close += ratio <= CLOSE_RATIO
         elif why := run["tags"].get("error") or run["tags"].get(f"{STANDARD}.reason"):
             print(f"{name}: {why}", file=sys.stderr, flush=True)
-    share = f"{close} of {len(commands)} ({close / len(commands):.0%})"
+    share = f"{close} of {len(runs)} ({close / len(runs):.0%})"
     print(f"\n{share} are within {CLOSE_RATIO}× of `standard`. One that failed counts as a miss.")

@@ -67,7 +67,7 @@ def healthy() -> None:
         _row(task, "candidate", f"task={task}", "candidate=challenger", "incumbent=none")
         for task in ("rmsnorm", "softmax", "cross_entropy", "topk")
     ]
-    table(_HEADERS, [*rows, _row("cuBLAS", "eager", "task=gemm", "incumbent=eager")])
+    table(_HEADERS, [*rows, _row("cuBLAS", "library", "task=gemm", "incumbent=library")])
 
 
 def copies() -> None:

@@ -1,10 +1,8 @@
 """Sets `rewritten` beside hand-written torch, kernel libraries and cuDNN's search.
 
-python scripts/benchmarks rewriting specs [SPEC ...] [OVERRIDE ...] [--jobs N]
+python scripts/benchmarks rewriting specs [SPEC ...] [OVERRIDE ...]
 python scripts/benchmarks rewriting serving FLASHINFER_TRACE/definitions
 python scripts/benchmarks rewriting searched KERNELBENCH_PROBLEM.py ...
-
-`--jobs` fills the compile caches first, as `algebra --help` describes.
 """
 
 import sys
@@ -15,7 +13,7 @@ from benchmarks import FOLDER
 from benchmarks.launching import Line, harness
 from benchmarks.printing import table
 from benchmarks.serving import write_tasks
-from benchmarks.spec_commands import STANDARD, prepared_commands
+from benchmarks.spec_commands import STANDARD, runs_of_specs
 from harness.core.figures import times
 
 INCUMBENTS = "[eager,rewritten]"
@@ -23,9 +21,8 @@ SERVING = "incumbent=[eager,rewritten,libraries]"
 SEARCHING = "\ntorch.backends.cudnn.benchmark = True\nModelNew = Model\n"
 
 
-def beside(name: str, *words: str) -> list[str]:
-    """Runs the command, and returns a row with torch's best time over the time of `name`."""
-    [run] = harness(*words)
+def beside(name: str, run: Line) -> list[str]:
+    """Returns a row with torch's best time over the time of `name`."""
     metrics = run["metrics"]
     other_us = metrics[f"{name}.time_us"]
     return [*figures(run), f"{other_us:,.0f}", f"{torch_us(run) / other_us:.2f}"]
@@ -47,8 +44,8 @@ HEADERS = "task|floor µs|eager µs|best µs|by|headroom|tier"
 
 
 def specs(*words: str) -> None:
-    commands = prepared_commands(FOLDER / "specs", INCUMBENTS, words)
-    rows = [beside(STANDARD, *command) for command in commands.values()]
+    runs = runs_of_specs(FOLDER / "specs", INCUMBENTS, words)
+    rows = [beside(STANDARD, run) for run in runs.values()]
     table(f"{HEADERS}|by hand µs|ratio", rows)
 
 
@@ -73,7 +70,7 @@ def searched(*problems: str) -> None:
             candidate = Path(folder, path.name)
             candidate.write_text(path.read_text() + SEARCHING)
             task = "task=file", f"task.path={path}", f"incumbent={INCUMBENTS}"
-            rows.append(beside("candidate", *task, f"candidate.path={candidate}"))
+            rows.append(beside("candidate", *harness(*task, f"candidate.path={candidate}")))
     table(f"{HEADERS}|searched µs|ratio", rows)
 
 

@@ -111,6 +111,16 @@ def test_recurrent_layers_and_their_weights(kind, gates):
         (lambda c, at, new: c.index_copy_(0, at, new), [t(100, 8), t(2, dtype=int), t(2, 8)], 40),
         (lambda table, at: F.embedding(at, table), [t(1000, 8), t(3, dtype=int)], 24 + 12 + 24),
         (lambda table, at: table.float()[at].bfloat16(), [t(1000, 8), t(3, dtype=int)], 60),
+        (
+            lambda grad, x: torch.ops.aten.avg_pool2d_backward(grad, x, [2], [], [0], 0, 1, None),
+            [t(1, 4, 4), t(1, 8, 8)],
+            16 + 64,
+        ),
+        (
+            lambda grad, x, at: torch.ops.aten.nll_loss_backward(grad, x, at, None, 1, -100, grad),
+            [t(), t(3, 100), t(3, dtype=int)],
+            1 + 12 + 300,
+        ),
     ],
 )
 def test_least_bytes(reference, inputs, elements):

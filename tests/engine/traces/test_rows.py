@@ -232,3 +232,12 @@ def test_reading_takes_a_small_multiple_of_the_file_in_memory(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3.5 * FILE.stat().st_size
+
+
+def test_an_operator_that_is_given_only_its_output_is_rebuilt_on_the_device():
+    made = Made()
+    arguments = ["0", "4096", "1", ("long int", [0])]
+    made.run(made.operator("aten::arange", arguments, made.kernel("k", 1)))
+    reference, _ = call_of(regions_of(made)["arange_1"])
+    result = reference(torch.empty(0, device="meta"))
+    assert (result.shape, result.device.type) == ((4096,), "meta")

@@ -7,10 +7,12 @@ import torch
 
 from harness.core.device import DeviceInfo
 from harness.core.measurement import DeviceState
+from harness.engine.timing.turns import Turns
 
 
 class Device(Protocol):
     torch_device: torch.device
+    turns: Turns
 
     def info(self) -> DeviceInfo: ...
 

@@ -15,15 +15,17 @@ import torch
 
 from harness.core.device import CORE_VARIABLE, DeviceInfo
 from harness.engine.timing.devices import flush_buffer
+from harness.engine.timing.turns import Turns
+from harness.system.host import memory_bytes
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Cpu:
     torch_device = torch.device("cpu")
 
     def __init__(self) -> None:
+        self.turns = Turns()
         # Keep freed memory, as the GPU's allocator does. Otherwise every call would be timed
         # mostly on the page faults of its fresh output.
         with contextlib.suppress(AttributeError):
@@ -41,7 +43,7 @@ class Cpu:
             kind="cpu",
             name=name,
             identity=identity,
-            memory_bytes=_memory_bytes(),
+            memory_bytes=memory_bytes(),
             cache_bytes=_cache_bytes(),
             processors=threads,
             precisions=("fp64", "fp32", "bf16", "fp16", "int8"),
@@ -89,11 +91,6 @@ def _read(path: str | Path) -> str:
         return Path(path).read_text().strip()
     except OSError:
         return ""
-
-
-def _memory_bytes() -> int:
-    limits = [int(text) for text in map(_read, _MEMORY_LIMITS) if text.isdigit()]
-    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *limits])
 
 
 def _cache_bytes() -> int:

@@ -11,6 +11,7 @@ from harness.core.device import DeviceInfo
 from harness.core.measurement import DeviceState
 from harness.engine.timing.devices import flush_buffer
 from harness.engine.timing.devices.nvml import Monitor
+from harness.engine.timing.turns import Turns
 
 # The compute capability that brought tensor cores for each precision.
 _SINCE = {"tf32": (8, 0), "bf16": (8, 0), "fp16": (0, 0), "fp8": (8, 9), "int8": (7, 5)}
@@ -23,6 +24,7 @@ class Cuda:
         self.torch_device = torch.device("cuda", torch.cuda.current_device())
         self._properties = torch.cuda.get_device_properties(self.torch_device)
         self._monitor = Monitor(str(self._properties.uuid))
+        self.turns = Turns()
 
     def info(self) -> DeviceInfo:
         card = self._properties
@@ -61,7 +63,7 @@ class Cuda:
         torch.cuda.empty_cache()
 
     def state(self, own_processes: int = 1) -> DeviceState | None:
-        return self._monitor.state(own_processes)
+        return self._monitor.state(own_processes + self.turns.others)
 
     def elapsed_us(self, call: Callable[[], Any]) -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

@@ -106,6 +106,13 @@ class Calls:
         made = self._call(seeded, is_guarded=is_guarded)
         return None if made.offered is None and is_guarded else self._answer(made)
 
+    def let_go(self) -> None:
+        """Frees the last call's tensors, so that the next values take no memory beside them."""
+        self._log.step("running", CANDIDATE)
+        self._process.ask("reset")
+        self._held = None
+        self._shared_tensors.next_round()
+
     def _checked(self, seeded: SeededInputs, timed: bool, cold: bool) -> Checked:
         self.failure = None
         # Numbers that are drawn from the inputs' own seed are not independent of those.
@@ -155,13 +162,10 @@ class Calls:
         is_guarded: bool = False,
     ) -> _MadeCall:
         draw = seeded.seed if draw is None else draw
-        self._log.step("running", CANDIDATE)
-        self._process.ask("reset")
+        self.let_go()
         if timed and not self.saves_tensors:
             self._process.ask("open")
         self._log.step("making new values")
-        self._held = None
-        self._shared_tensors.next_round()
         inputs = seeded.fresh()
         self._held = inputs, self._targets()
         pickled = pickle_inputs(self._held, self._shared_tensors, self.values.models)

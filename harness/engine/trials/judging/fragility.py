@@ -41,8 +41,9 @@ def fragility_of(calls: Calls, process: CandidateProcess, log: TrialLog, seed: i
     findings: dict[Hardship, str] = {}
 
     def attempt(hardship: Hardship) -> None:
-        log.step("running the reference on hard inputs")
         try:
+            calls.let_go()
+            log.step("running the reference on hard inputs")
             complaint = _complaint_on(hardship, calls, seed)
         except (Wrong, Broken) as error:
             findings[hardship] = str(error)
@@ -52,6 +53,8 @@ def fragility_of(calls: Calls, process: CandidateProcess, log: TrialLog, seed: i
 
     try:
         with contextlib.suppress(Wrong, Broken):  # its process may be of no further use
+            calls.let_go()
+            log.step("making hard inputs")
             for hardship in list(hardships_for(calls.values.for_seed(seed).fresh())):
                 attempt(hardship)
             models = calls.values.models

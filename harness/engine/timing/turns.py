@@ -1,0 +1,79 @@
+"""A worker's side of taking turns on a device with other workers of the same sweep."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+
+from harness.core.events import Need
+from harness.engine import internals
+
+# Less memory than this is not worth handing back, since the driver must then clear it.
+_MOST_IDLE_BYTES = 2**31
+
+# It returns once the need is met, with the number of other workers that have the device open.
+Ask = Callable[[Need], int]
+
+
+class Turns:
+    """Tells the runner what this process needs of the device. With no `ask`, it is alone there."""
+
+    def __init__(self, ask: Ask | None = None) -> None:
+        self._ask, self._need = ask, Need.SHARED
+        self.others = 0  # workers that have the device open, and wait
+        self.waited_s = 0.0
+
+    @contextlib.contextmanager
+    def needing(self, need: Need) -> Iterator[None]:
+        """Waits until the need is met, and afterwards until the earlier one is met again."""
+        before = self._need
+        self._change_to(need)
+        try:
+            yield
+        finally:
+            self._change_to(before)
+
+    def quiet(self) -> internals.Context:
+        return self.needing(Need.QUIET)
+
+    @contextlib.contextmanager
+    def following_compilers(self) -> Iterator[None]:
+        """Lets go of the device while torch compiles, and has it quiet while anything tunes.
+
+        Where tuning cannot be told from the rest, the device is kept quiet throughout.
+        """
+        with contextlib.ExitStack() as stack:
+            if self._ask:
+                try:
+                    stack.enter_context(internals.around_tuning(self.quiet))
+                    if torch.backends.cudnn.benchmark or internals.tunes_products():
+                        stack.enter_context(self.quiet())
+                    else:
+                        stack.enter_context(internals.around_compiles(self._compiling))
+                except internals.Missing:
+                    stack.enter_context(self.quiet())
+            yield
+
+    def _compiling(self, is_whole: bool) -> internals.Context:
+        # One kernel may also be built by a thread beside the tuning, which must keep its turn.
+        can_leave = is_whole or self._need is Need.SHARED
+        return self.needing(Need.NOTHING) if can_leave else contextlib.nullcontext()
+
+    def _change_to(self, need: Need) -> None:
+        if not self._ask or need is self._need:
+            return
+        if self._need is not Need.NOTHING and torch.cuda.is_initialized():
+            with contextlib.suppress(RuntimeError):  # a fault is found by whoever caused it
+                torch.cuda.synchronize()
+                idle_bytes = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+                if idle_bytes > _MOST_IDLE_BYTES:
+                    torch.cuda.empty_cache()
+        started, self._need = time.monotonic(), need
+        self.others = self._ask(need)
+        self.waited_s += time.monotonic() - started
+
+
+def ran_out_of_memory() -> bool:
+    """Says whether torch's allocator has ever failed in this process, even if that was caught."""
+    return torch.cuda.is_initialized() and bool(torch.cuda.memory_stats().get("num_ooms"))
