@@ -57,7 +57,10 @@ _TUNERS = (
     "torch._inductor.select_algorithm:AlgorithmSelectorCache.benchmark_in_current_process",
     "triton.runtime.autotuner:Autotuner._bench",
 )
-_BUILDS_A_KERNEL = "torch._inductor.runtime.triton_heuristics:CachingAutotuner._precompile_config"
+_BUILDS_FOR_INDUCTOR = (
+    "torch._inductor.runtime.triton_heuristics:CachingAutotuner._precompile_config"
+)
+_BUILDS_FOR_TRITON = "triton.runtime.jit:JITFunction._do_compile"
 SPIN = "_sleep"  # of torch.cuda
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -391,7 +394,10 @@ def tunes_products() -> bool:
 
 @contextlib.contextmanager
 def around_compiles(context: Callable[[bool], Context]) -> Iterator[None]:
-    """Enters `context(True)` while a graph is compiled, and `context(False)` for one kernel."""
+    """Enters the context while torch or Triton compiles.
+
+    It is told whether the process surely waits for that. Inductor also builds in other threads.
+    """
     handler, entered = _find("torch._dynamo:callback_handler"), contextlib.ExitStack()
     recording = _find("torch._dynamo.callback:CallbackTrigger.CUDAGRAPH_RECORDING")
 
@@ -403,7 +409,8 @@ def around_compiles(context: Callable[[bool], Context]) -> Iterator[None]:
         entered.close()
 
     with (
-        _entering(lambda: context(False), _BUILDS_A_KERNEL),
+        _entering(lambda: context(False), _BUILDS_FOR_INDUCTOR),
+        _entering(lambda: context(True), _BUILDS_FOR_TRITON),
         mock.patch.object(handler, "start_callbacks", [*handler.start_callbacks, start]),
         mock.patch.object(handler, "end_callbacks", [*handler.end_callbacks, end]),
     ):

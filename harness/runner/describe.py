@@ -76,8 +76,9 @@ def _run_on(device: DeviceInfo, pool: DevicePool, job: Describe, observer: Obser
     if pool.shared:
         with pool.shared.seat(device, 0, observer) as seat, contextlib.suppress(BadInput):
             report = environment.run(job, observer, timeout_s, seat=seat)
-            if not (report.failure or seat.ran_out_of_memory):
+            if not seat.fell_short:
                 return report
+        pool.shared.wait_until_empty()
     with holding_device(device, observer) as used:
         used.append(environment)
         return environment.run(job, observer, timeout_s)

@@ -89,7 +89,7 @@ class Environment:
             report = self._parent.run(job, surroundings, observer, timeout_s, seat.wait_for)
             seat.wait_for(Need.SHARED)  # it may have been killed in a compile
             self.settle()
-        seat.ran_out_of_memory |= bool(report.every(RanOutOfMemory))
+        seat.fell_short |= bool(report.failure or report.every(RanOutOfMemory))
         return report
 
     def learn_from(self, twin: "Environment") -> None:

@@ -19,7 +19,7 @@ _SETTLING_S = 0.1
 _BASE_BYTES, _COPIES = 1.5e9, 6
 # The GPU itself leaves gaps of up to this long between kernels. Longer ones are waits for the host.
 _GAP_US = 2.5
-_MOST_WAITING_SHARE = 0.01
+_MOST_WAITING_SHARE = 0.05
 
 
 class SharedDevice:
@@ -108,6 +108,11 @@ class SharedDevice:
             return not held & {Need.SHARED, Need.QUIET} and for_quiet[0] is seat
         return need is Need.NOTHING or Need.SHARED in held or not (Need.QUIET in held or for_quiet)
 
+    def wait_until_empty(self) -> None:
+        """Waits until no point has a seat. Asking for the lock sooner would hold the others up."""
+        with self._changed:
+            self._wait_for(lambda: not self._seats)
+
     def _wait_for(self, is_ready: Callable[[], bool]) -> None:
         self._changed.wait_for(lambda: self._is_closed or is_ready())
         if self._is_closed:
@@ -127,7 +132,8 @@ class Seat:
         self._device, self.bytes = device, bytes
         self.need: Need | None = None  # what its worker has been given. None: it has no worker
         self.since = 0.0
-        self.had_company = self.had_busy_host = self.ran_out_of_memory = False
+        self.had_company = self.had_busy_host = False
+        self.fell_short = False  # a worker died, or ran out of time or memory
 
     def wait_for(self, need: Need) -> int:
         return self._device.grant(self, need)
@@ -146,11 +152,9 @@ class Seat:
 
         They can take the memory that it needs, or the cores that a kernel's launch waits for.
         """
-        outcomes = [each for trial in trials for each in trial.outcomes]
-        has_failed = any(each.status in ("failed", "timeout") for each in outcomes)
+        outcomes = (each for trial in trials for each in trial.outcomes)
         waits = any(_waits_for_host(each.timing) for each in outcomes if each.timing)
-        is_short = has_failed or self.ran_out_of_memory
-        return (self.had_company and is_short) or (self.had_busy_host and waits)
+        return (self.had_company and self.fell_short) or (self.had_busy_host and waits)
 
 
 def _waits_for_host(timing: Timing) -> bool:

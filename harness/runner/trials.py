@@ -79,7 +79,11 @@ def _beside_others(
     baseline, used = Baseline(), [pool.environment_for(spec.request.env, observer)]
     with pool.shared.seat(platform.device, spec.tensor_bytes, observer) as seat:
         _Trials(pool, spec, platform, used, observer, seat).time_incumbents(baseline, ceilings)
-    return None if seat.may_have_suffered(baseline.trials) else baseline
+    if not seat.may_have_suffered(baseline.trials):
+        return baseline
+    observer.step("waiting to measure a point again, alone")
+    pool.shared.wait_until_empty()
+    return None
 
 
 def _ceilings_for(pool: DevicePool, spec: Spec, observer: Observer) -> Ceilings:

@@ -92,22 +92,20 @@ def test_closing_ends_a_wait():
 
 
 @pytest.mark.parametrize(
-    ("status", "time_us", "facts", "is_redone"),
+    ("time_us", "facts", "is_redone"),
     [
-        ("ok", 105, {"had_company", "had_busy_host"}, False),  # two kernels leave a gap
-        ("ok", 130, {"had_company", "had_busy_host"}, True),
-        ("ok", 130, {"had_company"}, False),
-        ("ok", 100, {"had_company", "ran_out_of_memory"}, True),
-        ("ok", 100, {"ran_out_of_memory"}, False),
-        ("timeout", 100, {"had_company"}, True),
-        ("failed", 100, set(), False),
+        (105, {"had_company", "had_busy_host"}, False),  # two kernels leave a gap
+        (130, {"had_company", "had_busy_host"}, True),
+        (130, {"had_company"}, False),
+        (100, {"had_company", "fell_short"}, True),
+        (100, {"fell_short"}, False),
     ],
 )
-def test_what_the_others_may_have_changed_is_redone(status, time_us, facts, is_redone):
+def test_what_the_others_may_have_changed_is_redone(time_us, facts, is_redone):
     timing = Timing((time_us,), (100,), (Kernel("k", 2, 100),))
     with SharedDevice().seat(CARD, 0, Observer()) as seat:
         vars(seat).update(dict.fromkeys(facts, True))
-    assert seat.may_have_suffered([Trial((Outcome("eager", status, timing=timing),))]) == is_redone
+    assert seat.may_have_suffered([Trial((Outcome("eager", "ok", timing=timing),))]) == is_redone
 
 
 def test_a_compile_lets_go_of_the_device_and_tuning_within_it_needs_quiet(monkeypatch):

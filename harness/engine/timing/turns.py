@@ -23,6 +23,7 @@ class Turns:
         self._ask, self._need = ask, Need.SHARED
         self.others = 0  # workers that have the device open, and wait
         self.waited_s = 0.0
+        self._found_it_full = False
 
     @contextlib.contextmanager
     def needing(self, need: Need) -> Iterator[None]:
@@ -55,9 +56,9 @@ class Turns:
                     stack.enter_context(self.quiet())
             yield
 
-    def _compiling(self, is_whole: bool) -> internals.Context:
-        # One kernel may also be built by a thread beside the tuning, which must keep its turn.
-        can_leave = is_whole or self._need is Need.SHARED
+    def _compiling(self, is_awaited: bool) -> internals.Context:
+        # A thread that builds beside the tuning must not give its turn away.
+        can_leave = is_awaited or self._need is Need.SHARED
         return self.needing(Need.NOTHING) if can_leave else contextlib.nullcontext()
 
     def _change_to(self, need: Need) -> None:
@@ -73,7 +74,13 @@ class Turns:
         self.others = self._ask(need)
         self.waited_s += time.monotonic() - started
 
+    def note_failure(self) -> None:
+        """Looks at the free memory after a failure, since a library does not say what it lacked."""
+        if self._ask and torch.cuda.is_initialized():
+            self._found_it_full |= torch.cuda.mem_get_info()[0] < _MOST_IDLE_BYTES
 
-def ran_out_of_memory() -> bool:
-    """Says whether torch's allocator has ever failed in this process, even if that was caught."""
-    return torch.cuda.is_initialized() and bool(torch.cuda.memory_stats().get("num_ooms"))
+    @property
+    def ran_out_of_memory(self) -> bool:
+        """Says whether anything has lacked memory beside the others, even if that was caught."""
+        is_watched = bool(self._ask) and torch.cuda.is_initialized()
+        return is_watched and bool(self._found_it_full or torch.cuda.memory_stats()["num_ooms"])

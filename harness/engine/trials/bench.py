@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.core.events import CodeGenerated
+from harness.core.events import CodeGenerated, Need
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.core.results import GRAPHED
@@ -184,11 +184,14 @@ class Bench:
             self.bound(implementation)()
 
     @contextlib.contextmanager
-    def building(self, name: str) -> Iterator[None]:
-        """Counts the time inside as the implementation's compile time."""
+    def building(self, name: str, need: Need = Need.QUIET) -> Iterator[None]:
+        """Counts the time inside as the implementation's compile time.
+
+        It needs a quiet device unless told otherwise, since a kernel may tune itself.
+        """
         self._log.step("compiling", name)
         started = self._working_s()
-        with self._device.turns.quiet():  # a kernel may tune itself
+        with self._device.turns.needing(need):
             yield
             self._device.synchronize()
         self._built_s[name] += self._working_s() - started
@@ -316,4 +319,5 @@ class Bench:
                 self._device.synchronize()
             except RuntimeError as fault:
                 raise DeviceFault from fault
+            self._device.turns.note_failure()
             self._device.release_memory()

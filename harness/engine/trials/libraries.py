@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from harness.core.events import Need
 from harness.core.measurement import Libraries
 from harness.core.request import EVERY_LIBRARY
 from harness.engine.kernels.candidates._forms import installed_version
@@ -53,6 +54,8 @@ def time_library(bench: Bench, log: TrialLog, name: str, is_gradient: bool) -> N
     with bench.isolated("preparing", name):
         offer = Offers(bench.problem(), is_gradient).of(name)
         log.report(name, untimed=offer.untimed)
+        with bench.building(name, Need.NOTHING):
+            library_named(name).load()
         with bench.building(name):
             implementation = offer.build()
     if implementation:

@@ -26,7 +26,7 @@ from harness.engine.timing.calibration import calibrate
 from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.probing import probe
 from harness.engine.timing.timers import create_timer, timer_names
-from harness.engine.timing.turns import Turns, ran_out_of_memory
+from harness.engine.timing.turns import Turns
 from harness.engine.traces.rows import regions_in
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
 from harness.engine.trials.incumbents import time_extra, time_incumbents
@@ -107,7 +107,7 @@ def run_job(job: jobs.Job, surroundings: jobs.Surroundings, channel: Channel) ->
             judge_candidate(task, job.spec, device, process, send, job.flaws)
         case _:
             raise NotImplementedError(f"no worker does {type(job).__name__}")
-    if surroundings.takes_turns and ran_out_of_memory():
+    if turns.ran_out_of_memory:
         send(events.RanOutOfMemory())
 
 

@@ -21,6 +21,7 @@ class Library:
     capabilities: range  # the major versions of the NVIDIA cards that it runs on
     kernels: dict[str, OperationKernel | AttentionKernel]  # by the family of pattern, or guess
     untimed: str = ""  # what its attention does once, ahead of the calls
+    submodule: str = ""  # that holds its kernels, if `module` does not import them
 
     @property
     def is_installed(self) -> bool:
@@ -28,6 +29,9 @@ class Library:
             return importlib.util.find_spec(self.module) is not None
         except ModuleNotFoundError:  # the package that would hold it
             return False
+
+    def load(self) -> None:
+        importlib.import_module(self.submodule or self.module)
 
     def runs_on(self, device: torch.device) -> bool:
         is_nvidia = device.type == "cuda" and not torch.version.hip

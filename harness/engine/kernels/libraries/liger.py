@@ -12,7 +12,7 @@ _WIDEST_ROW = 65536  # a row is one block
 
 
 def _apply(name: str, *arguments: Any) -> Any:
-    return getattr(importlib.import_module("liger_kernel.ops"), name).apply(*arguments)
+    return getattr(importlib.import_module(LIBRARY.submodule), name).apply(*arguments)
 
 
 def _is_one_block(x: Tensor, *_: Any) -> bool:
@@ -57,6 +57,7 @@ def _linear_cross_entropy(x: Tensor, weight: Tensor, targets: Tensor, reduction:
 LIBRARY = Library(
     package="liger-kernel",
     module="liger_kernel",
+    submodule="liger_kernel.ops",
     capabilities=range(8, 13),
     kernels={
         "rms_norm": OperationKernel(_rms_norm, _is_one_block),
