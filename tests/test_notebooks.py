@@ -56,7 +56,7 @@ def test_a_sweep_from_python_takes_lists(cli):
     assert (list(frame["shape.m"]), set(frame["incumbent"])) == ([1, 2], {"eager,library"})
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_the_example_notebook_runs(cli):
     nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
     notebook = nbformat.read(ROOT / "examples/tour.ipynb", as_version=4)

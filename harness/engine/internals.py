@@ -30,11 +30,12 @@ from torch.utils._pytree import tree_unflatten as tree_unflatten
 from harness.system.errors import BadInput, unknown
 
 # Worth importing ahead of a fork: for every job, and for those that compile.
-IMPORTED_BY_JOBS = ("torch._dynamo", "torch._inductor.compile_fx")
+IMPORTED_BY_JOBS = ("torch._dynamo",)
 IMPORTED_BY_COMPILES = (
     "sympy.tensor.tensor",
     "torch._dynamo.backends.inductor",
     "torch._dynamo.repro.after_dynamo",
+    "torch._inductor.compile_fx",
     "torch._inductor.runtime.triton_heuristics",
     "torch._inductor.codegen.triton",
     "torch.distributed.tensor.experimental",

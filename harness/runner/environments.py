@@ -84,7 +84,8 @@ class Environment:
         surroundings = Surroundings(str(Path.cwd()), str(self.cache), variables or {}, bool(seat))
         if seat is None:
             return self._parent.run(job, surroundings, observer, timeout_s)
-        self.settle()  # the others must not wait for it to import
+        self.expect_compiles()  # a worker that takes turns follows the compilers
+        self.settle()  # the others must not wait for that import
         with seat.with_a_worker():
             report = self._parent.run(job, surroundings, observer, timeout_s, seat.wait_for)
             seat.wait_for(Need.SHARED)  # it may have been killed in a compile

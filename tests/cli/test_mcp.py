@@ -10,7 +10,7 @@ import pytest
 from tests.kit import ROOT, eventually, is_running
 
 anyio, mcp = pytest.importorskip("anyio"), pytest.importorskip("mcp")
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.integration
 
 TASK = {
     "overrides": ["task=softmax", "hardware=cpu", "incumbent=eager", "timer.max_s=0.02"],
