@@ -12,8 +12,9 @@ from harness.core.measurement import DeviceState, Trial
 from harness.runner import standing
 from harness.system.queueing import wait_in_turn
 from tests.engine.trials.test_gallery import GALLERY
-from tests.kit import mlflow_client, timed
+from tests.kit import QUICK, mlflow_client, timed
 
+pytestmark = pytest.mark.slow
 BRIEF = {"hardware": "cpu", "timer": {"max_s": 0.02, "min_samples": 3}, "incumbent": "eager"}
 RIGHT = "def run(x):\n    return x + x\n"
 NOTING = "def run(x):\n    print(len(x), file=open('calls', 'a'))\n    return x * {}\n"
@@ -107,20 +108,24 @@ def test_a_sweep_of_candidates_times_its_incumbents_once(quick, task_file):
     assert timings_of_the_library() == 1
 
 
-@pytest.mark.parametrize("ranking_by", ["last", "mean"])
-def test_a_contests_tests_and_its_ranking_are_obeyed(cli, ranking_by):
-    Path("task.yml").write_text(f"""
+def write_contest(folder, ranking_by):
+    Path(folder, "task.yml").write_text(f"""
 files: [{{name: reference.py, source: reference.py}}]
 tests: [{{size: 3, seed: 1}}]
 benchmarks: [{{size: 64, seed: 1}}, {{size: 4096, seed: 1}}]
 ranking_by: {ranking_by}
 """)
-    Path("reference.py").write_text("""
+    Path(folder, "reference.py").write_text("""
 import torch
 def generate_input(size, seed): return torch.randn(size)
 def ref_kernel(x): return x * 2
 def check_implementation(x, y): return torch.allclose(x * 2, y), "no"
 """)
+
+
+@pytest.mark.parametrize("ranking_by", ["last", "mean"])
+def test_a_contests_tests_and_its_ranking_are_obeyed(cli, ranking_by):
+    write_contest(".", ranking_by)
     with harness.judge("task=file", "task.path=task.yml", **BRIEF) as judge:
         assert "size=3" in judge(source="run = lambda x: x * (1 + (len(x) > 3))").reason
         result = judge(source=RIGHT)
@@ -128,6 +133,24 @@ def check_implementation(x, y): return torch.allclose(x * 2, y), "no"
     assert [run.params["shape.size"] for run in result.runs] == ["64", "4096"]
     own_us = sum(run.metrics["candidate.time_us"] for run in runs)
     assert result.speedup == pytest.approx(sum(run.time_us for run in runs) / own_us)
+
+
+def test_a_leaderboard_scores_a_contest_over_its_benchmarks(cli):
+    kernels = {"right": "x + x", "wrong_at_64": "x * (2 + (len(x) == 64))"}
+    for folder in ("tasks/double", *(f"in/{name}" for name in kernels)):
+        Path(folder).mkdir(parents=True)
+    write_contest("tasks/double", "mean")
+    for name, kernel in kernels.items():
+        Path(f"in/{name}/double.py").write_text(f"run = lambda x: {kernel}")
+    right, wrong = cli("leaderboard", "tasks", "in", *QUICK, "--json").lines
+    assert [each["metrics"]["correct_pct"] for each in (right, wrong)] == [100, 0]
+    runs = cli("show", right["tags"]["leaderboard"], "--json").lines
+    best, own = (
+        [run["metrics"][key] for run in runs if run["tags"].get("entrant") == entrant]
+        for entrant, key in ((None, "time_us"), ("right", "candidate.time_us"))
+    )
+    assert (len(best), len(own)) == (2, 2)
+    assert right["metrics"]["speedup_geomean"] == pytest.approx(sum(best) / sum(own))
 
 
 def test_a_later_run_names_the_best_kernel_and_how_to_use_it(cli, task_file):

@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from harness.analysis.compare.changes import Read
@@ -13,8 +14,16 @@ from harness.core.run import Run
 
 # Tags of a leaderboard's runs. The incumbents' run has no entrant.
 TASK, ENTRANT = "leaderboard.task", "entrant"
+RANKING_BY = "leaderboard.ranking_by"  # of a task that has a run for each of its benchmarks
+# How such times count together, by GPU MODE's names.
+SCORES: dict[str, Callable[[Sequence[float]], float]] = {
+    "geom": statistics.geometric_mean,
+    "mean": statistics.fmean,
+    "last": lambda times: times[-1],
+}
 # A submission's time is set beside the incumbents' only if these are the same.
 _SHARED = {"device": "devices", "timer": "timers", "task.sha256": "versions of the task"}
+_DOUBTFUL = {"candidate_fragile", "candidate_below_floor"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +32,7 @@ class Submission:
 
     status: str  # a candidate's, or missing
     reason: str = ""
-    run: Run | None = None
+    run: Run | None = None  # of several, the one that failed, a doubtful one or the last
     speedup: Ratio | None = None  # over the best incumbent
     over_eager: float | None = None
     recovered_pct: float = 0.0
@@ -80,7 +89,7 @@ class Standing:
 @dataclass(frozen=True)
 class Leaderboard:
     standings: list[Standing]  # the best first
-    tasks: dict[str, Run]  # the incumbents' run, for each task that counts
+    tasks: dict[str, Run]  # the incumbents' last run, for each task that counts
     left_out: dict[str, str]  # why, for each that does not
 
     def rank_of(self, standing: Standing) -> int:
@@ -103,31 +112,34 @@ class Leaderboard:
 
 
 def leaderboard_of(entrants: Sequence[str], runs: Sequence[Run], read: Read) -> Leaderboard:
-    by_entry = {(run.tags[TASK], run.tags.get(ENTRANT)): run for run in runs}
+    """Ranks the entrants. `runs` are in the order of their points, and so of the benchmarks."""
+    by_entry: dict[tuple[str, str | None], list[Run]] = defaultdict(list)
+    for run in runs:
+        by_entry[run.tags[TASK], run.tags.get(ENTRANT)].append(run)
     tasks, left_out = {}, {}
     submissions: dict[str, dict[str, Submission]] = {entrant: {} for entrant in entrants}
     for task in dict.fromkeys(task for task, _ in by_entry):
-        incumbents = by_entry.get((task, None))
-        own = {entrant: by_entry.get((task, entrant)) for entrant in entrants}
-        measured = read(incumbents) if incumbents and incumbents.time_us else None
-        if not (incumbents and measured):
-            error = incumbents.tags.get("error") if incumbents else None
-            left_out[task] = error or "its incumbents have no time"
-        elif why := _why_unfair(incumbents, list(filter(None, own.values()))):
+        incumbents = by_entry[task, None]
+        own = {entrant: by_entry[task, entrant] for entrant in entrants}
+        measured = [found for run in incumbents if run.time_us and (found := read(run))]
+        if not incumbents or len(measured) < len(incumbents):
+            errors = (run.tags["error"] for run in incumbents if "error" in run.tags)
+            left_out[task] = next(errors, "its incumbents have no time")
+        elif why := _why_unfair(incumbents, [run for each in own.values() for run in each]):
             left_out[task] = why
         else:
-            tasks[task] = incumbents
-            for entrant, run in own.items():
-                submissions[entrant][task] = _submission(run, incumbents, measured, read)
+            tasks[task] = incumbents[-1]
+            for entrant, its in own.items():
+                submissions[entrant][task] = _submission(its, incumbents, measured, read)
     standings = [Standing(*each) for each in submissions.items()]
     standings.sort(key=lambda s: (-len(s.speedups), -s.metrics.get("speedup_geomean", 0)))
     return Leaderboard(standings, tasks, left_out)
 
 
-def _why_unfair(incumbents: Run, submitted: list[Run]) -> str | None:
+def _why_unfair(incumbents: list[Run], submitted: list[Run]) -> str | None:
     timed = [run for run in submitted if run.timed]
     for key, things in _SHARED.items():
-        if any(run.params.get(key) != incumbents.params.get(key) for run in timed):
+        if len({run.params.get(key) for run in (*incumbents, *timed)}) > 1:
             return f"its runs mix different {things}"
     judged = [run for run in submitted if "candidate.status" in run.tags]
     if judged and all(run.tags["candidate.status"] == "unchecked" for run in judged):
@@ -135,27 +147,39 @@ def _why_unfair(incumbents: Run, submitted: list[Run]) -> str | None:
     return None
 
 
-def _submission(run: Run | None, incumbents: Run, theirs: Measurement, read: Read) -> Submission:
-    if run is None:
+def _submission(
+    runs: list[Run], incumbents: list[Run], theirs: list[Measurement], read: Read
+) -> Submission:
+    """Scores one file over a task's benchmarks. It must have a time at each."""
+    if len(runs) < len(incumbents):
         return Submission("missing")
-    its = read(run) if run.timed else None
-    if its is None:
-        status = run.tags.get("candidate.status", "failed")
-        reason = run.tags.get("candidate.reason") or run.tags.get("error", "its samples are gone")
-        return Submission("failed" if status == "ok" else status, reason, run)
-    candidate = by_incumbent(results_of(its))[CANDIDATE]
-    best = by_incumbent(results_of(theirs))[incumbents.tags["best"]]
-    assert candidate.time_us
-    assert best.time_us
-    eager_us, left_us = (
-        incumbents.metrics.get("eager.time_us"),
-        best.time_us - (incumbents.floor_us or 0),
+    ratios = []
+    for run, beside, measured in zip(runs, incumbents, theirs, strict=True):
+        if not (run.timed and (its := read(run))):
+            status = run.tags.get("candidate.status", "failed")
+            why = run.tags.get("candidate.reason") or run.tags.get("error", "its samples are gone")
+            return Submission("failed" if status == "ok" else status, why, run)
+        candidate = by_incumbent(results_of(its))[CANDIDATE]
+        best = by_incumbent(results_of(measured))[beside.tags["best"]]
+        ratios.append(speedup_of(candidate, best, its, measured))
+    score = SCORES[incumbents[0].tags.get(RANKING_BY, "geom")]
+    best_times, floors, eager_times = (
+        [run.metrics.get(key, 0) for run in incumbents]
+        for key in ("time_us", "floor_us", "eager.time_us")
     )
-    share = (best.time_us - candidate.time_us) / left_us if left_us > 0 else 0
+
+    def own_us(speedups: Iterable[float]) -> float:
+        return score([us / speedup for us, speedup in zip(best_times, speedups, strict=True)])
+
+    best_us, time_us = score(best_times), own_us(each.value for each in ratios)
+    # The bounds add up as if all benchmarks erred in one direction.
+    low, high = (best_us / own_us(e) for e in zip(*((r.low, r.high) for r in ratios), strict=True))
+    left_us = best_us - score(floors)
+    share = (best_us - time_us) / left_us if left_us > 0 else 0
     return Submission(
         "ok",
-        run=run,
-        speedup=speedup_of(candidate, best, its, theirs),
-        over_eager=eager_us / candidate.time_us if eager_us else None,
+        run=max(reversed(runs), key=lambda run: len(_DOUBTFUL.intersection(run.caveats))),
+        speedup=Ratio(best_us / time_us, low, high),
+        over_eager=score(eager_times) / time_us if all(eager_times) else None,
         recovered_pct=100 * min(1, max(0, share)),
     )

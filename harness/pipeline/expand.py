@@ -125,6 +125,24 @@ def _size(text: str) -> Any:
         return text
 
 
+def benchmarks_of(request: Request, observer: Observer) -> tuple[list[Request], str | None]:
+    """Returns a request for each benchmark of a contest's problem, and how their times count.
+
+    Any other task, and a problem whose shape has been chosen, is returned as it is.
+    """
+    task = request.task
+    if not task.path or task.shape or task.shapes != "largest":
+        return [request], None
+    try:
+        listed = ask_worker(ListShapes(task), request, observer).one(ShapesListed)
+    except (BadInput, Failure):
+        return [request], None  # measuring it will meet the same error
+    if not listed.ranking_by:
+        return [request], None
+    tasks = (dataclasses.replace(task, shapes=str(at)) for at in range(len(listed.dimensions)))
+    return [dataclasses.replace(request, task=each) for each in tasks], listed.ranking_by
+
+
 def _listed_shapes(request: Request, observer: Observer) -> tuple[tuple[str, ...], ...]:
     return ask_worker(ListShapes(request.task), request, observer).one(ShapesListed).dimensions
 

@@ -1,20 +1,20 @@
 """A judge that stays up. It measures a task's incumbents once, and then kernel after kernel."""
 
 import dataclasses
-import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from harness.analysis.leaderboard import SCORES
 from harness.config.composing import with_candidate
-from harness.core.events import Described, KernelRead, ShapesListed
-from harness.core.jobs import ListShapes, ReadKernel
+from harness.core.events import Described, KernelRead
+from harness.core.jobs import ReadKernel
 from harness.core.point import Point
 from harness.core.request import Gate, Request
 from harness.core.run import ROUND, Run
 from harness.core.spec import Sources, Spec
 from harness.pipeline.entries import now_ms
-from harness.pipeline.expand import ask_worker
+from harness.pipeline.expand import ask_worker, benchmarks_of
 from harness.pipeline.rounds import Rounds
 from harness.pipeline.run import Pipeline
 from harness.report.candidate import complaint_of
@@ -108,15 +108,10 @@ class Judge:
 
     def _as_listed(self, points: Sequence[Point]) -> Sequence[Point]:
         """Returns a point for each benchmark of a contest's problem, unless a shape was chosen."""
-        request, observer = points[0].request, self._pipeline.observer
-        if len(points) > 1 or not (request and request.task.path):
+        if len(points) > 1 or not (request := points[0].request):
             return points
-        listed = ask_worker(ListShapes(request.task), request, observer).one(ShapesListed)
-        if not listed.ranking_by or request.task.shape or request.task.shapes != "largest":
-            return points
-        self._ranking_by, count = listed.ranking_by, len(listed.dimensions)
-        tasks = (dataclasses.replace(request.task, shapes=str(index)) for index in range(count))
-        requests = (dataclasses.replace(request, task=task) for task in tasks)
+        requests, ranking_by = benchmarks_of(request, self._pipeline.observer)
+        self._ranking_by = ranking_by or self._ranking_by
         return [dataclasses.replace(points[0], request=each) for each in requests]
 
     def _shape(self, point: Point) -> _Shape:
@@ -157,14 +152,6 @@ class Judge:
         pairs = [(run.time_us, run.metrics.get("candidate.time_us")) for run in runs]
         if not all(best and own for best, own in pairs):
             return Judgement(True, None, None, runs)
-        score = _SCORES[self._ranking_by]
+        score = SCORES[self._ranking_by]
         best_us, own_us = (score([us or 0 for us in each]) for each in zip(*pairs, strict=True))
         return Judgement(True, None, best_us / own_us, runs)
-
-
-# By GPU MODE's names for them.
-_SCORES: dict[str, Callable[[list[float]], float]] = {
-    "geom": statistics.geometric_mean,
-    "mean": statistics.fmean,
-    "last": lambda times: times[-1],
-}

@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.analysis.leaderboard import ENTRANT, TASK, Leaderboard, leaderboard_of
+from harness.analysis.leaderboard import ENTRANT, RANKING_BY, TASK, Leaderboard, leaderboard_of
 from harness.config.placement import Placement
 from harness.core.point import Point
 from harness.core.request import Candidate, Incumbents, Request
 from harness.core.run import Run
 from harness.pipeline.dispatch import executor_for
+from harness.pipeline.expand import benchmarks_of
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import run_sweep
 from harness.pipeline.sweep_kind import Closed, Ending, SweepKind
@@ -44,7 +45,7 @@ def entrants_in(folder: Path) -> dict[str, Path]:
 def leaderboard_points(
     tasks: Sequence[Point], entrants: dict[str, Path], observer: Observer
 ) -> list[Point]:
-    """Returns a point for each task's incumbents, and one for each submission.
+    """Returns a point for each task's incumbents and for each submission, at each benchmark.
 
     Each of `tasks` has the settings for its incumbents, and for a candidate without a file.
     """
@@ -55,11 +56,14 @@ def leaderboard_points(
     points = []
     for name, request in zip(names, requests, strict=True):
         key = f"{name} #{request.task.shapes}" if name in repeated else name
-        alone = dataclasses.replace(request, candidate=Candidate())
-        points.append(Point({"sweep": "leaderboard", "task": key}, alone, tags={TASK: key}))
-        for entrant in entrants:
-            if submitted := _files_for(name, files[entrant]):
-                points.append(_submitted(key, request, entrant, submitted))
+        benchmarks, ranking_by = benchmarks_of(request, observer)
+        tags = {TASK: key} | ({RANKING_BY: ranking_by} if ranking_by else {})
+        for each in benchmarks:
+            alone = dataclasses.replace(each, candidate=Candidate())
+            points.append(Point({"sweep": "leaderboard", "task": key}, alone, tags=tags))
+            for entrant in entrants:
+                if submitted := _files_for(name, files[entrant]):
+                    points.append(_submitted(key, each, entrant, submitted))
     for entrant, own in files.items():
         used = [_files_for(name, own) for name in set(names)]
         unused = [path.name for path in own.values() if not any(path in each for each in used)]

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from harness.analysis.leaderboard import Leaderboard, Standing, Submission
+from harness.analysis.leaderboard import RANKING_BY, Leaderboard, Standing, Submission
 from harness.core.figures import counted, digits, times
 from harness.core.logged_run import LoggedRun
 from harness.report.caveats import caveat_lines
@@ -108,6 +108,10 @@ def _doubts(board: Leaderboard) -> list[tuple[str, str]]:
     facts = [("Left out", f"{task}: {why[:_MOST_REASON]}") for task, why in board.left_out.items()]
     flaws = {task: board.flaws_of(task) for task in board.tasks}
     facts += [("Can be gamed", f"{task}: {names}") for task, names in flaws.items() if names]
+    for task, run in board.tasks.items():
+        if ranking_by := run.tags.get(RANKING_BY):
+            said = f"{task} is scored over its benchmarks, by `{ranking_by}`. The last is shown."
+            facts.append(("Benchmarks", said))
     facts += [("Caveat", each) for each in caveat_lines(board.tasks)]
     for standing in board.standings:
         for task, each in standing.submissions.items():

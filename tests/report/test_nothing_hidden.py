@@ -61,6 +61,7 @@ def test_the_compilers_view_has_the_largest_change_from_the_lowest_version():
     assert change.broken == ("compile",)
 
 
+@pytest.mark.slow
 def test_a_point_that_crashes_under_the_new_setting_is_broken(quick, cli, task_file):
     words = *task_file("if os.environ.get('BROKEN'): os.abort()\n"), "task.shape.n=8"
     old, new = quick(*words).run, quick(*words, "env.vars.BROKEN=1").run
@@ -102,6 +103,7 @@ def test_a_file_is_replaced_only_as_long_as_nobody_has_edited_it(quick, cli, tas
     assert Path(f"{file}.1.bak").read_text() == edited
 
 
+@pytest.mark.slow
 def test_a_leaderboard_finds_each_file_spares_a_users_and_has_its_own_report(cli, task_file):
     task_file(name="tasks/größe.py")
     for name in (unicodedata.normalize("NFD", "sub/mac/größe.py"), "elsewhere/submission.py"):
@@ -122,6 +124,7 @@ def test_a_leaderboard_finds_each_file_spares_a_users_and_has_its_own_report(cli
     assert "<h1>Leaderboard" in Path("report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_table_takes_the_fastest_setting(quick, cli, task_file):
     Path("k.py").write_text("import time\ndef run(x, ms): return time.sleep(ms / 1e3) or x * 2\n")
     runs = quick("-m", *task_file(), "candidate=k.py", "candidate.args.ms=0,20").lines

@@ -159,6 +159,7 @@ def test_a_sweeps_points_overlap_and_one_that_fails_beside_others_is_redone(
     assert len({pid for n, pid in seen() if n == "3"}) == 2
 
 
+@pytest.mark.slow
 def test_a_cpu_and_a_candidate_are_never_shared(cli, steered, seen, monkeypatch):
     monkeypatch.setenv("HARNESS_WORKERS", "2")
     monkeypatch.setattr(lanes, "SharedDevice", None)

@@ -75,6 +75,7 @@ def operation_of(words, cache):
     return match and match.guess.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_whole_task_is_known_by_its_answer_too(task_file, tmp_path, case):
     assert operation_of(task_file(task_text(*CASES[case])), tmp_path) == CASES[case][2]

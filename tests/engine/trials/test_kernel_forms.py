@@ -51,6 +51,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_serves_in_each_role(cli, task_file, form):
     kernel = FORMS[form]()
@@ -71,6 +72,7 @@ def test_an_installed_candidate_has_its_version_logged(quick, task_file):
     )
 
 
+@pytest.mark.slow
 def test_a_local_triton_kernel_is_written_with_all_that_it_uses(cli, task_file):
     import triton
     import triton.language as tl
@@ -113,6 +115,7 @@ def test_a_gate_takes_a_callable_shapes_and_a_headroom(cli, task_file):
         )
 
 
+@pytest.mark.slow
 def test_a_sweep_of_arguments_names_the_best_for_each_shape(cli, task_file):
     waits = "time.sleep(0.004 * (block != len(x)))"
     Path("k.py").write_text(f"import time\ndef run(x, block):\n    {waits}\n    return x * 2\n")
@@ -140,6 +143,7 @@ def test_a_signature_that_does_not_tell_is_a_candidates_backward_and_an_incumben
     assert (tags["candidate.status"], tags["mine.status"]) == ("ok", "ok")
 
 
+@pytest.mark.slow
 def test_both_passes_are_judged_together(judge):
     words = "task.phase=train", "incumbent=eager", "incumbent.extra.mine=k.py:Square"
     run = judge(FUNCTION, *words, task=SQUARE, name="k.py:Square").run
