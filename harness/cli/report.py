@@ -6,7 +6,6 @@ from pathlib import Path
 from harness.cli._selection import add_selection, selected
 from harness.cli.arguments import Parser
 from harness.cli.compare import add_pairing_arguments
-from harness.core.endings import partial_of
 from harness.core.figures import counted
 from harness.core.measurement import Measurement
 from harness.core.run import Run
@@ -20,8 +19,6 @@ from harness.report.ranking import ranked, ranking_csv, ranking_markdown
 from harness.report.regions import ranking_html
 from harness.system.errors import BadInput
 from harness.system.outputs import write_output
-
-_TABLES = {".md": ranking_markdown, ".csv": ranking_csv}
 
 
 def add_arguments(parser: Parser) -> None:
@@ -40,7 +37,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> int:
     out: Path = arguments.out.expanduser()
-    if out.suffix.lower() not in (".html", ".htm", *_TABLES):
+    if out.suffix.lower() not in (".html", ".htm", ".md", ".csv"):
         raise BadInput(f"--out {out} must end in .html, .md or .csv.")
     selection = selected(arguments)
     runs = list({each.run_id: each for _, group in selection.groups for each in group}.values())
@@ -50,8 +47,13 @@ def run(arguments: Namespace) -> int:
     def read(each: Run) -> Measurement | None:
         return selection.home_of(each).readable_measurement(each)
 
-    if table := _TABLES.get(out.suffix.lower()):
-        text = table(runs)
+    summary = selection.summary
+    if out.suffix.lower() == ".md":
+        text = ranking_markdown(runs, summary)
+    elif out.suffix.lower() == ".csv":
+        text = ranking_csv(runs)
+        for notice in summary.notices:  # a table has no place for them
+            warn(notice)
     elif [each.is_ranking for each in selection.named] == [True] and not arguments.by:
         text = ranking_html(selection.named[0], runs)
     elif [LEADERBOARD.recognises(e) and e.is_sweep for e in selection.named] == [True] and (
@@ -59,16 +61,11 @@ def run(arguments: Namespace) -> int:
     ):
         text = page
     else:
-        partial = (
-            partial_of(e, len(own))
-            for e, (_, own) in zip(selection.named, selection.groups, strict=False)
-        )
-        notices = [str(each) for each in partial if each]
         comparisons, by, baseline = [], arguments.by, arguments.baseline
         if by or len(arguments.run_ids) == 2:
             require_comparable(arguments.run_ids, by, baseline)
             comparisons = compared(selection, by, baseline, arguments.mixed, THRESHOLD_PCT / 100)
-        text = report_html(_title(selection.named, runs), runs, read, comparisons, notices)
+        text = report_html(_title(selection.named, runs), runs, read, summary, comparisons)
     write_output(out, text, warn)
     if arguments.json:
         print_json(ranked(runs))

@@ -8,6 +8,15 @@ from harness.analysis.compare.changes import Comparison, Pair, compare
 from harness.analysis.compare.pairing import Pairing, differing_params, pair_by, pair_runs
 from harness.analysis.failures import with_failures_placed
 from harness.analysis.history import LevelChange, Series, is_disturbed, series_in
+from harness.analysis.summary import (
+    Partial,
+    Summary,
+    by_short_name,
+    partial_among,
+    partial_of,
+    summary_of,
+    summary_of_sweep,
+)
 from harness.core.figures import counted
 from harness.core.run import Run
 from harness.report.listing import short_name
@@ -24,12 +33,19 @@ class Selection:
     # For each id, or for the experiment: its home, and its runs without any sweep's parent.
     groups: list[tuple[Records, list[Run]]]
     named: list[Run]  # the run or the sweep of each id
+    partial: list[Partial]  # what the sweeps among them lack
 
     @property
     def runs(self) -> list[Run]:
         """Every selected run, oldest first."""
         runs = {run.run_id: run for _, group in self.groups for run in group}
         return sorted(runs.values(), key=lambda run: run.started_ms)
+
+    @property
+    def summary(self) -> Summary:
+        if [each.is_sweep for each in self.named] == [True]:
+            return summary_of_sweep(self.named[0], self.runs)
+        return summary_of(by_short_name(self.runs), self.partial)
 
     def home_of(self, run: Run) -> Records:
         if len({home.home for home, _ in self.groups}) == 1:
@@ -43,11 +59,13 @@ def select(run_ids: Sequence[str], experiment: str | None, warn: Warn) -> Select
         raise BadInput("name runs or an experiment, not both.")
     if named := [find_run(text, warn) for text in run_ids]:
         groups = [(home, home.points(run) if run.is_sweep else [run]) for home, run in named]
-        return Selection(groups, [run for _, run in named])
+        lacks = (partial_of(e, len(own)) for (_, e), (_, own) in zip(named, groups, strict=True))
+        return Selection(groups, [run for _, run in named], list(filter(None, lacks)))
     records = Records(warn)
     name = experiment or next((run.experiment for run in records.runs(limit=1)), None)
-    runs = [run for run in reversed(records.runs(name)) if not run.is_summary]
-    return Selection([(records, last_attempts(runs)[::-1])], [])
+    every = records.runs(name)
+    runs = [run for run in reversed(every) if not run.is_summary]
+    return Selection([(records, last_attempts(runs)[::-1])], [], partial_among(every))
 
 
 def require_comparable(run_ids: Sequence[str], by: str | None, baseline: str | None) -> None:

@@ -219,7 +219,7 @@ class _Sweep:
         # It needs rich, which the drop-in scripts do without.
         from harness.report.page import sweep_files
 
-        return sweep_files(self._sweep_log.parent.name, runs, self._records.readable_measurement)
+        return sweep_files(self._sweep_log.parent, runs, self._records.readable_measurement)
 
 
 def _passed_up(point: Point) -> set[tuple[str, str]]:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from harness.analysis.compare.changes import Comparison, Pair, Row
 from harness.core.figures import counted, digits
 from harness.report.console import Cell, print_facts, print_table, say, styled
-from harness.report.formats import csv_text, markdown_table, markdown_text
+from harness.report.formats import csv_text, markdown_table
 from harness.report.listing import SHORT_ID, varying_params
-from harness.system.text import shortened
+from harness.system.text import markdown_text, shortened
 
 COLUMNS = (
     *("task", "implementation", "old_us", "new_us", "ratio", "ratio_low", "ratio_high", "change"),

@@ -5,7 +5,7 @@ from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 from harness.core.verdict import CAVEAT_MEANINGS
 from harness.report.candidate import candidate_statements
-from harness.report.formats import markdown_text
+from harness.system.text import markdown_facts, markdown_text
 
 _MOST_CHARACTERS = 7000  # MLflow cuts a tag at 8,000
 
@@ -27,6 +27,5 @@ def description_of(stored: Run, can_replay: bool) -> str:
     said += [(label, text) for label, text, _ in candidate_statements(run)]
     said += [("Waste", each) for each in run.waste]
     said += [(f"Caveat {name}", CAVEAT_MEANINGS.get(name, "")) for name in run.caveats]
-    for label, text in (each for each in said if each[1]):
-        parts.append((f"**{markdown_text(label)}:** " if label else "") + markdown_text(text))
+    parts += markdown_facts(each for each in said if each[1])
     return "\n\n".join(parts)[:_MOST_CHARACTERS]

@@ -6,11 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from harness.system.text import harmless
+from harness.system.text import harmless, markdown_text
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-# An underscore within a word starts no emphasis, and names are full of those.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])")
 
 T = TypeVar("T")
 
@@ -32,10 +30,6 @@ def csv_text(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in (headers, *rows))
     return text.getvalue()
-
-
-def markdown_text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", harmless(" ".join(text.split())))
 
 
 def markdown_table(

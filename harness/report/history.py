@@ -12,11 +12,11 @@ from markupsafe import Markup
 from harness.analysis.compare.changes import Pair
 from harness.analysis.compare.pairing import differing_params
 from harness.analysis.history import LevelChange, Series
+from harness.analysis.summary import Statements, summary_of
 from harness.core.figures import counted, digits
 from harness.core.implementations import implementation_named
 from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
-from harness.report.caveats import caveat_lines
 from harness.report.comparison import difference_text, kernels_text
 from harness.report.console import print_facts, say, styled
 from harness.report.listing import SHORT_ID
@@ -112,8 +112,8 @@ def _summary(series: Sequence[Series], findings: Sequence[Finding]) -> str:
     return said
 
 
-def _caveats(series: Sequence[Series]) -> list[str]:
-    return caveat_lines({each.name: each.runs[-1] for each in series})
+def _doubts(series: Sequence[Series]) -> Statements:
+    return summary_of({each.name: each.runs[-1] for each in series}).doubts
 
 
 def print_history(series: Sequence[Series], findings: Sequence[Finding], page: str) -> None:
@@ -125,7 +125,7 @@ def print_history(series: Sequence[Series], findings: Sequence[Finding], page: s
         changed = [("Changed", text) for text in each.changed or ["nothing that was logged"]]
         print_facts([(each.change.capitalize(), headline), *changed, ("See", each.command)])
     say()
-    print_facts([*(("Caveat", each) for each in _caveats(series)), ("Plots", page)])
+    print_facts([*_doubts(series), ("Plots", page)])
 
 
 def history_html(series: Sequence[Series], findings: Sequence[Finding]) -> str:
@@ -134,7 +134,7 @@ def history_html(series: Sequence[Series], findings: Sequence[Finding]) -> str:
     return render(
         "history.html",
         summary=_summary(series, findings),
-        caveats=_caveats(series),
+        doubts=_doubts(series),
         findings=findings,
         # They come from a template that has escaped what it was given.
         plots=[Markup(_plot(each)) for each in plotted[:_MOST_PLOTS]],

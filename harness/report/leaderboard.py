@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from harness.analysis.leaderboard import RANKING_BY, Leaderboard, Standing, Submission
+from harness.analysis.summary import summary_of
 from harness.core.figures import counted, digits, times
 from harness.core.logged_run import LoggedRun
-from harness.report.caveats import caveat_lines
 from harness.report.console import print_facts, print_table, say
 from harness.report.formats import csv_text
 from harness.report.templates import render
@@ -112,7 +112,7 @@ def _doubts(board: Leaderboard) -> list[tuple[str, str]]:
         if ranking_by := run.tags.get(RANKING_BY):
             said = f"{task} is scored over its benchmarks, by `{ranking_by}`. The last is shown."
             facts.append(("Benchmarks", said))
-    facts += [("Caveat", each) for each in caveat_lines(board.tasks)]
+    facts += summary_of(board.tasks).doubts
     for standing in board.standings:
         for task, each in standing.submissions.items():
             if each.run and "candidate_fragile" in each.run.caveats:

@@ -3,8 +3,7 @@
 import datetime
 from collections.abc import Sequence
 
-from harness.analysis.versions import mixed_code
-from harness.core.endings import partial_of
+from harness.analysis.summary import FAILED, summary_of_sweep
 from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.logged_run import LoggedRun
 from harness.core.logged_sweeps import LoggedSweep
@@ -24,8 +23,9 @@ def print_sweep(parent: Run, runs: Sequence[Run]) -> None:
     timed = [run for run in points if run.floor_us]
     places = dict.fromkeys(run.place for run in timed)
     say(f"{counted(len(points), 'point')}{' on ' if places else ''}{', '.join(places)}", "bold")
-    if lack := partial_of(parent, len(runs)):
-        say(str(lack), "bold red")
+    summary = summary_of_sweep(parent, runs)
+    for notice in summary.notices:
+        say(notice, "bold red")
     say()
     varying = varying_params(timed)
     headers = ("run", "task", *varying, "best", *_FIGURES, "tier", "bound", *_JUDGED, "caveats")
@@ -44,11 +44,6 @@ def print_sweep(parent: Run, runs: Sequence[Run]) -> None:
     ]
     print_table(headers, rows, (*_FIGURES, *_JUDGED[:2]))
     say()
-    failures: list[tuple[str, Cell]] = [
-        ("Failed", styled(f"{run.run_id[:SHORT_ID]}: {run.error[:400]}", "red"))
-        for run in points
-        if run.status == "failed"
-    ]
     rejections = [
         (label, f"{run.run_id[:SHORT_ID]}: {text[:400]}", True)
         for run in points
@@ -57,11 +52,9 @@ def print_sweep(parent: Run, runs: Sequence[Run]) -> None:
     ]
     judged = as_facts([*rejections, *score_statements(points)]) + _best_trial(sweep, timed, varying)
     lines = (line for run in points for line in run.warnings)
-    doubts = [line for line in dict.fromkeys(lines) if NO_EFFECT in line]
-    doubts += [f"The points had different versions of {each}." for each in mixed_code(points)]
-    print_facts(
-        [*failures, *judged, *(("Warning", line) for line in doubts), ("Sweep", sweep.run_id)]
-    )
+    idle = [("Warning", line) for line in dict.fromkeys(lines) if NO_EFFECT in line]
+    doubts = as_facts([(label, text, label == FAILED) for label, text in summary.doubts])
+    print_facts([*doubts, *judged, *idle, ("Sweep", sweep.run_id)])
 
 
 def _best_trial(

@@ -8,6 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from harness.analysis.compare.changes import Comparison, Read
+from harness.analysis.summary import Summary, summary_of_sweep
 from harness.core.figures import digits, headroom_of, times
 from harness.core.kernel_names import short_kernel_name
 from harness.core.logged_run import LoggedRun
@@ -38,16 +39,17 @@ def report_html(
     title: str,
     runs: Sequence[Run],
     read: Read,
+    summed: Summary,
     comparisons: Sequence[Comparison] = (),
-    notices: Sequence[str] = (),
 ) -> str:
-    return _page(title, ranked(runs), read, sweep_plots(runs), comparisons, notices)
+    return _page(title, ranked(runs), read, sweep_plots(runs), summed, comparisons)
 
 
-def sweep_files(title: str, runs: Sequence[Run], read: Read) -> dict[str, str]:
+def sweep_files(parent: Run, runs: Sequence[Run], read: Read) -> dict[str, str]:
     """Returns a sweep's page, and each of its plots as a file of its own, by file name."""
     plots = sweep_plots(runs)
-    return plots | {"report.html": _page(title, ranked(runs), read, plots, ())}
+    page = _page(parent.name, ranked(runs), read, plots, summary_of_sweep(parent, runs), ())
+    return plots | {"report.html": page}
 
 
 def _page(
@@ -55,8 +57,8 @@ def _page(
     runs: list[LoggedRun],
     read: Read,
     plots: dict[str, str],
+    summed: Summary,
     comparisons: Sequence[Comparison],
-    notices: Sequence[str] = (),
 ) -> str:
     settings = [key for key in varying_params([r for r in runs if r.floor_us]) if key != "label"]
     most_us = (recoverable_us(runs[0]) if runs else None) or 1
@@ -65,7 +67,8 @@ def _page(
     return render(
         "page.html",
         title=title,
-        notices=notices,
+        notices=summed.notices,
+        doubts=summed.doubts,
         summary=summary(runs),
         tiers=[(name, tiers[name]) for name in sorted(tiers) if name != "ok"],
         tier_colours=TIER_COLOURS,

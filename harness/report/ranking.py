@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from harness.analysis.summary import Summary
 from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
-from harness.report.formats import csv_text, filled_columns, markdown_table, markdown_text
+from harness.report.formats import csv_text, filled_columns, markdown_table
+from harness.system.text import markdown_facts, markdown_text
 
 _FIGURES = ("time µs", "floor µs", "headroom", "recoverable µs")
 
@@ -21,7 +23,7 @@ def ranked(runs: Sequence[Run]) -> list[LoggedRun]:
     )
 
 
-def ranking_markdown(runs: Sequence[Run]) -> str:
+def ranking_markdown(runs: Sequence[Run], summed: Summary) -> str:
     """Returns the ranked runs as a Markdown table.
 
     It opens with the devices and versions, and leaves out columns that would be empty.
@@ -44,7 +46,8 @@ def ranking_markdown(runs: Sequence[Run]) -> str:
         for run in ranked(runs)
     ]
     table = markdown_table(*filled_columns(headers, rows), _FIGURES)
-    return f"{markdown_text(summary(runs))}\n\n{table}\n"
+    paragraphs = markdown_text(summary(runs)), *markdown_facts(summed.statements), table
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def _after_torch(run: LoggedRun) -> str:

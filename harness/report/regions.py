@@ -13,17 +13,16 @@ from harness.analysis.regions import (
     kept_regions,
     to_gain_us,
 )
-from harness.core.endings import partial_of
+from harness.analysis.summary import FAILED, partial_of, summary_of_sweep
 from harness.core.figures import counted, digits, headroom_of, times
 from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
 from harness.core.run import Run
-from harness.report.caveats import caveat_lines
 from harness.report.console import print_facts, print_table, say
-from harness.report.formats import filled_columns, markdown_text
+from harness.report.formats import filled_columns
 from harness.report.listing import SHORT_ID
 from harness.report.templates import render
 from harness.report.traces import TRACE_COLUMNS, TRACE_MEANINGS, trace_cells, trace_facts, trace_us
-from harness.system.text import shortened
+from harness.system.text import markdown_facts, markdown_text, shortened
 
 Facts = list[tuple[str, str]]
 _GAINS = ("switch µs", "to", "new kernel µs")
@@ -48,15 +47,20 @@ def print_ranking(parent: Run, points: Sequence[Run], page: str = "") -> None:
     say()
     print_table(*_table(runs, _SHOWN_MODULES), _FIGURES)
     say()
-    facts = _facts(ranking, runs)
+    facts = _facts(ranking, runs) + _doubts(ranking, runs)
     facts += [("Columns", meanings)] if (meanings := _meanings(ranking)) else []
     print_facts([*facts, *([("Page", page)] if page else []), *_next(ranking, runs)])
 
 
 def _notices(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> list[str]:
     """Returns what a reader must know before any figure."""
-    lack = partial_of(ranking, len(runs))
-    return [str(each) for each in (lack, _host_bound(ranking)) if each]
+    return [*summary_of_sweep(ranking, runs).notices, *filter(None, [_host_bound(ranking)])]
+
+
+def _doubts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
+    summary = summary_of_sweep(ranking, runs)
+    left_out = [(FAILED, "A region that failed is in no sum.")] if summary.errors else []
+    return [*summary.doubts, *left_out, *(("Warning", line) for line in ranking.warnings)]
 
 
 def _next(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
@@ -81,7 +85,7 @@ def ranking_html(parent: Run, points: Sequence[Run]) -> str:
         title=title_of(ranking),
         notices=_notices(ranking, runs),
         is_partial=bool(partial_of(ranking, len(runs))),
-        facts=_facts(ranking, runs) + _next(ranking, runs),
+        facts=_facts(ranking, runs) + _doubts(ranking, runs) + _next(ranking, runs),
         meanings=_meanings(ranking),
         headers=headers,
         rows=rows,
@@ -94,8 +98,8 @@ def ranking_text(parent: Run, points: Sequence[Run]) -> str:
     """Returns the ranking's main facts and first rows in Markdown."""
     ranking, runs = _read(parent, points)
     headers, rows = _table(runs, _SHOWN_MODULES)
-    said = [*_next(ranking, runs)[:-1], *_facts(ranking, runs)[:8]]
-    facts = [f"**{label}:** {markdown_text(text[:400])}" for label, text in said]
+    said = [*_next(ranking, runs)[:-1], *_doubts(ranking, runs)[:8], *_facts(ranking, runs)[:6]]
+    facts = markdown_facts((label, text[:300]) for label, text in said)
     # MLflow shows a table without rules, and only after "Show more".
     cells = (zip(headers[1:], row[1:], strict=True) for row in rows[:_DESCRIBED_ROWS])
     texts = (" · ".join(f"{k} {v}" for k, v in each if v and k in _DESCRIBED) for each in cells)
@@ -227,12 +231,7 @@ def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
     untried = {name for run in runs for name in run.untried}
     if untried:
         facts.append(("Untried", f"{', '.join(sorted(untried))}. A region's run says why."))
-    tasks = {run.region: run for run in runs if not run.why_no_task}
-    facts += [("Caveat", each) for each in caveat_lines(tasks)]
-    facts += [("Other cut", _other_cut(each)) for each in contests_in(every) if each.other]
-    facts += _warnings(ranking)
-    failed = (run for run in runs if run.status == "failed")
-    return facts + [("Failed", f"{run.region} is in no sum: {run.error[:300]}") for run in failed]
+    return facts + [("Other cut", _other_cut(each)) for each in contests_in(every) if each.other]
 
 
 def _other_cut(contest: Contest) -> str:
@@ -246,10 +245,6 @@ def _other_cut(contest: Contest) -> str:
     said = f"{digits(other_us)} µs against {digits(kept_us)}"
     said = said if math.isfinite(other_us + kept_us) else "it could not be compared"
     return f"{contest.pattern} {how}: {said}. Its regions are {regions}."
-
-
-def _warnings(ranking: LoggedRanking) -> Facts:
-    return [("Warning", line) for line in ranking.warnings]
 
 
 def _busy(busy_us: float | None) -> str:

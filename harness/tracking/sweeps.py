@@ -14,18 +14,21 @@ from dataclasses import dataclass
 
 from harness.analysis.regions import sums_of
 from harness.analysis.scores import scores_of
+from harness.analysis.summary import LABELS, summary_of_sweep
 from harness.analysis.versions import mixed_code
 from harness.core.codec import decode, encode
-from harness.core.endings import partial_of
 from harness.core.logged_sweeps import LoggedRanking
 from harness.core.point import Point
 from harness.core.run import DESCRIPTION, Run
 from harness.core.spec import FORMAT_VERSION, require_known_format
 from harness.system.errors import BadInput
+from harness.system.text import markdown_facts
 from harness.tracking.journal import Entry, Journal
 
 _PLAN = "plan.json"
-_PARTIAL = "**Partial:** "
+# A closed sweep's description opens with one paragraph of these lines.
+_SUMMARY = tuple(markdown_facts((label, "") for label in LABELS))
+_MOST_SUMMARY = 3000
 
 
 @dataclass(frozen=True)
@@ -119,13 +122,14 @@ class SweepLog:
             | ({"mixed_code": ", ".join(mixed)[:4000]} if (mixed := mixed_code(runs)) else {})
             | ({"status": "failed", "error": error} if error else {"status": "ok"}),
         )
-        if lack := partial_of(ended, len(runs)):
-            ended.tags[DESCRIPTION] = f"{_PARTIAL}{lack}\n\n{ended.tags.get(DESCRIPTION, '')}"
+        if lines := markdown_facts(summary_of_sweep(ended, runs).statements):
+            summary = "  \n".join(lines)[:_MOST_SUMMARY].strip()
+            ended.tags[DESCRIPTION] = f"{summary}\n\n{ended.tags.get(DESCRIPTION, '')}"
         return ended
 
     def reopened(self) -> Run:
         tags = {k: v for k, v in self.parent.tags.items() if k not in ("status", "error")}
-        if tags.get(DESCRIPTION, "").startswith(_PARTIAL):
+        if tags.get(DESCRIPTION, "").startswith(_SUMMARY):
             tags[DESCRIPTION] = tags[DESCRIPTION].partition("\n\n")[2]
         metrics = {k: v for k, v in self.parent.metrics.items() if k.startswith("model_")}
         metrics["planned_points"] = float(self.total)

@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.analysis.compilers import slowdowns_in
+from harness.analysis.summary import PARTIAL, Partial, partial_among
 from harness.core.run import DESCRIPTION, Run
+from harness.system.text import markdown_facts
 from harness.tracking.store import Store
 
 ViewState = dict[str, Any]
@@ -35,6 +37,7 @@ def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict
     entrants = [run for run in runs if run.tags.get("kind") == "entrant"]
     has_slowdowns = _log_slowdowns(store, [run for run in runs if not run.is_summary])
     has_failures = any(run.status == "failed" and not run.is_summary for run in runs)
+    partial = partial_among(runs)
     runs = [run for run in runs if run.floor_us]
     views = {
         "tiers": ("Tier table", _tiers(runs, has_failures)),
@@ -54,7 +57,7 @@ def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict
         query = f"viewStateShareKey=harness-{key}&workflowType=machine_learning"
         charts = "&compareRunsMode=CHART" if "compareRunCharts" in state else ""
         links[title] = f"/#/experiments/{experiment_id}/runs?{query}{charts}"
-    _describe(store, experiment_id, links)
+    _describe(store, experiment_id, links, partial)
     return links
 
 
@@ -76,14 +79,17 @@ def _log_slowdowns(store: Store, runs: Sequence[Run]) -> bool:
     return bool(slowdowns)
 
 
-def _describe(store: Store, experiment_id: str, links: dict[str, str]) -> None:
-    """Puts links to the views into the experiment's description.
+def _describe(
+    store: Store, experiment_id: str, links: dict[str, str], partial: list[Partial]
+) -> None:
+    """Puts links to the views into the experiment's description, and says what they lack.
 
     The UI forgets a view on going back or reloading, and these links bring it back.
     """
     before = store.client.get_experiment(experiment_id).tags.get(DESCRIPTION, "")
     theirs = re.sub(r"Views: \[.*viewStateShareKey=harness-.*\n*", "", before)
     line = " · ".join(f"[{title}]({path})" for title, path in links.items())
+    line += "".join(f" · {said}" for said in markdown_facts((PARTIAL, str(e)) for e in partial[:3]))
     text = f"Views: {line}\n\n{theirs}".strip()
     if len(text) <= _TAG_CHARACTERS:
         store.client.set_experiment_tag(experiment_id, DESCRIPTION, text)
@@ -111,6 +117,7 @@ def _tiers(runs: Sequence[Run], has_failures: bool) -> ViewState:
 
 def _regions(runs: Sequence[Run]) -> ViewState:
     columns = ["metrics.kernel_us", "metrics.switch_us", "metrics.calls", "tags.best", "tags.tier"]
+    columns.append("tags.caveats")
     key = "to_gain_us" if any("to_gain_us" in run.metrics for run in runs) else "kernel_us"
     columns = list(dict.fromkeys([f"metrics.{key}", *columns]))
     order = {"orderByKey": f"metrics.`{key}`", "orderByAsc": False}
@@ -183,7 +190,11 @@ def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> ViewState:
     worst_first = {"orderByKey": f"metrics.`{_SLOWDOWN}`", "orderByAsc": False}
     order = worst_first if has_slowdowns else _BY_NAME
     shown = {"searchFilter": f"{_POINTS} and tags.status != 'projected'"}
-    return _table(timed, [*columns, "tags.compiler", *first, "tags.tier", *times]) | order | shown
+    return (
+        _table(timed, [*columns, "tags.compiler", *first, "tags.tier", "tags.caveats", *times])
+        | order
+        | shown
+    )
 
 
 def _table(runs: Sequence[Run], names: list[str]) -> ViewState:

@@ -4,6 +4,7 @@ import dataclasses
 import random
 import re
 import shutil
+import signal
 import unicodedata
 from pathlib import Path
 
@@ -13,10 +14,14 @@ from harness.analysis.compilers import slowdowns_in
 from harness.analysis.history import series_in
 from harness.config.plugins import space_of
 from harness.core.run import DESCRIPTION, Run
+from harness.core.verdict import CAVEAT_MEANINGS
 from harness.engine.trials.doubts import loops_over_groups
 from harness.report.listing import print_sweep
 from harness.report.regions import print_ranking, ranking_html, ranking_text
+from harness.tracking.records import Records
 from harness.tracking.sweeps import SweepLog
+from harness.tracking.views import prepare_views
+from tests.kit import BRIEF, QUICK, ROOT, eventually, mlflow_client, start
 
 PARAMS = {"task": "t", "shape.n": "8", "device": "card", "timer": "trace", "incumbent": "all"}
 
@@ -169,3 +174,52 @@ def test_help_and_hints(bare):
     assert "def reference(" in bare("tasks", "softmax").out
     Path("mine.py").touch()
     assert bare("mine.py").refused("task=file task.path=mine.py")
+
+
+def test_every_place_that_sums_a_sweep_up_says_what_failed_and_what_is_a_bound(quick, cli, steered):
+    Path("break-2").touch()
+    Path("k.py").write_text("def wrong(x): return x")
+    words = *steered, "task.shape.n=1,2", "incumbent.extra.mine=k.py:wrong"
+    sweep = quick("-m", *words).lines[0]["tags"]["sweep"]
+    for name in ("r.html", "r.md"):
+        cli("report", sweep, "--out", name)
+    cli("report", "--out", "all.html")
+    [parent] = mlflow_client().search_runs(["1"], "tags.kind = 'sweep'")
+    [own_page] = Path(".harness/journal").glob("*/artifacts/report.html")
+    files = (Path(each).read_text() for each in ("r.html", "r.md", "all.html", own_page))
+    for text in (cli("show", sweep).out, parent.data.tags[DESCRIPTION], *files):
+        words = " ".join(re.sub(r"<[^>]*>|[*:]", " ", text).split())
+        assert re.search(r"Failed mine \w{8} .*AssertionError", words), words
+        assert f"Caveat {CAVEAT_MEANINGS['incumbent_failed']}" in words
+
+
+@pytest.mark.slow
+def test_a_stopped_sweep_shows_in_its_experiments_report_and_views(cli, steered, seen):
+    Path("hold-2").touch()
+    launcher = start("-m", *steered, *BRIEF, "task.shape.n=1,2,3")
+    assert eventually(lambda: len(seen()) == 2)
+    launcher.send_signal(signal.SIGINT)
+    launcher.communicate()
+    warned = [cli("report", "--out", name).err for name in ("r.html", "r.md", "r.csv")][-1]
+    records = Records(print)
+    with records.store() as store:
+        prepare_views(store, "1", records.runs("headroom"))
+    described = mlflow_client().get_experiment("1").tags[DESCRIPTION]
+    for text in (Path("r.html").read_text(), Path("r.md").read_text(), warned, described):
+        assert "Stopped after 1 of 3" in text
+
+
+@pytest.mark.slow
+def test_a_ranking_that_is_whole_has_a_page_with_its_rows_its_id_and_what_to_do_next(cli):
+    words = "task=file", f"task.path={ROOT / 'examples/block.py'}", *QUICK
+    regions = cli("rank", *words, "--json").lines
+    [file] = Path(".harness/journal").glob("*/artifacts/ranking.html")
+    ranking, page = file.parents[1].name, file.read_text()
+    assert ("What to work on first" in page, "partial" in page) == (True, False)
+    assert f"harness apply {ranking[:8]}" in page
+    assert CAVEAT_MEANINGS["cpu"] in page
+    in_order = sorted(regions, key=lambda run: -run["metrics"]["to_gain_us"])
+    assert re.findall(r"<tr><th>(\w+)</th><td>", page) == [e["params"]["region"] for e in in_order]
+    terminal = cli("show", ranking).out
+    for short_id in (each["tags"]["journal_id"][:8] for each in regions):
+        assert (short_id in page, short_id in terminal) == (True, True)
