@@ -27,10 +27,12 @@ class Partial:
     planned: int
     is_running: bool
     command: str | None  # that measures the rest
+    name: str = ""  # where it is one of several
 
     def __str__(self) -> str:
         state = "Under way, at" if self.is_running else "Stopped after"
-        said = f"{state} {self.points} of {self.planned} points, so all figures are partial."
+        said = f"{state} {self.points} of {self.planned} points, so its figures are partial."
+        said = f"{self.name}: {said}" if self.name else said
         return f"{said} Go on with: {self.command}" if self.command else said
 
 
@@ -77,11 +79,13 @@ def summary_of_sweep(parent: Run, runs: Sequence[Run]) -> Summary:
     return dataclasses.replace(summary, mixed_code=tuple(mixed_code(runs)))
 
 
-def by_short_name(runs: Iterable[Run]) -> dict[str, Run]:
-    """Names each region by its name, and any other run by its task and the start of its id."""
+def by_short_name(runs: Sequence[Run]) -> dict[str, Run]:
+    """Names each run by its region or its task, and the start of its id if others share that."""
+    names = [run.params.get("region") or run.params.get("task", "run") for run in runs]
+    uses = Counter(names)
     return {
-        run.params.get("region") or f"{run.params.get('task', 'run')} {run.run_id[:8]}": run
-        for run in runs
+        name if uses[name] == 1 else f"{name} {run.run_id[:8]}": run
+        for name, run in zip(names, runs, strict=True)
     }
 
 
@@ -101,8 +105,11 @@ def partial_among(runs: Sequence[Run]) -> list[Partial]:
     parents = [run for run in runs if run.is_sweep]
     points = {(run.tags.get("sweep"), run.tags.get("point")) for run in runs if not run.is_summary}
     counts = Counter(sweep for sweep, _ in points)
-    lacks = (partial_of(e, max(counts[e.run_id], counts[e.journal_id])) for e in parents)
-    return list(filter(None, lacks))
+    return [
+        dataclasses.replace(lack, name=parent.name)
+        for parent in parents
+        if (lack := partial_of(parent, max(counts[parent.run_id], counts[parent.journal_id])))
+    ]
 
 
 def _among(names: tuple[str, ...]) -> str:

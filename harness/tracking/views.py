@@ -26,7 +26,8 @@ _SLOWDOWN = "compiler.slowdown_pct"
 _TAG_CHARACTERS = 5000  # of an experiment's tag, which also limits these two
 _MOST_CHARTS = 8
 _MOST_COLUMNS = 24
-_PIXELS_A_CHARACTER, _WIDEST_PIXELS = 7, 360
+# MLflow's own panels leave a table about 830 pixels of a laptop's 1,440.
+_PIXELS_A_CHARACTER, _WIDEST_PIXELS = 7, 270
 
 
 def prepare_views(store: Store, experiment_id: str, runs: Sequence[Run]) -> dict[str, str]:
@@ -134,8 +135,11 @@ def _entrants(runs: Sequence[Run]) -> ViewState:
 def _shapes(runs: Sequence[Run]) -> ViewState:
     timed = [run for run in runs if run.time_us] or runs
     is_timed = any(run.time_us for run in timed)
-    dims = sorted({key for run in timed for key in run.metrics if key.startswith("shape.")})
     tasks = [[r for r in timed if r.params["task"] == t] for t in {r.params["task"] for r in timed}]
+    only, shown_filter = _only_task(tasks), f"metrics.{'time_us' if is_timed else 'floor_us'} > 0"
+    if only:
+        tasks, shown_filter = [only], f"{shown_filter} and params.task = '{only[0].params['task']}'"
+    dims = sorted({key for run in timed for key in run.metrics if key.startswith("shape.")})
     values = Counter[str]()
     for own in tasks:
         values |= Counter({dim: len({run.params.get(dim) for run in own}) for dim in dims})
@@ -157,22 +161,21 @@ def _shapes(runs: Sequence[Run]) -> ViewState:
     section = {"uuid": "shapes", "name": "Time against shape", "display": True, "columns": 2}
     return {
         **_BY_NAME,
-        "searchFilter": _shapes_filter(tasks, "time_us" if is_timed else "floor_us"),
+        "searchFilter": shown_filter,
         "compareRunSections": [{**section, **shown, "isReordered": True}],
         "compareRunCharts": charts[:_MOST_CHARTS],
         "isAccordionReordered": True,
     }
 
 
-def _shapes_filter(tasks: list[list[Run]], metric: str) -> str:
-    """Keeps the task with the most shapes, where tasks would share an axis such as `k`."""
+def _only_task(tasks: list[list[Run]]) -> list[Run]:
+    """Returns the runs of the task with the most shapes, if tasks would share an axis like `k`."""
     names = [{key for key in own[0].metrics if key.startswith("shape.")} for own in tasks]
     most = max(tasks, key=lambda own: (len({run.name for run in own}), own[0].name), default=[])
     name = most[0].params["task"] if most else "'"
     is_swept = len({run.name for run in most}) > 1
     is_shared = any(a & b for a, b in itertools.combinations(names, 2))
-    only = f" and params.task = '{name}'" if is_swept and is_shared and "'" not in name else ""
-    return f"metrics.{metric} > 0{only}"
+    return most if is_swept and is_shared and "'" not in name else []
 
 
 def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> ViewState:

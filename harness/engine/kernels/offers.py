@@ -48,6 +48,13 @@ class Offers:
                 raise NotApplicable(str(why)) from why
         return self._for_the_answer(name, library)
 
+    def unused_by(self, name: str) -> list[str]:
+        """Returns the calls that a library has for the task, and that the harness cannot make."""
+        library, problem = library_named(name), self._problem
+        if self._needs_gradient or not (library.unused and library.runs_on(problem.device)):
+            return []
+        return library.unused_for(families_of(problem.recorded.patterns))
+
     def _for_patterns(self, name: str, library: Library, kinds: set[str]) -> Offer:
         """Puts the library's kernels in the place of patterns, anywhere in the task."""
         recorded = self._problem.recorded

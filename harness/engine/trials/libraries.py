@@ -29,6 +29,9 @@ def report_libraries(
     has_any = False
     for name in names:
         with bench.isolated("preparing", name):
+            for call in offers.unused_by(name):
+                missing.append(f"{name}_{call}")
+                bench.skip(missing[-1], "it would fit, but the harness cannot call it yet")
             try:
                 offer = offers.of(name)
             except NotApplicable:

@@ -1,17 +1,20 @@
 """Kernel libraries: what a task is found to be, and what becomes of one that fits it."""
 
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import yaml
 
-from harness.engine.kernels.guessing.guesses import guesses_for
+from harness.engine.kernels import libraries
+from harness.engine.kernels.guessing.guesses import _gated_delta, guesses_for
 from harness.engine.kernels.guessing.matching import clues_of, first_match
 from harness.engine.kernels.libraries import library_named, library_names
 from harness.engine.tasks.loading import load_task
@@ -133,3 +136,36 @@ def test_a_library_takes_one_file_and_can_harm_only_its_own_row(move_to, task_fi
     tags = found["paged"]["tags"]
     assert (tags["good.status"], tags["good.untimed"]) == ("ok", "its plan")
     assert tags["dying.reason"] == "it has no kernel for this task"
+
+
+def test_flashinfers_gated_delta_gets_the_forms_that_its_manual_asks_for(monkeypatch):
+    """Its stand-in follows that manual: packed sequences, the decay itself, states as [V, K]."""
+
+    def rule(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens):
+        out, states = torch.empty_like(v), initial_state.clone()
+        for state, (start, end) in zip(states, itertools.pairwise(cu_seqlens), strict=True):
+            for at in range(start, end):
+                state *= g[at, :, None, None]
+                left = v[at] - torch.einsum("hvk,hk->hv", state, k[at])
+                state += torch.einsum("h,hv,hk->hvk", beta[at], left, k[at])
+                out[at] = scale * torch.einsum("hvk,hk->hv", state, q[at])
+        return out, states
+
+    monkeypatch.setitem(sys.modules, "flashinfer", SimpleNamespace(chunk_gated_delta_rule=rule))
+    q, k, v = torch.randn(3, 2, 5, 3, 4)
+    operands = q, k, v, -torch.rand(2, 5, 3), torch.rand(2, 5, 3), 0.5, torch.randn(2, 3, 4, 4)
+    given = library_named("flashinfer").kernels["gated_delta"].call(*operands)
+    torch.testing.assert_close(given, _gated_delta(*operands), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("major", "is_untried"), [(9, True), (8, False)])
+def test_a_kernel_that_no_adapter_calls_leaves_the_headroom_a_bound(
+    trial, monkeypatch, major, is_untried
+):
+    monkeypatch.setattr(libraries, "card_major", lambda: major)
+    monkeypatch.setattr(libraries.Library, "runs_on", lambda *_: True)
+    shape = "task.shape={tokens:32,experts:4,k:2,hidden:32,inner:16}"
+    tags = trial("task=moe", shape, "task.dtype=fp32", "incumbent=[eager,flashinfer]").tags
+    assert ("flashinfer_cutlass_fused_moe" in tags.get("untried", "")) == is_untried
+    assert ("cannot call" in tags.get("flashinfer_cutlass_fused_moe.reason", "")) == is_untried
+    assert ("upper_bound" in tags["caveats"]) == is_untried

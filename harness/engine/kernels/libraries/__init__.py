@@ -6,7 +6,8 @@ An adapter imports its library only within its kernels, so what it would serve i
 import importlib
 import importlib.util
 import pkgutil
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 import torch
 
@@ -22,6 +23,8 @@ class Library:
     kernels: dict[str, OperationKernel | AttentionKernel]  # by the family of pattern, or guess
     untimed: str = ""  # what its attention does once, ahead of the calls
     submodule: str = ""  # that holds its kernels, if `module` does not import them
+    # By the family of pattern: a call that the harness cannot make, and the cards that it is for.
+    unused: dict[str, tuple[str, range]] = field(default_factory=dict)
 
     @property
     def is_installed(self) -> bool:
@@ -34,8 +37,18 @@ class Library:
         importlib.import_module(self.submodule or self.module)
 
     def runs_on(self, device: torch.device) -> bool:
-        is_nvidia = device.type == "cuda" and not torch.version.hip
-        return is_nvidia and torch.cuda.get_device_capability(device)[0] in self.capabilities
+        return device.type == "cuda" and card_major() in self.capabilities
+
+    def unused_for(self, families: Collection[str]) -> list[str]:
+        """Returns its calls for these patterns on this card that no adapter makes."""
+        fitting = (each for family, each in self.unused.items() if family in families)
+        return [call for call, cards in fitting if card_major() in cards]
+
+
+def card_major() -> int:
+    """Returns the major version of the NVIDIA card in use, or 0 if there is none."""
+    is_nvidia = torch.cuda.is_available() and not torch.version.hip
+    return torch.cuda.get_device_capability()[0] if is_nvidia else 0
 
 
 def library_names() -> list[str]:

@@ -8,14 +8,16 @@ from torch import Tensor
 
 from harness.engine.graph.patterns._operation import HALVES
 from harness.engine.graph.patterns.attention.batches import Attend, AttentionKernel, Batch
-from harness.engine.kernels.libraries import Library
+from harness.engine.kernels.libraries import Library, card_major
 
 _WIDTHS = (*((width, width) for width in (*range(8, 129, 8), 256)), (192, 128))
+_WIDTHS_ON_HOPPER = (*_WIDTHS, *((width, width) for width in range(136, 256, 8)))
 
 
 def _fits(batch: Batch) -> bool:
     is_band = all(each is None or each >= 0 for each in batch.window)
-    return batch.dtype in HALVES and batch.is_packed and batch.widths in _WIDTHS and is_band
+    widths = _WIDTHS_ON_HOPPER if card_major() == 9 else _WIDTHS
+    return batch.dtype in HALVES and batch.is_packed and batch.widths in widths and is_band
 
 
 def _plan(batch: Batch, device: torch.device) -> Attend:
@@ -26,6 +28,7 @@ def _plan(batch: Batch, device: torch.device) -> Attend:
         "window_size": (None, None) if causal else batch.window,
         "softcap": batch.cap,
         "return_lse": batch.wants_lse,
+        "num_splits": 0 if card_major() in (10, 11) else 1,  # 0 lets it choose
     }
     bounds = {
         "cu_seqlens_q": batch.query_starts.to(device),
@@ -49,7 +52,7 @@ def _plan(batch: Batch, device: torch.device) -> Attend:
 LIBRARY = Library(
     package="flash-attn-4",
     module="flash_attn.cute",
-    capabilities=range(9, 12),
+    capabilities=range(8, 13),
     kernels={"attention": AttentionKernel(_fits, _plan, has_gradient=True)},
     untimed="finding the longest sequence",
 )

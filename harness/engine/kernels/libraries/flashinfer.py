@@ -1,4 +1,4 @@
-"""FlashInfer: attention on paged and packed caches, latent attention, top-k and sampling."""
+"""FlashInfer: attention on paged and packed caches, top-k, sampling and the gated delta rule."""
 
 import importlib
 from typing import Any
@@ -8,12 +8,13 @@ from torch import Tensor
 
 from harness.engine.graph.patterns._operation import HALVES, OperationKernel
 from harness.engine.graph.patterns.attention.batches import Attend, AttentionKernel, Batch
-from harness.engine.kernels.libraries import Library
+from harness.engine.kernels.libraries import Library, card_major
 
 _WORKSPACE_BYTES = 256 * 2**20  # for the partial results of split sequences
 _WIDTHS = ((64, 64), (128, 128), (256, 256))
 _RAGGED_WIDTHS = (*_WIDTHS, (192, 128))
 _LATENT_WIDTHS = (576, 512)
+_DELTA_WIDTH = 128
 
 
 def _flashinfer() -> Any:
@@ -114,6 +115,25 @@ def _top_p(rows: Tensor, p: Tensor | float, is_logits: bool) -> Any:
     return _flashinfer().sampling.top_p_sampling_from_probs(shares, p)
 
 
+def _gated_delta(
+    q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, scale: float, state: Tensor | None
+) -> Any:
+    # It takes sequences packed, the decay itself and not its log, and each state transposed.
+    packed = (each.flatten(0, 1).contiguous() for each in (q, k, v, g.float().exp(), beta.float()))
+    out, last = _flashinfer().chunk_gated_delta_rule(
+        *packed,
+        scale=scale,
+        initial_state=None if state is None else state.float().mT.contiguous(),
+        output_final_state=True,
+        cu_seqlens=torch.arange(0, len(q) * q.shape[1] + 1, q.shape[1], device=q.device),
+    )
+    return out.view(v.shape), last.mT
+
+
+def _fits_gated_delta(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> bool:
+    return card_major() in (9, 10, 12) and q.shape[-1] == v.shape[-1] == _DELTA_WIDTH
+
+
 LIBRARY = Library(
     package="flashinfer-python",
     module="flashinfer",
@@ -128,6 +148,11 @@ LIBRARY = Library(
         ),
         "topk": OperationKernel(_topk, has_gradient=False),
         "top_p": OperationKernel(_top_p, has_gradient=False),
+        "gated_delta": OperationKernel(_gated_delta, _fits_gated_delta, HALVES, has_gradient=False),
     },
     untimed="its plan() for these lengths and pages",
+    unused={
+        "experts": ("cutlass_fused_moe", range(9, 13)),
+        "attention": ("trtllm", range(10, 11)),  # its wrappers fall back to fa2 there
+    },
 )

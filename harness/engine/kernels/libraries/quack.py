@@ -43,7 +43,7 @@ def _fits_rotary(x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> b
 LIBRARY = Library(
     package="quack-kernels",
     module="quack",
-    capabilities=range(9, 13),
+    capabilities=range(8, 13),
     kernels={
         "softmax": OperationKernel(_softmax, lambda x, dim: dim == -1),
         "cross_entropy": OperationKernel(_cross_entropy),
