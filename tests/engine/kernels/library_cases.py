@@ -69,8 +69,8 @@ CASES = {
         "top_p",
     ),
     "token by token": (
-        "unit(1, 2, 96, 64), unit(1, 2, 96, 64), r(1, 2, 96, 64), r(1, 2, 96).sigmoid(), "
-        "-torch.rand(1, 2, 96) / 8, torch.randn(1, 2, 64, 64)",
+        "unit(1, 2, 96, 128), unit(1, 2, 96, 128), r(1, 2, 96, 128), r(1, 2, 96).sigmoid(), "
+        "-torch.rand(1, 2, 96) / 8, torch.randn(1, 2, 128, 128)",
         "delta",
         "gated_delta(scale=1)",
     ),
