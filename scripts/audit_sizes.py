@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A drop-in script that needs only torch. See docs/audit.md."""
+"""A drop-in script that needs only torch. See docs/reference.md."""
 
 import sys
 from pathlib import Path

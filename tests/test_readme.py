@@ -1,4 +1,4 @@
-"""The README's first steps and the examples run as they are written."""
+"""The README's commands, the guides' and the examples run as they are written."""
 
 import json
 import os
@@ -10,20 +10,46 @@ from pathlib import Path
 
 import pytest
 
-from tests.kit import ROOT
+from harness.cli.arguments import COMMANDS
+from tests.kit import ROOT, TINY
 
 pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
-STEPS = (ROOT / "README.md").read_text().partition("## First steps")[2].partition("\n## ")[0]
+GUIDES = "tasks", "kernels", "models", "compilers", "teams"
 
 
-@pytest.mark.parametrize("command", re.findall(r"^harness .*", STEPS, re.MULTILINE))
-def test_a_first_step(cli, command):
+def commands_in(page):
+    """Returns the page's commands that have no placeholder and need nothing special."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    lines = re.findall(r"^harness .*", "".join(blocks), re.MULTILINE)
+    plain = (line for line in lines if not re.search(r"# needs|\b(FOLDER|[A-Z]+_ID)\b", line))
+    return [shlex.split(line, comments=True)[1:] for line in plain]
+
+
+def test_every_command_in_the_readme(cli):
     Path("examples").symlink_to(ROOT / "examples")
-    done = cli(*shlex.split(command)[1:])
-    assert done.status == 0, done.out + done.err
-    assert re.search(r"\bT[1-4]\b", done.out)
-    assert "candidate_fragile" not in done.out
+    commands = commands_in("README.md")
+    assert len(commands) == (ROOT / "README.md").read_text().count("\nharness ")
+    for words in commands:
+        done = cli(*words)
+        assert done.status == 0, done.out + done.err
+        assert words == ["report"] or re.search(r"\bT[1-4]\b|^Result", done.out, re.MULTILINE)
+        assert "candidate_fragile" not in done.out
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_the_commands_in_a_guide(quick, cli, guide):
+    """They run in order, after one run. What compiles or samples for long is cut short."""
+    Path("examples").symlink_to(ROOT / "examples")
+    quick(*TINY)
+    commands = commands_in(f"docs/{guide}.md")
+    assert commands
+    for words in commands:
+        if words[0] not in COMMANDS or words[0] == "rank":
+            names_its_own = any(word.startswith("incumbent=") for word in words)
+            words += ["timer.max_s=0.02", *([] if names_its_own else ["incumbent=eager"])]
+        done = cli(*words)
+        assert done.status == 0, (words, done.out + done.err)
 
 
 def test_the_example_of_a_test_passes(cli):

@@ -49,7 +49,9 @@ def test_tasks_lists_the_catalogue(bare):
         "timm",
         "trace",
     }
-    table = (ROOT / "docs/tasks.md").read_text().partition("## Gradients")[0]
+    table = (
+        (ROOT / "docs/reference.md").read_text().split("\n## Built-in tasks")[1].split("\n## ")[0]
+    )
     documented = re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)
     assert listed == sorted(choices)
     assert {"gemm"} <= set(documented) <= set(listed)
