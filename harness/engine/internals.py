@@ -51,7 +51,7 @@ _TRITON_KERNELS = (
     ("torch._inductor.runtime.static_triton_launcher", "StaticallyLaunchedCudaKernel"),
     ("torch._inductor.runtime.static_cuda_launcher", "StaticallyLaunchedCudaKernel"),
 )
-# What times kernels in order to choose among them. The others keep the first from changing hands.
+# These time kernels to choose among them. The two in the middle make a whole choice one turn.
 _TUNERS = (
     "torch._inductor.runtime.benchmarking:benchmarker.benchmark_gpu",
     "torch._inductor.runtime.triton_heuristics:CachingAutotuner.benchmark_all_configs",

@@ -88,7 +88,8 @@ class Environment:
         self.settle()  # the others must not wait for that import
         with seat.with_a_worker():
             report = self._parent.run(job, surroundings, observer, timeout_s, seat.wait_for)
-            seat.wait_for(Need.SHARED)  # it may have been killed in a compile
+            if seat.need is Need.NOTHING:  # it was killed in a compile, and its end is work too
+                seat.wait_for(Need.SHARED)
             self.settle()
         seat.fell_short |= bool(report.failure or report.every(RanOutOfMemory))
         return report

@@ -2,12 +2,14 @@
 
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 
+import harness
 from harness.core.device import DeviceInfo
 from harness.core.events import Need
 from harness.core.measurement import Kernel, Outcome, Timing, Trial
@@ -17,7 +19,7 @@ from harness.runner.device_lock import holding_device, is_wanted
 from harness.runner.sharing import SharedDevice
 from harness.runner.workers import WorkerError
 from harness.system.observer import Observer
-from tests.kit import eventually
+from tests.kit import QUICK, eventually
 
 CARD = DeviceInfo("cuda", "card", "one card", 80 * 10**9, 0, 1, (), "sm_90")
 
@@ -168,6 +170,30 @@ def test_a_cpu_and_a_candidate_are_never_shared(cli, steered, seen, monkeypatch)
     monkeypatch.setattr(lanes, "_is_gpu", lambda kind: True)
     Path("k.py").write_text("run = lambda x: 2 * x")
     assert cli(*words, "incumbent=none", "candidate.path=k.py", "candidate.timed=false").status == 0
+
+
+@pytest.mark.slow
+def test_a_worker_keeps_its_share_until_it_has_ended(cli, steered, monkeypatch):
+    """Its end frees its memory, which must not fall into another's timing."""
+    needs, grant = defaultdict(list), SharedDevice.grant
+    monkeypatch.setenv("HARNESS_WORKERS", "2")
+    monkeypatch.setattr(lanes, "_is_gpu", lambda kind: True)
+    monkeypatch.setattr(
+        SharedDevice, "grant", lambda *given: needs[given[1]].append(given[2]) or grant(*given)
+    )
+    assert cli("-m", *steered, "task.shape.n=1,2", *QUICK).status == 0
+    assert list(needs.values()) == [[Need.SHARED, Need.QUIET, Need.SHARED]] * 2
+
+
+@pytest.mark.slow
+def test_a_live_models_regions_are_measured_side_by_side(cli, monkeypatch):
+    seats, seat = [], SharedDevice.seat
+    monkeypatch.setenv("HARNESS_WORKERS", "2")
+    monkeypatch.setattr(lanes, "_is_gpu", lambda kind: True)
+    monkeypatch.setattr(SharedDevice, "seat", lambda *given: seats.append(given) or seat(*given))
+    model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Linear(8, 4))
+    frame = harness.rank(model, torch.randn(4, 8), incumbent="eager", timer={"max_s": 0.01})
+    assert (list(frame.status), len(seats)) == (["ok", "ok"], 2)
 
 
 def test_the_number_of_workers_must_be_one_or_more(quick, steered, monkeypatch):

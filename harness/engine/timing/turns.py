@@ -11,6 +11,7 @@ from harness.engine import internals
 
 # Less memory than this is not worth handing back, since the driver must then clear it.
 _MOST_IDLE_BYTES = 2**31
+_CLEARING_S = 0.1
 
 # It returns once the need is met, with the number of other workers that have the device open.
 Ask = Callable[[Need], int]
@@ -64,14 +65,11 @@ class Turns:
     def _change_to(self, need: Need) -> None:
         if not self._ask or need is self._need:
             return
-        if self._need is not Need.NOTHING and torch.cuda.is_initialized():
-            with contextlib.suppress(RuntimeError):  # a fault is found by whoever caused it
-                torch.cuda.synchronize()
-                idle_bytes = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-                if idle_bytes > _MOST_IDLE_BYTES:
-                    torch.cuda.empty_cache()
+        has_freed = self._need is not Need.NOTHING and _finish_work()
         started, self._need = time.monotonic(), need
         self.others = self._ask(need)
+        if has_freed and need is Need.QUIET:
+            time.sleep(max(0, started + _CLEARING_S - time.monotonic()))
         self.waited_s += time.monotonic() - started
 
     def note_failure(self) -> None:
@@ -84,3 +82,15 @@ class Turns:
         """Says whether anything has lacked memory beside the others, even if that was caught."""
         is_watched = bool(self._ask) and torch.cuda.is_initialized()
         return is_watched and bool(self._found_it_full or torch.cuda.memory_stats()["num_ooms"])
+
+
+def _finish_work() -> bool:
+    """Waits for this process's kernels, and hands back much idle memory. Says whether it did."""
+    if not torch.cuda.is_initialized():
+        return False
+    with contextlib.suppress(RuntimeError):  # a fault is found by whoever caused it
+        torch.cuda.synchronize()
+        if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > _MOST_IDLE_BYTES:
+            torch.cuda.empty_cache()
+            return True
+    return False
