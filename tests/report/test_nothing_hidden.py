@@ -196,10 +196,10 @@ def test_every_place_that_sums_a_sweep_up_says_what_failed_and_what_is_a_bound(q
 @pytest.mark.slow
 def test_a_stopped_sweep_shows_in_its_experiments_report_and_views(cli, steered, seen):
     Path("hold-2").touch()
-    launcher = start("-m", *steered, *BRIEF, "task.shape.n=1,2,3")
+    launcher = start("-m", *steered, *BRIEF, "task.shape.n=1,2,3", "--json")
     assert eventually(lambda: len(seen()) == 2)
     launcher.send_signal(signal.SIGINT)
-    launcher.communicate()
+    assert len(launcher.communicate()[0].splitlines()) == 1  # the point that was finished
     warned = [cli("report", "--out", name).err for name in ("r.html", "r.md", "r.csv")][-1]
     records = Records(print)
     with records.store() as store:
