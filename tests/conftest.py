@@ -16,6 +16,7 @@ import torch
 from filelock import FileLock
 
 from harness.cli.main import main
+from harness.core.request import Request, TimerSettings
 from harness.tracking.connection import MLFLOW_DEFAULTS, connect, import_mlflow
 from tests.kit import QUICK, TASK, UNFLUSHED
 from tests.selection import pytest_collection_modifyitems  # noqa: F401
@@ -112,6 +113,14 @@ def _apart(shared, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         yield
         monkeypatch.undo()
+
+
+@pytest.fixture(autouse=True)
+def _brief_bench(request, monkeypatch):
+    """A CPU's times never settle, so each `harness.bench` would sample for two seconds."""
+    if not request.node.get_closest_marker("gpu"):
+        brief = functools.partial(Request, timer=TimerSettings(max_s=0.02))
+        monkeypatch.setattr("harness.pipeline.bench.Request", brief)
 
 
 @pytest.fixture

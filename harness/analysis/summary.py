@@ -66,10 +66,11 @@ class Summary:
 
 def summary_of(runs: Mapping[str, Run], partial: Iterable[Partial | None] = ()) -> Summary:
     """Sums up runs, which are given by the names that their reader knows them by."""
-    timed, caveats = {name for name, run in runs.items() if run.timed}, {}
+    measured = {name for name, e in runs.items() if e.status not in ("failed", "not_applicable")}
+    caveats = {}
     for caveat in _SUMMED_CAVEATS:
         if names := tuple(name for name, run in runs.items() if caveat in run.caveats):
-            caveats[caveat] = () if set(names) >= timed else names
+            caveats[caveat] = () if set(names) >= measured else names
     errors = {name: e.tags.get("error", "") for name, e in runs.items() if e.status == "failed"}
     return Summary(tuple(filter(None, partial)), errors, caveats)
 
