@@ -64,7 +64,7 @@ class Summary:
         return [*((PARTIAL, each) for each in self.notices), *self.doubts]
 
 
-def summary_of(runs: Mapping[str, Run], partial: Iterable[Partial | None] = ()) -> Summary:
+def summary_of(runs: Mapping[str, Run], partial: Iterable[Partial] = ()) -> Summary:
     """Sums up runs, which are given by the names that their reader knows them by."""
     measured = {name for name, e in runs.items() if e.status not in ("failed", "not_applicable")}
     caveats = {}
@@ -72,11 +72,12 @@ def summary_of(runs: Mapping[str, Run], partial: Iterable[Partial | None] = ()) 
         if names := tuple(name for name, run in runs.items() if caveat in run.caveats):
             caveats[caveat] = () if set(names) >= measured else names
     errors = {name: e.tags.get("error", "") for name, e in runs.items() if e.status == "failed"}
-    return Summary(tuple(filter(None, partial)), errors, caveats)
+    return Summary(tuple(partial), errors, caveats)
 
 
 def summary_of_sweep(parent: Run, runs: Sequence[Run]) -> Summary:
-    summary = summary_of(by_short_name(runs), [partial_of(parent, len(runs))])
+    lack = partial_of(parent, len(runs))
+    summary = summary_of(by_short_name(runs), [lack] if lack else [])
     return dataclasses.replace(summary, mixed_code=tuple(mixed_code(runs)))
 
 

@@ -78,15 +78,12 @@ def _of_shapes(point: Point, observer: Observer) -> list[Point]:
     if not request or request.task.shapes != "all":
         return [point]
     try:
-        count = len(_listed_shapes(request, observer))
+        listed = _listed_shapes(request, observer)
     except (BadInput, Failure):
         return [point]  # measuring it will meet the same error, and record it
-    tasks = [dataclasses.replace(request.task, shapes=str(index)) for index in range(count)]
     return [
-        Point(
-            point.settings | {"task.shapes": task.shapes}, dataclasses.replace(request, task=task)
-        )
-        for task in tasks
+        Point(point.settings | {"task.shapes": each.task.shapes}, each)
+        for each in _at_each_shape(request, listed)
     ]
 
 
@@ -99,7 +96,7 @@ def _of_step(point: Point, observer: Observer) -> list[Point]:
     find = functools.partial(runs_named, warn=observer.warn)
     try:
         rows = at_step(times_of(gate, find), gate.step, source_of(gate))
-        dims = _listed_shapes(request, observer)[0]
+        dims = _listed_shapes(request, observer).dimensions[0]
     except (BadInput, Failure):
         return [point]  # measuring it will meet the same error, and record it
     shapes = [
@@ -134,17 +131,23 @@ def benchmarks_of(request: Request, observer: Observer) -> tuple[list[Request], 
     if not task.path or task.shape or task.shapes != "largest":
         return [request], None
     try:
-        listed = ask_worker(ListShapes(task), request, observer).one(ShapesListed)
+        listed = _listed_shapes(request, observer)
     except (BadInput, Failure):
         return [request], None  # measuring it will meet the same error
     if not listed.ranking_by:
         return [request], None
-    tasks = (dataclasses.replace(task, shapes=str(at)) for at in range(len(listed.dimensions)))
-    return [dataclasses.replace(request, task=each) for each in tasks], listed.ranking_by
+    return _at_each_shape(request, listed), listed.ranking_by
 
 
-def _listed_shapes(request: Request, observer: Observer) -> tuple[tuple[str, ...], ...]:
-    return ask_worker(ListShapes(request.task), request, observer).one(ShapesListed).dimensions
+def _listed_shapes(request: Request, observer: Observer) -> ShapesListed:
+    return ask_worker(ListShapes(request.task), request, observer).one(ShapesListed)
+
+
+def _at_each_shape(request: Request, listed: ShapesListed) -> list[Request]:
+    return [
+        dataclasses.replace(request, task=dataclasses.replace(request.task, shapes=str(index)))
+        for index in range(len(listed.dimensions))
+    ]
 
 
 def ask_worker(job: Job, request: Request, observer: Observer) -> Report:

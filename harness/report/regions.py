@@ -54,7 +54,7 @@ def print_ranking(parent: Run, points: Sequence[Run], page: str = "") -> None:
 
 def _notices(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> list[str]:
     """Returns what a reader must know before any figure."""
-    return [*summary_of_sweep(ranking, runs).notices, *filter(None, [_host_bound(ranking)])]
+    return [str(each) for each in (partial_of(ranking, len(runs)), _host_bound(ranking)) if each]
 
 
 def _doubts(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
