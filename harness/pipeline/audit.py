@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import queue
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ from harness.pipeline.expand import at_path, tasks_in
 from harness.pipeline.run import Pipeline
 from harness.pipeline.sweep import run_sweep
 from harness.pipeline.sweep_kind import SweepKind
-from harness.runner.environments import Environment, Environments
 from harness.runner.pools import DEFAULT_POOL
 from harness.runner.sizing import size_all
 from harness.system.errors import unknown
@@ -33,7 +31,7 @@ from harness.tracking.sweeps import Plan
 
 # A worker's first task pays for torch's lazy imports, so it takes several.
 _MOST_IN_A_BATCH = 100
-# Each has a warm parent, which is worth starting only for this many tasks.
+# So a further worker is worth starting only for this many tasks.
 _TASKS_A_LANE = 40
 _MOST_LANES = 4
 _TAG = "audit"
@@ -141,27 +139,13 @@ def _size_in_lanes(
     observer: Observer,
 ) -> dict[str, Sizing]:
     lanes = min(len(os.sched_getaffinity(0)), _MOST_LANES, 1 + len(requests) // _TASKS_A_LANE)
-    first, spares = (
-        DEFAULT_POOL.environment_for(shared.env, observer),
-        [Environments() for _ in range(lanes - 1)],
-    )
-    idle: queue.Queue[Environment] = queue.Queue()
-    environments = [first, *(spare.get(shared.env, first.cache, observer) for spare in spares)]
-    for environment in environments:
-        idle.put(environment)
+    environment = DEFAULT_POOL.environment_for(shared.env, observer)
     items, sizings = list(requests.items()), dict[str, Sizing]()
-    step = max(1, min(_MOST_IN_A_BATCH, len(items) // (2 * lanes) if spares else len(items)))
+    step = max(1, min(_MOST_IN_A_BATCH, len(items) // (2 * lanes) if lanes > 1 else len(items)))
 
     def size(start: int) -> None:
-        environment = idle.get()
-        try:
-            sizings.update(
-                size_all(
-                    environment, dict(items[start : start + step]), ceilings, quality, observer
-                )
-            )
-        finally:
-            idle.put(environment)
+        batch = dict(items[start : start + step])
+        sizings.update(size_all(environment, batch, ceilings, quality, observer))
         observer.sweeping(len(sizings), len(items))
 
     threads = ThreadPoolExecutor(lanes)
@@ -169,13 +153,10 @@ def _size_in_lanes(
         list(threads.map(size, range(0, len(items), step)))
     except BaseException:
         threads.shutdown(wait=False, cancel_futures=True)
-        for environment in environments:
-            environment.interrupt()
+        environment.interrupt()
         raise
     finally:
         threads.shutdown()
-        for spare in spares:
-            spare.close()
     return sizings
 
 

@@ -2,10 +2,9 @@
 
 import dataclasses
 import subprocess
-from pathlib import Path
 
 from harness.core.codec import to_line
-from harness.core.jobs import CountCall, Surroundings
+from harness.core.jobs import CountCall
 from harness.core.measurement import Measurement
 from harness.core.request import OF_TORCH
 from harness.core.results import CANDIDATE, GRAPHED, Result, results_of
@@ -71,8 +70,7 @@ class Counting:
                 if is_torchs
                 else variables_of_kernel(environment, spec, name, kernel_caches(caches))
             )
-            surroundings = Surroundings(str(Path.cwd()), str(environment.cache), own)
-            given = to_line(surroundings) + to_line(CountCall(spec, name))
+            given = to_line(environment.surroundings(own)) + to_line(CountCall(spec, name))
             return profiled.report(given, spec.request.timeout_s)
 
 

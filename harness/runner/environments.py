@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from harness.core.jobs import Job, Probe, Surroundings
 from harness.core.request import Env, Request
 from harness.runner.interpreters import interpreter_for, variables_for
 from harness.runner.sharing import Seat
-from harness.runner.workers import BOOT, Report, WarmParent, WorkerError
+from harness.runner.workers import BOOT, Report, WarmParent, Worker, WorkerError
 from harness.system.errors import BadInput
 from harness.system.observer import Observer
 from harness.system.secrets import without_secrets
@@ -56,7 +57,7 @@ class Environment:
     def __init__(self, python: str, variables: dict[str, str], cache: Path) -> None:
         self.python, self.cache = python, cache
         self._variables = variables
-        self._parent = self._start()
+        self._parent, self._restarting = self._start(), threading.Lock()
         self._platforms: dict[str, Platform] = {}
         # Known once a platform is.
         self.gpus = 0
@@ -69,6 +70,16 @@ class Environment:
         except OSError as error:
             raise BadInput(f"env.python: cannot start {self.python}: {error.strerror}.") from error
 
+    def new_worker(self) -> Worker:
+        with self._restarting:
+            if not self._parent.alive:
+                self._parent.close()
+                self._parent = self._start()
+            return self._parent.start()
+
+    def surroundings(self, variables: dict[str, str], takes_turns: bool = False) -> Surroundings:
+        return Surroundings(str(Path.cwd()), str(self.cache), variables, takes_turns)
+
     def run(
         self,
         job: Job,
@@ -76,27 +87,26 @@ class Environment:
         timeout_s: float,
         variables: dict[str, str] | None = None,
         seat: Seat | None = None,
+        worker: Worker | None = None,
     ) -> Report:
-        """Runs a job in a new worker. With a seat, the worker takes turns with the others there."""
-        if not self._parent.alive:
-            self._parent.close()
-            self._parent = self._start()
-        surroundings = Surroundings(str(Path.cwd()), str(self.cache), variables or {}, bool(seat))
+        """Runs a job in a new worker, or in one that is ready for it.
+
+        With a seat, the worker takes turns with the others there.
+        """
+        surroundings = self.surroundings(variables or {}, takes_turns=bool(seat))
         if seat is None:
-            return self._parent.run(job, surroundings, observer, timeout_s)
+            if job.device:
+                self.settle()
+            return (worker or self.new_worker()).run(job, surroundings, observer, timeout_s)
         self.expect_compiles()  # a worker that takes turns follows the compilers
-        self.settle()  # the others must not wait for that import
         with seat.with_a_worker():
-            report = self._parent.run(job, surroundings, observer, timeout_s, seat.wait_for)
+            worker = worker or self.new_worker()
+            report = worker.run(job, surroundings, observer, timeout_s, seat.wait_for)
             if seat.need is Need.NOTHING:  # it was killed in a compile, and its end is work too
                 seat.wait_for(Need.SHARED)
-            self.settle()
+            worker.settle()
         seat.fell_short |= bool(report.failure or report.every(RanOutOfMemory))
         return report
-
-    def learn_from(self, twin: "Environment") -> None:
-        """Takes over what an environment with the same interpreter and variables has found."""
-        self._platforms, self.gpus, self.requires = dict(twin._platforms), twin.gpus, twin.requires
 
     def counted_command(self) -> tuple[list[str], dict[str, str]]:
         """Returns the command and the variables of a process for Nsight Compute to start."""
@@ -171,6 +181,7 @@ class Environments:
         """Starts with no environment. `variables` choose the device."""
         self._variables = variables or {}
         self._warm: dict[str, Environment] = {}
+        self._changing = threading.Lock()
         atexit.register(self.close)
 
     def get(self, env: Env, cache: Path, observer: Observer) -> Environment:
@@ -178,16 +189,13 @@ class Environments:
         inherited = (variables_for(python) | self._variables).items()
         variables = _QUIET | {k: v for k, v in inherited if not k.startswith(_WITHHELD)} | env.vars
         key = repr((python, cache, sorted(variables.items())))
-        # Put last, as the most recently used.
-        known = self._warm.pop(key, None)
-        self._warm[key] = known or Environment(python, variables, cache)
-        if len(self._warm) > _MOST_WARM:
-            self._warm.pop(next(iter(self._warm))).close()
-        return self._warm[key]
-
-    def settle(self) -> None:
-        for environment in list(self._warm.values()):
-            environment.settle()
+        with self._changing:
+            # Put last, as the most recently used.
+            known = self._warm.pop(key, None)
+            self._warm[key] = known or Environment(python, variables, cache)
+            if len(self._warm) > _MOST_WARM:
+                self._warm.pop(next(iter(self._warm))).close()
+            return self._warm[key]
 
     def interrupt(self) -> None:
         for environment in list(self._warm.values()):

@@ -1,7 +1,4 @@
-"""Decides how many of a sweep's points are under way on each device at once.
-
-Each such lane is a pool of its own, since a warm parent has one worker at a time.
-"""
+"""Decides how many workers are under way on each device at once. Each has a lane."""
 
 import contextlib
 import copy
@@ -20,31 +17,23 @@ _VARIABLE = "HARNESS_WORKERS"
 _MOST_LANES = 8
 # Two cores are left for this process and for the worker that is timing.
 _SPARE_CORES, _CORES_A_LANE = 2, 2
-_BYTES_A_LANE = 6e9  # of the host's, for a warm parent, a worker and its compile pool
+_BYTES_A_LANE = 6e9  # of the host's, for a worker and its compile pool
 
 
 @contextlib.contextmanager
 def lanes_on(
     pools: Sequence[DevicePool], requests: Sequence[Request], observer: Observer
 ) -> Iterator[list[DevicePool]]:
-    """Yields the lanes of all devices. Where points cannot share one, it yields `pools`."""
+    """Yields a pool for each lane of each device. Where points cannot share, it yields `pools`."""
     count = min(_lanes_a_device(len(pools)), -(-len(requests) // len(pools)))
     if count < 2 or not _can_share(pools, requests, observer):
         yield list(pools)
         return
-    env, lanes = requests[0].env, []
     with contextlib.ExitStack() as stack:
-        for pool in pools:
-            own = [copy.copy(pool), *(DevicePool(pool.variables) for _ in range(count - 1))]
-            for lane in own[1:]:
-                stack.callback(lane.warm.close)
-                stack.callback(lane.warm.interrupt)
-                lane.environment_for(env, observer).learn_from(pool.environment_for(env, observer))
-            shared = stack.enter_context(contextlib.closing(SharedDevice()))
-            for lane in own:
-                lane.shared = shared
-            lanes += own
-        yield lanes
+        own = list(map(copy.copy, pools))
+        for pool in own:
+            pool.shared = stack.enter_context(contextlib.closing(SharedDevice()))
+        yield own * count
 
 
 def _lanes_a_device(devices: int) -> int:

@@ -33,11 +33,11 @@ def is_projected(hardware: Hardware, platform: Platform) -> bool:
 
 
 class DevicePool:
-    """The environments that see one device. Only one thread at a time may use it."""
+    """The environments that see one device."""
 
     def __init__(self, variables: dict[str, str] | None = None) -> None:
         self.variables, self.warm = variables, Environments(variables)
-        self.shared: SharedDevice | None = None  # where other pools work on the device meanwhile
+        self.shared: SharedDevice | None = None  # where several points are under way at once
 
     def environment_for(self, env: Env, observer: Observer) -> Environment:
         return self.warm.get(env, cache_folder(), observer)

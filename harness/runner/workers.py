@@ -1,4 +1,4 @@
-"""Runs one job in a worker forked from a warm parent, under a time limit."""
+"""Runs jobs in workers that are forked from a warm parent, each under a time limit."""
 
 import codecs
 import contextlib
@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -34,6 +35,7 @@ from harness.system.secrets import without_secrets
 BOOT = Path(__file__).parents[1] / "engine" / "worker" / "boot.py"
 # Importing torch from a cold network disk can take minutes.
 _START_S = 600.0
+_PARTING_S = 1.0
 
 E = TypeVar("E", bound=Event)
 
@@ -74,7 +76,7 @@ class Report:
 class WarmParent:
     """A process that starts importing torch at once, and forks a worker for each job.
 
-    It ends when it is closed, or when this process does.
+    Several threads may have workers at once. It ends when it is closed, or when this process does.
     """
 
     def __init__(self, python: str, variables: dict[str, str], bytecode: Path) -> None:
@@ -93,26 +95,82 @@ class WarmParent:
                 # It must outlive a signal to the main process's group, to clean up after it.
                 start_new_session=True,
             )
-        self._busy = False  # a worker's exit status is still to be read
-        self._has_compiled = self._has_compiler = False
+        self._workers: set[Worker] = set()  # those that may still hold the device
+        self._has_compiler = self.has_compiled = False
 
     @property
     def alive(self) -> bool:
         return self._control.fileno() != -1 and self._process.poll() is None
 
     def interrupt(self) -> None:
-        """Ends the job under way with a WorkerError. It is called from another thread."""
-        with contextlib.suppress(OSError):
-            self._control.shutdown(socket.SHUT_RDWR)
+        """Ends each job under way with a WorkerError. It is called from another thread."""
+        for worker in self._workers.copy():
+            worker.interrupt()
 
     def close(self) -> None:
         self._control.close()
-        if self._busy:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(1)  # for it to kill its worker's group
         self._process.kill()
         self._process.wait()
+        for worker in self._workers.copy():
+            worker.kill()
+            worker.settle(_PARTING_S)
         self._log.close()
+
+    def start(self) -> "Worker":
+        """Forks a worker, which waits for its job."""
+        self.settle(0)
+        if self.has_compiled:
+            self.expect_compiles()
+        control, their_control = socket.socketpair()
+        channel, their_channel = socket.socketpair()
+        output, their_output = os.pipe()
+        with their_control, their_channel, contextlib.suppress(OSError):
+            theirs = [their_control.fileno(), their_channel.fileno(), their_output]
+            socket.send_fds(self._control, [b"j"], theirs)
+        os.close(their_output)
+        self._workers.add(worker := Worker(self, control, channel, output))
+        return worker
+
+    def settle(self, most_s: float = _START_S) -> None:
+        """Waits until every worker that has ended has let go of the device."""
+        for worker in self._workers.copy():
+            if worker.has_ended and worker.settle(most_s):
+                self._workers.discard(worker)
+
+    def expect_compiles(self) -> None:
+        """Has it import the compiler, which each later worker would otherwise spend a second on."""
+        if not self._has_compiler:
+            self._has_compiler = True
+            with contextlib.suppress(OSError):  # another thread may have closed it
+                self._control.sendall(b"c")
+
+    def last_words(self) -> str:
+        with contextlib.suppress(ValueError):  # another thread may have closed it
+            self._log.seek(0)
+            last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            return f"{self._python} ended unexpectedly. {last}".strip()
+        return f"{self._python} was stopped."
+
+
+class Worker:
+    """One forked process. `control` leads to its keeper, which kills it when that is shut."""
+
+    def __init__(
+        self, parent: WarmParent, control: socket.socket, channel: socket.socket, output: int
+    ) -> None:
+        self._parent, self._control, self._channel = parent, control, channel
+        self._output = os.fdopen(output, "rb")
+        self._settling = threading.Lock()
+        self.has_ended = False  # nothing more will be read from it
+
+    @property
+    def is_waiting(self) -> bool:
+        """Says whether it is alive, and has sent nothing."""
+        return not (self.has_ended or readable([self._control.fileno(), self._channel.fileno()], 0))
+
+    def give(self, job: Job, surroundings: Surroundings) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._channel.sendall(to_line(surroundings) + to_line(job))
 
     def run(
         self,
@@ -122,76 +180,69 @@ class WarmParent:
         timeout_s: float,
         wait_for: Callable[[Need], int] | None = None,
     ) -> Report:
-        """Runs a job in a new worker, and returns all that the worker sent.
+        """Has it do its last job, and returns all that it sent.
 
         Each implementation gets `timeout_s` in all, and so does each other step. Raises BadInput if
-        the worker refuses the job. `wait_for` gives the worker its turns on a shared device.
+        it refuses the job. `wait_for` gives it its turns on a shared device.
         """
-        channel, theirs = socket.socketpair()
-        output, their_output = os.pipe()
-        try:
-            self._prepare()
-            order_byte = b"j" if job.device else b"d"  # with a device, or without
-            with theirs, contextlib.suppress(ConnectionError):
-                socket.send_fds(self._control, [order_byte], [theirs.fileno(), their_output])
-            os.close(their_output)
+
+        def give_turn(need: Need) -> None:
+            others = wait_for(need) if wait_for else 0
             with contextlib.suppress(ConnectionError):
-                channel.sendall(to_line(surroundings) + to_line(job))
+                self._channel.sendall(f"{others}\n".encode())
 
-            def give_turn(need: Need) -> None:
-                others = wait_for(need) if wait_for else 0
-                with contextlib.suppress(ConnectionError):
-                    channel.sendall(f"{others}\n".encode())
-
-            watch = _Watch(observer, timeout_s, give_turn)
-            watch.follow(channel.fileno(), output, self._control.fileno())
-            self._send(b"k")
+        watch = _Watch(observer, timeout_s, give_turn)
+        try:
+            self.give(job, surroundings)
+            watch.follow(self._channel.fileno(), self._output.fileno(), self._control.fileno())
+            self.kill()
             watch.conclude(self._exit_status())
-            self._has_compiled |= bool(watch.report.every(CodeGenerated))
         except BaseException:
-            self.close()
+            self.end()
+            self.settle(_PARTING_S)
             raise
-        finally:
-            channel.close()
-            os.close(output)
+        self.end()
+        self._parent.has_compiled |= bool(watch.report.every(CodeGenerated))
         if refusals := watch.report.every(Refused):
             raise BadInput(refusals[0].message)
         return watch.report
 
-    def settle(self) -> None:
-        """Waits until every worker has let go of the device."""
-        if self.alive:
-            self._send(b"w")
-            with contextlib.suppress(OSError):
-                self._control.recv(1)
+    def kill(self) -> None:
+        """Has it killed with all that it started. Any thread may call this."""
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
 
-    def expect_compiles(self) -> None:
-        """Has it import the compiler, which each later worker would otherwise spend a second on."""
-        if not self._has_compiler:
-            self._has_compiler = True
-            self._send(b"c")
+    def interrupt(self) -> None:
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
 
-    def _prepare(self) -> None:
-        self._busy = True
-        if self._has_compiled:
-            self.expect_compiles()
+    def end(self) -> None:
+        self.kill()
+        self._channel.close()
+        self._output.close()
+        self.has_ended = True
 
-    def _send(self, message: bytes) -> None:
-        """Sends an order to the warm parent.
-
-        b"k" kills the worker's remains, b"w" waits for them, and b"c" warms the compiler.
-        """
-        with contextlib.suppress(OSError):  # another thread may have closed it
-            self._control.sendall(message)
+    def settle(self, most_s: float = _START_S) -> bool:
+        """Waits until it has let go of the device, and says whether it has."""
+        if not self._settling.acquire(timeout=most_s):
+            return False
+        try:
+            while self._control.fileno() != -1 and readable([self._control.fileno()], most_s):
+                if not self._received():
+                    self._control.close()
+            return self._control.fileno() == -1
+        finally:
+            self._settling.release()
 
     def _exit_status(self) -> int:
-        with contextlib.suppress(ConnectionError):
-            if status := self._control.recv(64):
-                self._busy = False
-                return int(status)
-        self._log.seek(0)
-        last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise WorkerError(f"{self._python} ended unexpectedly. {last}".strip())
+        if status := self._received():
+            return int(status)
+        raise WorkerError(self._parent.last_words())
+
+    def _received(self) -> bytes:
+        with contextlib.suppress(OSError):
+            return self._control.recv(64)
+        return b""
 
 
 class _Watch:

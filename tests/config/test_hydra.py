@@ -38,7 +38,7 @@ def reference(x):
     if not x.is_meta:
         started = time.time()
         time.sleep(0.05)
-        print(os.getppid(), started, time.time(), file=open(LOG, "a"))
+        print(os.getsid(0), started, time.time(), file=open(LOG, "a"))
     return x * 2
 """
 

@@ -41,7 +41,7 @@ def queue(state="all"):
 def test_jobs_get_one_gpu_each_and_never_open_the_store(cli, steered, seen, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "hunter2-hunter2")
     spy = """
-launcher = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1]
+launcher = open(f"/proc/{os.getsid(0)}/stat").read().rpartition(")")[2].split()[1]
 assert "sqlalchemy" not in open(f"/proc/{launcher}/maps").read()
 assert b"hunter2" not in open(f"/proc/{launcher}/environ", "rb").read()
 """

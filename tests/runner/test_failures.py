@@ -14,7 +14,7 @@ HANGS_WITH_A_CHILD = """
 import subprocess
 def library(x):
     child = subprocess.Popen(["sleep", "600"])
-    open("draft", "w").write(f"{os.getpid()} {child.pid} {os.getppid()}")
+    open("draft", "w").write(f"{os.getpid()} {child.pid} {os.getppid()} {os.getsid(0)}")
     os.rename("draft", "pids")
     time.sleep(600)
 """

@@ -1,8 +1,8 @@
-"""The warm parent: imports torch once, then forks a worker for each job.
+"""The warm parent: imports torch once, then forks a keeper and its worker for each job.
 
 It never touches the GPU and runs no user code, so every worker starts with a clean CUDA context
-and clean compiler state. When the runner lets go of a job, or dies, the worker is killed with
-everything that it started.
+and clean compiler state. When the runner lets go of a job, or dies, the keeper kills the worker
+with everything that it started.
 """
 
 import contextlib
@@ -33,25 +33,30 @@ def serve(control_fd: int, bytecode_folder: str) -> None:
     pin_to_core()
     keep_bytecode_in(bytecode_folder)
     warm_up(bytecode_folder)
-    adopt_orphans()
     while True:
-        message, fds, _, _ = socket.recv_fds(control, 1, 2)
+        message, fds, _, _ = socket.recv_fds(control, 1, 3)
+        reap(wait=False)
         if not message:
             os._exit(0)  # tearing torch down in an orderly way takes a second
         if message == b"c":
             warm_up_compiler()
-        if message == b"w":
-            reap(wait=True)
-            with contextlib.suppress(OSError):
-                control.sendall(message)
-        if fds:
-            # Releasing a CUDA context takes a while. Only a job on the device must wait for it.
-            reap(wait=message == b"j")
-            _run_job(control, *fds)
+        if fds and os.fork() == 0:
+            try:
+                control.close()
+                _keep(socket.socket(fileno=fds[0]), *fds[1:])
+            finally:
+                os._exit(0)
+        for fd in fds:
+            os.close(fd)
 
 
-def _run_job(control: socket.socket, channel_fd: int, output_fd: int) -> None:
-    """Forks a worker for one job, and reports how it ended. Leaves it killed, but not reaped."""
+def _keep(control: socket.socket, channel_fd: int, output_fd: int) -> None:
+    """Forks a worker for one job, and reports how it ended.
+
+    It returns once nothing of the worker is left, so the end of `control` says that the device is
+    free.
+    """
+    adopt_orphans()
     pid = os.fork()
     if pid == 0:
         try:
@@ -76,6 +81,7 @@ def _run_job(control: socket.socket, channel_fd: int, output_fd: int) -> None:
         status = ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
     with contextlib.suppress(OSError):
         control.sendall(f"{status}\n".encode())
+    reap(wait=True)
 
 
 def _become_worker(output_fd: int) -> None:
@@ -93,8 +99,6 @@ def _become_worker(output_fd: int) -> None:
 def _work(channel: Channel) -> None:
     try:
         surroundings, job = channel.receive()
-        os.chdir(surroundings.cwd)
-        os.environ.update(surroundings.variables)
         # Only here, so that an interpreter without a working torch can still say so.
         from harness.engine.worker.jobs import run_job
 

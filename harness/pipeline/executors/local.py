@@ -61,7 +61,6 @@ def _side_by_side(pipeline: Pipeline, pools: Sequence[DevicePool]) -> Executor:
 
         def work(pool: DevicePool) -> None:
             measure = functools.partial(pipeline.measure, pool=pool)
-            pool.warm.settle()  # one that is still importing leaves the first points to the others
             while not stopped.is_set():
                 try:
                     index, point = left.pop()
