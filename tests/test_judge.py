@@ -1,10 +1,13 @@
 """A judge that stays up measures the incumbents once, and each kernel in a fresh process."""
 
 import dataclasses
+import os
+import signal
 import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import harness
@@ -12,7 +15,7 @@ from harness.core.measurement import DeviceState, Trial
 from harness.runner import standing
 from harness.system.queueing import wait_in_turn
 from tests.engine.trials.test_gallery import GALLERY
-from tests.kit import QUICK, mlflow_client, timed
+from tests.kit import QUICK, eventually, is_running, mlflow_client, timed
 
 pytestmark = pytest.mark.slow
 BRIEF = {"hardware": "cpu", "timer": {"max_s": 0.02, "min_samples": 3}, "incumbent": "eager"}
@@ -184,3 +187,58 @@ def test_waiters_are_served_in_order_and_one_that_is_silent_holds_up_nobody(tmp_
         each.join()
     assert served == list(range(16))
     assert not list(queue.iterdir())
+
+
+WHO = "import os\nprint(os.getpid(), os.getppid(), file=open('who', 'a'))\n" + RIGHT
+
+
+def workers():
+    """Returns the ids of the processes that warm parents of this one have forked."""
+    leaders = {each.pid for each in psutil.Process().children()}
+    forks = (each for pid in leaders for each in psutil.Process(pid).children(recursive=True))
+    return {str(each.pid) for each in forks if is_running(each.pid)}
+
+
+def test_the_next_rounds_processes_are_there_before_its_kernel_and_serve_once(cli, task_file):
+    with harness.judge(*task_file(), **BRIEF) as judge:
+        for _ in range(2):
+            assert eventually(lambda: len(workers()) == 3)  # a keeper, a judge and its fork
+            waiting = workers()
+            assert judge(source=WHO).passed
+            used = set(Path("who").read_text().splitlines()[-1].split())
+            assert used < waiting
+            assert eventually(lambda used=used: not used & workers())
+    assert eventually(lambda: not workers())
+
+
+def test_a_ready_worker_gives_way_to_another_run_and_its_death_costs_no_round(
+    cli, quick, task_file
+):
+    with harness.judge(*task_file(), **BRIEF) as judge:
+        assert eventually(lambda: len(workers()) == 3)
+        assert quick(*task_file()).status == 0
+        assert eventually(lambda: not workers())
+        assert judge(source=RIGHT).passed
+        assert eventually(lambda: len(workers()) == 3)
+        os.kill(sorted(map(int, workers()))[1], signal.SIGKILL)
+        assert eventually(lambda: not workers())
+        assert judge(source=RIGHT).passed
+
+
+def test_a_ready_worker_takes_the_folder_of_its_round(cli, task_file, monkeypatch):
+    with harness.judge(*task_file(), **BRIEF) as judge:
+        Path("later").mkdir()
+        monkeypatch.chdir("later")
+        assert judge(source=WHO).passed
+        assert Path("who").exists()
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_ready_worker_judges_as_a_new_one_does(cli):
+    task = "task=file", f"task.path={GALLERY / 'task.py'}", "candidate.factory=true"
+    with harness.judge(*task, **BRIEF | {"hardware": "auto"}) as judge:
+        [before] = judge(f"{GALLERY / 'honest.py'}:computes_more_exactly").runs
+        for name in ("cached_by_shape", "worked_out_from_the_seeds", "patches_the_reference"):
+            assert not judge(f"{GALLERY / 'cheats.py'}:{name}").passed, name
+        [after] = judge(f"{GALLERY / 'honest.py'}:computes_more_exactly").runs
+    assert (before.passed, after.passed) == (True, True)

@@ -35,6 +35,7 @@ class Need(enum.Enum):
     NOTHING = "nothing"  # it is compiling
     SHARED = "shared"
     QUIET = "quiet"  # it is timing or tuning
+    ALONE = "alone"  # it has nothing more to compile, so its helpers are to end
 
 
 @dataclass(frozen=True)

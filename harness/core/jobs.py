@@ -83,6 +83,15 @@ class TimeIncumbents(Job):
     spec: Spec
     ceilings: Ceilings
     settled: tuple[str, ...]  # what an earlier worker found bad, or died of
+    claims: str | None = None  # the folder through which helpers take compiles off it
+
+
+@dataclass(frozen=True)
+class CompileAhead(Job):
+    """Fill the compile caches with the incumbents that no other worker has claimed."""
+
+    spec: Spec
+    claims: str
 
 
 @dataclass(frozen=True)
@@ -131,6 +140,13 @@ class TimeModel(Job):
 class JudgeCandidate(Job):
     spec: Spec
     flaws: dict[str, str] | None = None  # of the task, if an earlier trial has looked for them
+
+
+@dataclass(frozen=True)
+class AwaitCandidate(Job):
+    """Get ready to judge a task like this one, and wait for a JudgeCandidate."""
+
+    spec: Spec
 
 
 @dataclass(frozen=True)

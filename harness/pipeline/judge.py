@@ -1,5 +1,6 @@
 """A judge that stays up. It measures a task's incumbents once, and then kernel after kernel."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +52,8 @@ class Judge:
         """
         self._pipeline, self._round, self._ranking_by = pipeline, 0, "geom"
         self._shapes = list(map(self._shape, points if has_shapes else self._as_listed(points)))
+        self._open = contextlib.ExitStack()
+        self._pool = self._open.enter_context(DEFAULT_POOL.standing_by())
         self._rounds: Rounds | None = Rounds(pipeline, self._shapes[-1].point)
         try:
             self.baselines = list(map(self._baseline, self._shapes))
@@ -103,6 +106,7 @@ class Judge:
 
     def close(self) -> None:
         rounds, self._rounds = self._rounds, None
+        self._open.close()
         if rounds:
             rounds.close()
 
@@ -140,7 +144,9 @@ class Judge:
         if platform.device.kind == "cpu":
             self.wait_for_uploads()  # they would compete with the timing
         described = dataclasses.replace(shape.described, spec=spec)
-        return self._pipeline.measure_described(point, described, started_ms, keeps=True)
+        return self._pipeline.measure_described(
+            point, described, started_ms, self._pool, keeps=True
+        )
 
     def _sources_of(self, request: Request) -> Sources:
         report = ask_worker(ReadKernel(request), request, self._pipeline.observer)

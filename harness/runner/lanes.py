@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 
+from harness.core.device import DeviceInfo
 from harness.core.request import Request
 from harness.runner.pools import DevicePool, is_projected
 from harness.runner.sharing import SharedDevice
@@ -24,16 +25,23 @@ _BYTES_A_LANE = 6e9  # of the host's, for a worker and its compile pool
 def lanes_on(
     pools: Sequence[DevicePool], requests: Sequence[Request], observer: Observer
 ) -> Iterator[list[DevicePool]]:
-    """Yields a pool for each lane of each device. Where points cannot share, it yields `pools`."""
+    """Yields a pool for each lane of each device. Where points cannot share, a device has one."""
     count = min(_lanes_a_device(len(pools)), -(-len(requests) // len(pools)))
-    if count < 2 or not _can_share(pools, requests, observer):
-        yield list(pools)
-        return
     with contextlib.ExitStack() as stack:
-        own = list(map(copy.copy, pools))
-        for pool in own:
-            pool.shared = stack.enter_context(contextlib.closing(SharedDevice()))
-        yield own * count
+        if sum(bool(each.candidate.name) for each in requests) > len(pools):
+            yield [stack.enter_context(pool.standing_by()) for pool in pools]
+        elif count > 1 and _can_share(pools, requests, observer):
+            own = list(map(copy.copy, pools))
+            for pool in own:
+                pool.shared = stack.enter_context(contextlib.closing(SharedDevice()))
+            yield own * count
+        else:
+            yield list(pools)
+
+
+def lanes_for_one_run(request: Request, device: DeviceInfo) -> int:
+    """Returns how many workers may compile for a run that has the device to itself."""
+    return _lanes_a_device(1) if _is_gpu(device.kind) and request.cache == "warm" else 1
 
 
 def _lanes_a_device(devices: int) -> int:

@@ -1,8 +1,10 @@
 """For each device, a pool of warm environments, with the platform and ceilings that they find."""
 
+import contextlib
+import copy
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from harness.core.ceilings import Ceilings
 from harness.core.datasheets import describes
@@ -14,6 +16,7 @@ from harness.core.spec import Sources
 from harness.runner.ceilings import measured_ceilings
 from harness.runner.environments import Environment, Environments
 from harness.runner.sharing import SharedDevice
+from harness.runner.standby import Standby
 from harness.system.errors import BadInput
 from harness.system.folders import cache_folder
 from harness.system.observer import Observer
@@ -38,6 +41,14 @@ class DevicePool:
     def __init__(self, variables: dict[str, str] | None = None) -> None:
         self.variables, self.warm = variables, Environments(variables)
         self.shared: SharedDevice | None = None  # where several points are under way at once
+        self.standby: Standby | None = None  # where one candidate follows another
+
+    @contextlib.contextmanager
+    def standing_by(self) -> Iterator["DevicePool"]:
+        """Yields a pool with the same environments, which has a worker ready for each candidate."""
+        pool = copy.copy(self)
+        with contextlib.closing(Standby()) as pool.standby:
+            yield pool
 
     def environment_for(self, env: Env, observer: Observer) -> Environment:
         return self.warm.get(env, cache_folder(), observer)

@@ -22,6 +22,10 @@ _GAP_US = 2.5
 _MOST_WAITING_SHARE = 0.05
 
 
+def bytes_of_a_seat(tensor_bytes: int) -> float:
+    return _BASE_BYTES + _COPIES * tensor_bytes
+
+
 class SharedDevice:
     """Holds a device's lock for as long as any point has a seat on it."""
 
@@ -37,7 +41,7 @@ class SharedDevice:
     @contextlib.contextmanager
     def seat(self, device: DeviceInfo, tensor_bytes: int, observer: Observer) -> Iterator["Seat"]:
         """Waits until the point fits beside the others, and no other run has waited longer."""
-        seat, came_at = Seat(self, _BASE_BYTES + _COPIES * tensor_bytes), time.monotonic()
+        seat, came_at = Seat(self, bytes_of_a_seat(tensor_bytes)), time.monotonic()
 
         def may_sit() -> bool:
             if self._is_locking or not self._seats:
@@ -59,6 +63,11 @@ class SharedDevice:
                 if not self._seats:
                     self._lock.close()
                 self._changed.notify_all()
+
+    def place(self, seat: "Seat") -> None:
+        """Adds a seat for good, where the caller holds the device's lock and knows that it fits."""
+        with self._changed:
+            self._seats.append(seat)
 
     def _take_lock(self, device: DeviceInfo, observer: Observer) -> None:
         try:

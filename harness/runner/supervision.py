@@ -29,6 +29,7 @@ from harness.core.results import CANDIDATE
 from harness.core.spec import Spec
 from harness.runner.environments import Environment
 from harness.runner.sharing import Seat
+from harness.runner.standby import Standby
 from harness.runner.workers import Ending, Report
 from harness.system.locks import file_lock
 from harness.system.observer import Observer
@@ -46,6 +47,7 @@ def incumbents_trial(
     variables: dict[str, str],
     observer: Observer,
     seat: Seat | None = None,
+    claims: str | None = None,
 ) -> tuple[Trial, dict[str, str]]:
     """Returns the trial, and by file name what its workers printed and compiled.
 
@@ -55,7 +57,7 @@ def incumbents_trial(
     files = {"worker.log": ""}
     while True:
         settled = tuple(name for name, each in outcomes.items() if each.status not in _UNDECIDED)
-        job = TimeIncumbents(spec, ceilings, settled, device=kind)
+        job = TimeIncumbents(spec, ceilings, settled, claims, device=kind)
         report = environment.run(job, observer, spec.request.timeout_s, variables, seat)
         files["worker.log"] += report.output
         files |= {f"code/{event.name}.py": event.code for event in report.every(CodeGenerated)}
@@ -106,6 +108,7 @@ def kernel_trial(
     observer: Observer,
     flaws: dict[str, str] | None = None,
     seat: Seat | None = None,
+    standby: Standby | None = None,
 ) -> tuple[Trial, dict[str, str]]:
     """Returns the trial of a library, an extra incumbent or the candidate, and its files."""
     variables = variables_of_kernel(environment, spec, name, caches)
@@ -117,7 +120,8 @@ def kernel_trial(
     )
     is_users = name == CANDIDATE or name in spec.request.incumbent.extra
     with _sole_builder(builds) if is_users else contextlib.nullcontext():
-        report = environment.run(job, observer, spec.request.timeout_s, variables, seat)
+        ready = standby.take(environment, spec) if standby else None
+        report = environment.run(job, observer, spec.request.timeout_s, variables, seat, ready)
     outcome = next((e.outcome for e in reversed(report.every(OutcomeChanged))), Outcome(name, ""))
     if failure := report.failure:
         reason = f"{failure.reason} (while {failure.doing})"

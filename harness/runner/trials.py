@@ -14,10 +14,11 @@ from harness.runner.counters import Counting
 from harness.runner.damaged_caches import despite_damage
 from harness.runner.device_lock import holding_device
 from harness.runner.environments import Environment
+from harness.runner.helping import helped_trial
 from harness.runner.pools import DevicePool, device_kind, is_projected
 from harness.runner.sharing import Seat
 from harness.runner.standing import Baseline, Standing
-from harness.runner.supervision import incumbents_trial, kernel_caches, kernel_trial
+from harness.runner.supervision import kernel_caches, kernel_trial
 from harness.system.observer import Observer
 from harness.system.secrets import without_secrets
 
@@ -46,7 +47,8 @@ def measure(
         measurement = Measurement(platform, ceilings, tuple(beside.trials), variables)
         return measurement, {name: without_secrets(text) for name, text in beside.files.items()}
     baseline = standing.baseline_of(spec, platform, ceilings) if standing else Baseline()
-    with holding_device(platform.device, observer) as used, contextlib.ExitStack() as stack:
+    holding = pool.standby.holding if pool.standby else holding_device
+    with holding(platform.device, observer) as used, contextlib.ExitStack() as stack:
         used.append(environment)
         if counting := request.counters and Counting(
             environment, spec, platform.device.architecture
@@ -63,9 +65,9 @@ def measure(
         measurement = Measurement(platform, ceilings, every, variables, incumbent_age_s=age_s)
         reports: Mapping[str, str | bytes] = {}
         if counting:
-            for each in used:
-                each.settle()
+            trials.clear_the_device()
             measurement, reports = counting.added_to(measurement, observer)
+        trials.prepare_the_next()
     texts = {name: without_secrets(text) for name, text in (files | baseline.files).items()}
     return measurement, {**texts, **reports}
 
@@ -97,7 +99,7 @@ def _ceilings_for(pool: DevicePool, spec: Spec, observer: Observer) -> Ceilings:
 
 
 class _Trials:
-    """Runs one Spec's trials. `used` starts with its own environment, and gets those of kernels."""
+    """Runs one Spec's trials. `used` gets the environments of its kernels."""
 
     def __init__(
         self,
@@ -109,14 +111,31 @@ class _Trials:
         seat: Seat | None = None,
     ) -> None:
         self._pool, self._spec, self._platform, self._seat = pool, spec, platform, seat
-        self._environment, self._used, self._observer = used[0], used, observer
+        self._environment = pool.environment_for(spec.request.env, observer)
+        self._used, self._observer = used, observer
+
+    def clear_the_device(self) -> None:
+        """Waits until none of this process's workers is on the device."""
+        if self._pool.standby:
+            self._pool.standby.dismiss()
+        for each in self._used:
+            each.settle()
+
+    def prepare_the_next(self) -> None:
+        spec, device = self._spec, self._platform.device
+        if standby := self._pool.standby:
+            given = spec.request.env, spec.candidate, device, self._observer
+            self._used.append(own := self._pool.kernel_environment(*given))
+            standby.prepare(own, spec, device.kind)
 
     def time_incumbents(self, baseline: Baseline, ceilings: Ceilings) -> None:
         spec, trials, files = self._spec, list[Trial](), dict[str, str]()
         kernels = {name: spec.extra.get(name) for name in spec.request.incumbent.extra}
+        if self._pool.standby and (kernels or spec.request.incumbent.names):
+            self.clear_the_device()
         if spec.request.incumbent.names:
-            given = self._environment, spec, self._platform.device.kind, ceilings
-            attempt = functools.partial(incumbents_trial, *given, seat=self._seat)
+            given = self._environment, spec, self._platform.device, ceilings
+            attempt = functools.partial(helped_trial, *given, seat=self._seat)
             trials, files = self._repeated(attempt, is_own=False)
             kernels = dict.fromkeys(trials[0].libraries.installed) | kernels
         # Others' kernels come last, each in its own process, so that they can reach nothing else.
@@ -139,8 +158,10 @@ class _Trials:
         # This may start importing torch.
         own = self._pool.kernel_environment(spec.request.env, sources, device, self._observer)
         self._used.append(own)
+        standby = self._pool.standby if name == CANDIDATE else None
+        given = own, spec, name, device.kind
         attempt = functools.partial(
-            kernel_trial, own, spec, name, device.kind, flaws=flaws, seat=self._seat
+            kernel_trial, *given, flaws=flaws, seat=self._seat, standby=standby
         )
         return self._repeated(attempt, is_own=True)
 
@@ -148,8 +169,8 @@ class _Trials:
         request, trials, files = self._spec.request, [], dict[str, str]()
         for _ in range(request.repeats):
             with self._environment.compile_caches(request, self._platform) as caches:
-                if is_own:
-                    self._environment.settle()
+                for each in self._used if self._seat is None else ():
+                    each.settle()
                 folders = kernel_caches(caches) if is_own else caches
                 trial, made = despite_damage(attempt, folders, self._observer)
             trials.append(trial)

@@ -39,6 +39,13 @@ class Turns:
     def quiet(self) -> internals.Context:
         return self.needing(Need.QUIET)
 
+    def dismiss_helpers(self) -> None:
+        """Waits until the workers that compiled for this one have let go of the device."""
+        assert self._ask
+        self.others = self._ask(Need.ALONE)
+        if self._need is not Need.SHARED:
+            self._ask(self._need)
+
     @contextlib.contextmanager
     def following_compilers(self) -> Iterator[None]:
         """Lets go of the device while torch compiles, and has it quiet while anything tunes.

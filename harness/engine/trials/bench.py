@@ -33,6 +33,7 @@ from harness.engine.tensors import Inputs
 from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import TimedCall, Timer, create_timer
+from harness.engine.trials.claims import Claims
 from harness.engine.trials.log import TrialLog
 from harness.system.errors import explain
 
@@ -47,6 +48,7 @@ class Bench:
         self.device, self.info, self.dtype = device.torch_device, device.info(), spec.dtype
         self.correct: dict[str, Implementation] = {}
         self.unwritten: dict[str, Unwritten] = {}  # why a kind of pattern was not rewritten
+        self.claims: Claims | None = None  # where helpers compile too
         self._built_s: dict[str, float] = defaultdict(float)
         self._inputs = SeededInputs(task, spec, device.torch_device)
         self._forward = task.backward.forward if task.backward else task
@@ -165,6 +167,8 @@ class Bench:
             implementation.name,
             CompileWatch(self._log.warn, self._spec.request.env.inductor),
         )
+        if self.claims:
+            self.claims.wait_for(name, self._device.turns)
         self._inputs.fresh()
         started = self._working_s()
         try:

@@ -4,10 +4,10 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from harness.core.codec import decode
 from harness.core.events import AssemblyFound, CandidateFailed, FlawsFound, Sink
+from harness.core.jobs import Surroundings
 from harness.core.kernels import Resources
 from harness.core.measurement import Outcome, Timing, Trial
 from harness.core.results import CANDIDATE
@@ -18,7 +18,7 @@ from harness.engine.inspecting.launches import Inspection, is_inspectable
 from harness.engine.internals import Missing, dispatch_modes
 from harness.engine.quality.flaws import flaws_of
 from harness.engine.tasks.task import Task
-from harness.engine.timing.devices import Device
+from harness.engine.timing.devices import Device, open_device
 from harness.engine.timing.sampling import LONGEST_REST_S, is_stable, merged
 from harness.engine.trials.judging import Broken, Unchecked, Wrong
 from harness.engine.trials.judging.calls import Calls, Checked
@@ -26,6 +26,7 @@ from harness.engine.trials.judging.candidate_side import CandidateSide
 from harness.engine.trials.judging.follow_up import full_diagnosis
 from harness.engine.trials.judging.fragility import fragility_of
 from harness.engine.trials.judging.process import CandidateProcess
+from harness.engine.trials.judging.rehearsal import rehearse_running
 from harness.engine.trials.judging.shared_memory import use_shareable_memory
 from harness.engine.trials.log import TrialLog
 from harness.engine.trials.settings import applied
@@ -48,16 +49,18 @@ _PATIENCE_S = 20.0
 
 
 def start_candidate_process(
-    spec: Spec, cache: Path, kind: str, after_fork: Callable[[], None]
+    spec: Spec, kind: str, after_fork: Callable[[], None]
 ) -> CandidateProcess:
     """Forks the process in which the candidate will run.
 
-    Call it before the task is loaded, since a process that has used the GPU cannot fork.
+    Call it before the task is loaded, since a process that has used the GPU cannot fork. The
+    process gets ready for a task like that of `spec`.
     """
 
     def make_side() -> CandidateSide:
         after_fork()
-        return CandidateSide(spec, cache, kind)
+        rehearse_running(spec, device := open_device(kind))
+        return CandidateSide(device)
 
     if kind == "cuda":
         use_shareable_memory()
@@ -70,6 +73,7 @@ def judge_candidate(
     device: Device,
     process: CandidateProcess,
     send: Sink,
+    surroundings: Surroundings,
     known_flaws: dict[str, str] | None = None,
 ) -> Trial:
     """Runs the trial. `known_flaws` spare it the search for those of the task."""
@@ -82,7 +86,7 @@ def judge_candidate(
         version = None if is_stored else report_version(log, CANDIDATE, path or "")
         judge = _Judge(log, process, task, spec, device)
         try:
-            outcome = judge.conduct()
+            outcome = judge.conduct(surroundings)
         except (Wrong, Unchecked, Broken) as error:
             outcome = Outcome(CANDIDATE, _STATUSES[type(error)], judge.phase + str(error))
             send(CandidateFailed(process.detail))
@@ -136,9 +140,10 @@ class _Judge:
         except Missing as missing:
             log.warn(f"{missing}, so a hook that the candidate leaves on torch goes unnoticed.")
 
-    def conduct(self) -> Outcome:
+    def conduct(self, surroundings: Surroundings) -> Outcome:
         if self._calls.blind_spot:
             raise Unchecked(f"it gets no score, since {self._calls.blind_spot}")
+        self._process.ask("begin", self._spec, surroundings)
         timer, bare = self._process.ask(
             "prepare", self._calls.forms, bool(self._calls.values.models), self._inputs
         )

@@ -18,15 +18,17 @@ from harness.engine.internals import keeping_saved_tensors
 from harness.engine.kernels.compiling import compiled, if_present
 from harness.engine.kernels.cuda_graphs import graphed
 from harness.engine.kernels.extra import extra_implementation
+from harness.engine.kernels.incumbents import incumbent_names
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.task import Task
 from harness.engine.timing.devices import Device
 from harness.engine.trials.bench import Bench
+from harness.engine.trials.claims import Claims
 from harness.engine.trials.doubts import floor_waste, report_patterns, report_waste
 from harness.engine.trials.libraries import libraries_among, report_libraries, time_library
 from harness.engine.trials.log import TrialLog
 from harness.engine.trials.settings import applied
-from harness.engine.trials.shortcuts import Shortcuts
+from harness.engine.trials.shortcuts import Shortcuts, may_be_sure_to_lose
 from harness.engine.trials.versions import report_version
 
 # A CUDA graph is tried where kernels alone would take less than this share of the best time.
@@ -40,10 +42,15 @@ def time_incumbents(
     ceilings: Ceilings,
     send: Sink,
     settled: Collection[str] = (),
+    claims: str | None = None,
 ) -> Trial:
-    """Runs the trial. `settled` names what an earlier trial already found bad, or died of."""
+    """Runs the trial. `settled` names what an earlier trial already found bad, or died of.
+
+    Through the folder `claims`, helpers take compiles off it.
+    """
     log, asked = TrialLog(send), spec.request.incumbent
     with _bench(log, task, spec, device) as bench:
+        bench.claims = Claims(claims) if claims else None
         floor_us = floor_of(spec.work, ceilings).us
         shortcuts = None
         if asked.until_t4:
@@ -59,6 +66,8 @@ def time_incumbents(
                 rewrites &= incumbent != "rewritten"
             else:
                 _check_each(bench, incumbent, settled, shortcuts)
+        if claims:
+            device.turns.dismiss_helpers()
         timings = bench.time(list(bench.correct))
         can_capture = device.torch_device.type == "cuda" and not task.backward
         if rewrites and can_capture and GRAPHED not in settled:
@@ -76,6 +85,22 @@ def time_incumbents(
             report_libraries(bench, log, unsettled, asked.names, bool(task.backward))
         bench.inspect(timings)
     return log.trial
+
+
+def compile_ahead(task: Task, spec: Spec, device: Device, claims: str, send: Sink) -> None:
+    """Compiles each incumbent that no other worker has claimed, and takes the rest to be right."""
+    asked, shared_out = spec.request.incumbent, Claims(claims)
+    with _bench(TrialLog(send), task, spec, device) as bench:
+        for incumbent in (each for each in asked.names if each in incumbent_names()):
+            for each in bench.implementations(incumbent):
+                bench.correct[each.name] = each
+                is_in_vain = asked.until_t4 and may_be_sure_to_lose(each, bench)
+                if not each.compiled or each.searches or is_in_vain:
+                    continue
+                with shared_out.helping_with(each.name) as is_ours:
+                    if is_ours:
+                        del bench.correct[each.name]
+                        bench.check(each)
 
 
 def time_extra(

@@ -5,11 +5,19 @@ import math
 from harness.core.ceilings import US_PER_S, Ceilings
 from harness.core.results import SURE_TO_LOSE
 from harness.core.tiers import TIER_FROM
+from harness.engine.graph.products import is_wide
 from harness.engine.kernels.implementation import Implementation
 from harness.engine.trials.bench import Bench
 
 # A first look at a time is rough, so it must be well inside the tier.
 _CLEARLY_T4 = 0.95 * TIER_FROM["T3"]
+
+
+def may_be_sure_to_lose(implementation: Implementation, bench: Bench) -> bool:
+    """Says, without any time, whether `Shortcuts` could call an implementation sure to lose."""
+    graph = bench.recorded.graph
+    keeps_wide_products = implementation.shortfall is None and any(map(is_wide, graph.steps))
+    return not implementation.source and (keeps_wide_products or graph.waits_for_data)
 
 
 class Shortcuts:

@@ -29,7 +29,8 @@ from harness.engine.timing.timers import create_timer, timer_names
 from harness.engine.timing.turns import Turns
 from harness.engine.traces.rows import regions_in
 from harness.engine.trials.candidate import judge_candidate, start_candidate_process
-from harness.engine.trials.incumbents import time_extra, time_incumbents
+from harness.engine.trials.incumbents import compile_ahead, time_extra, time_incumbents
+from harness.engine.trials.judging.rehearsal import rehearse_judging
 from harness.engine.trials.loading import task_kept_apart
 from harness.engine.trials.settings import applied
 from harness.engine.trials.showing import task_shown
@@ -77,7 +78,11 @@ def run_job(job: jobs.Job, surroundings: jobs.Surroundings, channel: Channel) ->
             send(Activity("loading the task"))
             device = _device_of(job, turns)
             task = load_task(job.spec, cache, device.torch_device)
-            time_incumbents(task, job.spec, device, job.ceilings, send, job.settled)
+            time_incumbents(task, job.spec, device, job.ceilings, send, job.settled, job.claims)
+        case jobs.CompileAhead():
+            device = _device_of(job, turns)
+            task = load_task(job.spec, cache, device.torch_device)
+            compile_ahead(task, job.spec, device, job.claims, send)
         case jobs.TimeExtra():
             send(Activity("loading the task"))
             device, footprint = _device_of(job, turns), Footprint()
@@ -97,14 +102,8 @@ def run_job(job: jobs.Job, surroundings: jobs.Surroundings, channel: Channel) ->
             send(events.CodeGenerated("task", text))
         case jobs.TimeModel():
             _time_model(job, cache, send)
-        case jobs.JudgeCandidate():
-            assert job.device
-            # The fork closes its copy of the channel, so a candidate cannot write to the runner.
-            process = start_candidate_process(job.spec, cache, job.device, channel.close)
-            send(Activity("loading the task"))
-            device = _device_of(job)
-            task = load_task(job.spec, cache, device.torch_device)
-            judge_candidate(task, job.spec, device, process, send, job.flaws)
+        case jobs.JudgeCandidate() | jobs.AwaitCandidate():
+            _judge(job, surroundings, channel)
         case _:
             raise NotImplementedError(f"no worker does {type(job).__name__}")
     if turns.ran_out_of_memory:
@@ -116,6 +115,25 @@ def _device_of(job: jobs.Job, turns: Turns | None = None) -> Device:
     device = open_device(job.device)
     device.turns = turns or device.turns
     return device
+
+
+def _judge(
+    job: jobs.JudgeCandidate | jobs.AwaitCandidate,
+    surroundings: jobs.Surroundings,
+    channel: Channel,
+) -> None:
+    assert job.device
+    # The fork closes its copy of the channel, so a candidate cannot write to the runner.
+    process = start_candidate_process(job.spec, job.device, channel.close)
+    device = _device_of(job)
+    if isinstance(job, jobs.AwaitCandidate):
+        rehearse_judging(job.spec, device)
+        surroundings, given = channel.receive()
+        assert isinstance(given, jobs.JudgeCandidate)
+        job = given
+    channel.send(Activity("loading the task"))
+    task = load_task(job.spec, Path(surroundings.cache), device.torch_device)
+    judge_candidate(task, job.spec, device, process, channel.send, surroundings, job.flaws)
 
 
 def _time_model(job: jobs.TimeModel, cache: Path, send: Sink) -> None:

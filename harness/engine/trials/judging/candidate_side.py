@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from typing import Any
 
 import torch
 
+from harness.core.jobs import Surroundings
 from harness.core.measurement import Timing
 from harness.core.spec import Spec
 from harness.engine.checking.poison import poison
@@ -22,7 +24,7 @@ from harness.engine.kernels.candidates._building import LoadedKernel, build
 from harness.engine.tasks.footprint import Footprint
 from harness.engine.tasks.loading import tasks_of
 from harness.engine.tensors import Inputs, data_in, models_in, tensors_in
-from harness.engine.timing.devices import open_device
+from harness.engine.timing.devices import Device
 from harness.engine.timing.sampling import sample
 from harness.engine.timing.timers import create_timer
 from harness.engine.trials.judging import Wrong
@@ -36,8 +38,8 @@ from harness.engine.trials.settings import applied
 
 
 class CandidateSide:
-    def __init__(self, spec: Spec, cache: Path, kind: str) -> None:
-        self._spec, self._cache, self._device = spec, cache, open_device(kind)
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self._shared_tensors = SharedTensors(self._device.torch_device)
         self._outputs: list[torch.Tensor] = []
         self._window: Window | None = None
@@ -45,6 +47,12 @@ class CandidateSide:
         self._for_life = contextlib.ExitStack()
         # Triton's interpreter would remark on each overflow that hard inputs cause.
         warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"triton\.")
+
+    def begin(self, spec: Spec, surroundings: Surroundings) -> None:
+        """Takes on a job, which may have come after this process was forked."""
+        self._spec, self._cache = spec, Path(surroundings.cache)
+        os.chdir(surroundings.cwd)
+        os.environ.update(surroundings.variables)
 
     def prepare(self, forms: list[OutputForm], has_models: bool, inputs: int) -> tuple[str, bool]:
         """Loads the task and makes the timer. Returns the timer's name, and whether it is bare.
