@@ -13,6 +13,7 @@ import pytest
 import harness
 from harness.core.measurement import DeviceState, Trial
 from harness.runner import standing
+from harness.runner.workers import BOOT
 from harness.system.queueing import wait_in_turn
 from tests.engine.trials.test_gallery import GALLERY
 from tests.kit import QUICK, eventually, is_running, mlflow_client, timed
@@ -194,8 +195,9 @@ WHO = "import os\nprint(os.getpid(), os.getppid(), file=open('who', 'a'))\n" + R
 
 def workers():
     """Returns the ids of the processes that warm parents of this one have forked."""
-    leaders = {each.pid for each in psutil.Process().children()}
-    forks = (each for pid in leaders for each in psutil.Process(pid).children(recursive=True))
+    children = (each for each in psutil.Process().children() if is_running(each.pid))
+    parents = (each for each in children if str(BOOT) in each.cmdline())
+    forks = (fork for each in parents for fork in each.children(recursive=True))
     return {str(each.pid) for each in forks if is_running(each.pid)}
 
 

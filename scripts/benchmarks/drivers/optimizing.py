@@ -1,12 +1,14 @@
-"""Times a package's `optimize` in the loops that people run: `generate()` and a training step.
+"""Times a package's `optimize` on a prefill, in `generate()` and in a training step.
 
-python scripts/benchmarks optimizing PACKAGE generate|train [LAYERS]
+python scripts/benchmarks optimizing PACKAGE prefill|generate|train [LAYERS [EARLIER]]
 
 PACKAGE is what `harness apply` wrote for `llama3_1b` or `llama3_1b_train` of the driver `ranking`.
-It needs transformers, and Liger for `train`. All forms have the same weights, and take turns.
+EARLIER is another release's package for the prefill. It needs transformers, and Liger for `train`.
+All forms have the same weights, and take turns.
 """
 
 import copy
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -21,7 +23,8 @@ from harness.core.request import TimerSettings
 from harness.engine.timing.devices import open_device
 from harness.engine.trials.whole import distance, time_whole
 
-_PROMPT, _NEW_TOKENS, _TRAINED = 4096, 16, 4096
+_TOKENS, _NEW_TOKENS = 4096, 16
+_IN_A_ROW = 4
 _LIGER_TAKES = ("norm_", "add_norm_", "swiglu_")
 Call = Callable[[], list[torch.Tensor]]
 
@@ -61,6 +64,10 @@ def with_liger(package: Any, model: Any) -> Any:
     )
 
 
+def prefilling(model: Any, tokens: torch.Tensor) -> Call:
+    return torch.no_grad()(lambda: [model.eval()(tokens, use_cache=True).logits])
+
+
 def generating(model: Any, tokens: torch.Tensor) -> Call:
     """Returns a call that gives the scores of the first new token, and all the tokens."""
     options = {"max_new_tokens": _NEW_TOKENS, "min_new_tokens": _NEW_TOKENS, "do_sample": False}
@@ -84,36 +91,56 @@ def training(model: Any, tokens: torch.Tensor) -> Call:
     return call
 
 
-def main(folder: str, job: str, layers: str = "16") -> None:
+def imported(folder: str) -> Any:
     sys.path.insert(0, str(Path(folder).absolute().parent))
-    package, device = importlib.import_module(Path(folder).name), open_device("auto")
+    return importlib.import_module(Path(folder).name)
+
+
+def in_a_row(call: Call) -> None:
+    """Makes several calls, so that the host prepares each while the GPU runs the one before."""
+    for _ in range(_IN_A_ROW):
+        call()
+
+
+def main(folder: str, job: str, layers: str = "16", earlier: str = "") -> None:
+    package, device = imported(folder), open_device("auto")
     model = llama(device.torch_device, int(layers))
     forms = {"eager": lambda e: e, "torch.compile": compiled, "optimize": package.optimize}
     if job == "train":
         forms["optimize, with Liger everywhere"] = lambda each: with_liger(package, each)
         forms["Liger's own patching"] = patched_by_liger
-    size, make = (_TRAINED, training) if job == "train" else (_PROMPT, generating)
-    tokens = torch.randint(1, model.config.vocab_size, (1, size), device=device.torch_device)
+    make = {"prefill": prefilling, "generate": generating, "train": training}[job]
+    tokens = torch.randint(1, model.config.vocab_size, (1, _TOKENS), device=device.torch_device)
     models = {name: form(copy.deepcopy(model)) for name, form in forms.items()}
     calls = {name: make(each, tokens) for name, each in models.items()}
+    if earlier:
+        replay = imported(earlier).accelerate(model.eval().requires_grad_(False), graph=True)
+        calls["the earlier package"] = torch.no_grad()(lambda: [replay(tokens)])
     expected, notes = calls["eager"](), {}
     for name, call in calls.items():
         call()
         found = call()
-        if job == "train":
+        if job != "generate":
             notes[name] = f"{distance(found, expected):.2g}"
         else:
             same = int((found[1] == expected[1]).cumprod(-1).sum())
             notes[name] = f"{distance(found[:1], expected[:1]):.2g}, {same} tokens the same"
-        if hasattr(models[name].forward, "report"):
+        if name.startswith("optimize"):
             print(f"{name}:\n{models[name].forward.report()}\n")
+    settings = TimerSettings(max_s=3)
+    alone = time_whole(dict(calls), device, settings)
     rows = [
         [
             each.name,
-            *(f"{us:,.0f}" for us in (each.time_us, each.low_us, each.high_us)),
+            *(f"{us or 0:,.0f}" for us in (each.time_us, each.low_us, each.high_us, each.busy_us)),
             notes[each.name],
         ]
-        for each in time_whole(dict(calls), device, TimerSettings(max_s=5))
+        for each in alone
     ]
     print(device.info().name)
-    table("form|µs|from|to|error", rows)
+    table("form|µs|from|to|busy µs|error", rows)
+    if job == "prefill":
+        queued = {name: functools.partial(in_a_row, call) for name, call in calls.items()}
+        times = time_whole(dict(queued), device, settings)
+        rows = [[each.name, f"{(each.time_us or 0) / _IN_A_ROW:,.0f}"] for each in times]
+        table(f"form|µs a call, of {_IN_A_ROW} in a row", rows)

@@ -1,8 +1,9 @@
-"""Times the harness itself: a sweep, an audit of many graders, and starting up.
+"""Times the harness itself: a sweep, a judge's rounds, an audit of many graders, and starting up.
 
-python scripts/benchmarks overhead [sweep] [graders] [startup]
+python scripts/benchmarks overhead [sweep] [rounds] [graders] [startup]
 """
 
+import statistics
 import tempfile
 import time
 from collections import Counter
@@ -11,6 +12,10 @@ from pathlib import Path
 from benchmarks import ROOT
 from benchmarks.launching import empty_caches, harness, lines_in, timed
 from benchmarks.printing import headed, table
+from harness import judge
+
+_JUDGED = {"rows": 4096, "cols": 4096}
+_ROUNDS, _PAUSE_S = 3, 2
 
 
 def sweep() -> None:
@@ -27,6 +32,29 @@ def sweep() -> None:
         warm_s = time.monotonic() - started
         rows.append([incumbent, f"{whole_s:.1f}", f"{whole_s / 12:.2f}", f"{warm_s / 12:.2f}"])
     table("incumbent|12 points, s|s a point|without start-up", rows)
+
+
+def rounds() -> None:
+    """Judges a Triton kernel that changes each time, at once and after the pause of an agent."""
+    text, rows = (ROOT / "examples/kernels/softmax.py").read_text(), []
+    cases = ("right", 1, 0), ("right", 1, _PAUSE_S), ("wrong", 2, 0), ("wrong", 2, _PAUSE_S)
+    with judge(task="softmax", shapes=[_JUDGED], incumbent="library") as verdict_on:
+        verdict_on(source=text)
+        for kind, factor, pause_s in cases:
+            whole_s, compile_s = [], []
+            for _ in range(_ROUNDS):
+                changed = f"{factor} * tl.exp(row - tl.max(row) - {time.time() % 1})"
+                source = text.replace("tl.exp(row - tl.max(row))", changed)
+                source = source.replace("tl.sum(powers)", f"(tl.sum(powers) / {factor})")
+                time.sleep(pause_s)
+                started = time.monotonic()
+                result = verdict_on(source=source)
+                whole_s.append(time.monotonic() - started)
+                assert result.passed == (kind == "right"), result.reason
+                compile_s.append(result.runs[0].metrics["candidate.compile_s"])
+            medians = (f"{statistics.median(each):.2f}" for each in (whole_s, compile_s))
+            rows.append([kind, str(pause_s), *medians])
+    table("kernel|pause s|round s|compile_s", rows)
 
 
 def graders() -> None:
@@ -51,5 +79,5 @@ def startup() -> None:
 
 
 def main(*names: str) -> None:
-    for section in headed([sweep, graders, startup], names):
+    for section in headed([sweep, rounds, graders, startup], names):
         section()
