@@ -1,6 +1,6 @@
-"""What a judge and a candidate's process do on a GPU before they know the kernel.
+"""What a judge and a candidate's process do before they know the kernel.
 
-Opening the device, starting the profiler and loading torch's kernels take most of a round.
+On a GPU, opening the device, starting the profiler and loading torch's kernels are most of a round.
 """
 
 import contextlib
@@ -22,8 +22,6 @@ _SIDE = 256
 
 def rehearse_judging(spec: Spec, device: Device) -> None:
     """Checks the answers of a small task that has the dtype of `spec`. It runs no user's code."""
-    if device.torch_device.type != "cuda":
-        return
 
     def make_inputs(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
         return torch.randn(_SIDE, _SIDE, dtype=dtype, device=device)
@@ -33,7 +31,8 @@ def rehearse_judging(spec: Spec, device: Device) -> None:
 
     task, small = Task({}, make_inputs, reference), dataclasses.replace(spec, shape={})
     with contextlib.suppress(RuntimeError):  # a round will say what is wrong, if it matters there
-        device.flush_cache()
+        if device.torch_device.type == "cuda":
+            device.flush_cache()
         values = Values(task, small, device.torch_device, Checksums())
         changes = [each.change for each in hardships_for(values.for_seed(0).fresh())]
         for seeded in (values.for_seed(0), *(values.for_seed(0, each) for each in changes)):
