@@ -106,7 +106,7 @@ def _tiers(runs: Sequence[Run], has_failures: bool) -> ViewState:
         f"tags.{key}" for key in ("candidate.status", "gate") if any(key in r.tags for r in runs)
     ]
     if has_failures or any(run.status != "ok" for run in runs):
-        columns.insert(0, "tags.status")
+        columns.insert(columns.index("tags.caveats") + 1, "tags.status")
     # In any order but by date, the UI shows a sweep's points without unfolding their parent.
     order = {"orderByKey": "metrics.`headroom`", "orderByAsc": False}
     return (
@@ -188,16 +188,14 @@ def _compilers(runs: Sequence[Run], has_slowdowns: bool) -> ViewState:
     settings = [key for key in keys if key.startswith(("env.vars.", "env.inductor."))]
     columns = [f"params.{key}" for key in _varying(timed, ["device", "timer", *settings])]
     times = [f"metrics.{key}" for key in keys if key.partition(".")[2] == "time_us"]
-    change = f"metrics.{_SLOWDOWN}", "tags.compiler.slowest", "tags.compiler.broken"
-    first = change if has_slowdowns else ()
+    change = f"metrics.{_SLOWDOWN}", "tags.compiler.broken", "tags.compiler.slowest"
+    if len({run.tags.get("compiler") for run in timed}) > 1:
+        columns.append("tags.compiler")
+    columns += [*(change if has_slowdowns else ()), "tags.compiler", "tags.tier", "tags.caveats"]
     worst_first = {"orderByKey": f"metrics.`{_SLOWDOWN}`", "orderByAsc": False}
     order = worst_first if has_slowdowns else _BY_NAME
     shown = {"searchFilter": f"{_POINTS} and tags.status != 'projected'"}
-    return (
-        _table(timed, [*columns, "tags.compiler", *first, "tags.tier", "tags.caveats", *times])
-        | order
-        | shown
-    )
+    return _table(timed, list(dict.fromkeys([*columns, *times]))) | order | shown
 
 
 def _table(runs: Sequence[Run], names: list[str]) -> ViewState:

@@ -47,6 +47,15 @@ def test_a_setting_is_compared_with_its_default():
     assert ids(pair_by(runs, "env.vars.X", None, False)[0]) == [("plain", "tuned")]
 
 
+@pytest.mark.parametrize(
+    ("by", "apart"), [("env.vars.X", {}), ("torch", {"torch": "2.9"}), ("label", {"label": "a"})]
+)
+def test_earlier_runs_of_another_task_are_not_taken_for_the_baseline(by, apart):
+    runs = [run("apart", 2, **apart), run("old", **{by: "2.10"}), run("new", **{by: "2.11"})]
+    paired, unpaired = pair_by(runs, by, None, False)
+    assert (unpaired.new_only, ids(paired)) == (runs[:1], [("old", "new")])
+
+
 @pytest.mark.parametrize("other", [{"device": "H200"}, {"timer": "loop"}])
 def test_other_devices_and_timers_are_never_compared_silently(other):
     sides = [run("a")], [run("b", **other)], ("old", "new")

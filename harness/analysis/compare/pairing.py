@@ -1,7 +1,7 @@
 """Decides which run is compared with which."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -72,7 +72,8 @@ def pair_runs(
 def pair_by(runs: Sequence[Run], by: str, baseline: str | None, mixed: bool) -> list[Pairing]:
     """Pairs the runs at each value of a param with those at the baseline.
 
-    By default that is the lowest of several versions, and otherwise the value that ran first.
+    By default that is the lowest of several versions, and otherwise the value that ran first. A
+    value whose runs have no partner at any other is passed over.
     """
     known = {key for run in runs for key in run.params}
     if by not in known:
@@ -83,13 +84,17 @@ def pair_by(runs: Sequence[Run], by: str, baseline: str | None, mixed: bool) -> 
         groups[run.params.get(by, UNSET)][frozenset(run.params.items())] = run
     if len(groups) < 2:
         raise BadInput(f"nothing to pair: every run has {by}={next(iter(groups))}.")
-    lowest = min(groups, key=version_order) if _role(by) is Role.COMPILER else next(iter(groups))
+    problems = {value: {_problem(e, by) for e in own.values()} for value, own in groups.items()}
+    uses = Counter(each for own in problems.values() for each in own)
+    values = [v for v, own in problems.items() if any(uses[e] > 1 for e in own)] or list(groups)
+    lowest = min(values, key=version_order) if _role(by) is Role.COMPILER else values[0]
     first = lowest if baseline is None else _value_named(baseline, by, list(groups))
     old = list(groups.pop(first).values())
-    return [
+    pairings = [
         pair_runs(old, list(new.values()), (f"{by}={first}", f"{by}={value}"), mixed, by)
         for value, new in groups.items()
     ]
+    return sorted(pairings, key=lambda each: not each.pairs)
 
 
 def version_order(text: str) -> tuple[int, ...]:

@@ -117,4 +117,4 @@ def _legend(label: str) -> str:
 
 
 def _tick(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= value < 1e7 else f"{value:g}"
+    return f"{value:,.0f}" if 1000 <= value < 1e10 else f"{value:g}"
