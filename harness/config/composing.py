@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import shutil
+import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -153,12 +154,24 @@ def _settled(field: Field, value: Any) -> Any:
     if field.meaning.syntax is Syntax.FILE and value:
         require_small(absolute(value))
         return str(absolute(value))
+    if field.kind == dict[str, float]:
+        return {k: _number(f"{field.key}.{k}", e) for k, e in value.items() if e is not None}
     if field.kind != dict[str, str]:
         return value
     given = {name: each for name, each in flatten(value).items() if each is not None}
     if listed := [name for name, each in given.items() if isinstance(each, list)]:
         raise BadInput(f"{field.key}.{listed[0]} was read as a list. Put its value in quotes.")
     return {name: str(each) for name, each in given.items()}
+
+
+def _number(key: str, value: Any) -> float:
+    """Returns a value of a dict as a number, since the schema cannot type it and allow null."""
+    if type(value) in (int, float):
+        return typing.cast(float, value)
+    try:
+        return float(str(value))
+    except ValueError:
+        raise BadInput(f"{key} must be a number, not {value!r}.") from None
 
 
 def _model(task: Config) -> str | None:

@@ -157,6 +157,18 @@ def test_refusals_name_the_cause(argument, message):
         one(argument)
 
 
+def test_a_peak_in_quotes_is_a_number_and_a_blank_one_is_left_out():
+    Path("conf/hardware").mkdir(parents=True)
+    Path("conf/hardware/lab.yaml").write_text('memory_gbps: "7"\ntflops: {fp32: "38.7", bf16: }\n')
+    [point] = points_of(["hardware=lab"], config_dir=Path("conf"))
+    assert point.request.hardware.tflops == {"fp32": 38.7}
+
+
+@pytest.mark.parametrize("peak", ["fast", "true", "[1]"])
+def test_a_peak_that_is_no_number_is_refused(bare, peak):
+    assert bare("hardware=b200", f"hardware.tflops.bf16={peak}").refused("bf16 must be a number")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_users_choices_read_the_same_however_they_were_saved(encoding):
     texts = {
