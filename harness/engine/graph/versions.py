@@ -1,6 +1,7 @@
 """A graph with all that is worked out from it, and the graphs that it can be rewritten as."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from harness.engine.graph.obstacles import REFUSALS, Mismatch, contained
 from harness.engine.graph.operators import PRODUCTS
 from harness.engine.graph.patterns import Pattern, find_patterns
 from harness.engine.graph.recording import Watcher, record
-from harness.engine.graph.steps import Graph, Step, View
+from harness.engine.graph.steps import Buffer, Graph, Step, View
 from harness.engine.internals import tree_structure, tree_unflatten, without_function_modes
 from harness.engine.tensors import Inputs, tensors_in
 from harness.system.errors import explain
@@ -98,7 +99,15 @@ class Version:
     def rewritten_as(self, program: Program, cancelling: Sequence[str] = ()) -> "Version":
         """Finishes the program and records it. Raises Mismatch if torch refuses it."""
         program.finish()
+        version = self._recording_of(program)
+        if unwritten := _unwritten_outputs(self.graph, version.graph):
+            program.finish(copied=unwritten)
+            version = self._recording_of(program)
+        version.program, version.cancelling = program, (*self.cancelling, *cancelling)
+        version.changed = (*self.changed, *program.replaced_lines)
+        return version
 
+    def _recording_of(self, program: Program) -> "Version":
         def recording(watcher: Watcher) -> Graph:
             inputs = self.inputs()
             call = functools.partial(self.called_with_inputs(program.function()), *inputs)
@@ -106,13 +115,30 @@ class Version:
                 return record(call, inputs, self.has_tf32, watcher=watcher)
 
         version = Version(recording, self.inputs, self.has_tf32, self.faults)
-        version.program, version.cancelling = program, (*self.cancelling, *cancelling)
-        version.changed = (*self.changed, *program.replaced_lines)
         try:
             _ = version.graph
         except REFUSALS as error:
             raise Mismatch(f"torch refused it ({explain(error, 200)})") from error
         return version
+
+
+def _unwritten_outputs(before: Graph, after: Graph) -> list[View]:
+    """Returns the outputs that the first graph writes, and the second gives without writing them.
+
+    Algebra can leave one as a view of an input, as a broadcast, or as another output. A kernel must
+    still write it, so its bytes belong in the floor and in the time.
+    """
+    unwritten = []
+    # For each buffer of the second graph, the bytes that stand for each buffer of the first.
+    uses: dict[Buffer, dict[Buffer, int]] = defaultdict(dict)
+    for old, new in zip(before.outputs, after.outputs, strict=True):
+        used = uses[new.buffer] | {old.buffer: new.bytes}
+        is_shared = len(used) > 1 and sum(used.values()) > new.buffer.bytes
+        if not old.buffer.is_input and (new.buffer.is_input or new.bytes < old.bytes or is_shared):
+            unwritten.append(old)
+        else:
+            uses[new.buffer] = used
+    return unwritten
 
 
 def _some_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 SIZES = (2, 3, 4, 6, 8, 12, 16, 24)
+WITH_ONES = (1, 1, 1, 2, 4, 8, 24, 96)
 MOST_ELEMENTS = 2**16
 
 
@@ -25,14 +26,15 @@ NAMES = {"torch": torch, "F": F, "assigned": assigned, "accumulate": itertools.a
 class Builder:
     """Each step is a line of source. It is kept only if it runs, and its result is small enough."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, lengths):
         self.random, self.lines, self.makers = random.Random(seed), [], []
+        self.lengths = lengths
         self.names = dict(NAMES)
         self.names["y"] = self.names[self.new(*self.sizes(self.random.randint(2, 4)))]
         self.lines.append("y = x0")
 
     def sizes(self, count):
-        return [self.random.choice(SIZES) for _ in range(count)]
+        return [self.random.choice(self.lengths) for _ in range(count)]
 
     def given(self, maker):
         self.makers.append(maker)
@@ -137,9 +139,9 @@ class Builder:
             del self.makers[count:]
 
 
-def network(seed):
+def network(seed, sizes=SIZES):
     """A reference's source, the function, and what makes its inputs."""
-    builder = Builder(seed)
+    builder = Builder(seed, sizes)
     for _ in range(builder.random.randint(2, 5)):
         builder.add_step()
     parameters = ", ".join(f"x{at}" for at in range(len(builder.makers)))

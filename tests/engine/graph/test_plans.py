@@ -1,5 +1,6 @@
 """The least work of references, against arithmetic, and the calls that plans are lowered to."""
 
+import math
 import runpy
 
 import pytest
@@ -65,6 +66,58 @@ def test_the_least_work_is_the_experts(reference, inputs, flops):
     _, written, plans = planned(reference, *inputs)
     assert sum(plans.count.work.matrix_flops.values()) == flops
     assert plans.count.work.bytes <= written.work.bytes
+
+
+@pytest.mark.parametrize(
+    ("reference", "inputs", "elements"),
+    [
+        (lambda x: x.sum(0), [t(1, N, D)], 2 * N * D),
+        (lambda x: x @ torch.eye(D, dtype=x.dtype, device=x.device), [t(N, D)], 2 * N * D),
+        (lambda x, w: x.repeat(N, 1) @ w, [t(1, D), t(D, D)], D + D * D + N * D),
+        (
+            lambda x, a, b: (y := x @ (a @ b), y[None].mean(0)),
+            [t(N, D), t(D, R), t(R, D)],
+            3 * N * D + 2 * D * R,
+        ),
+    ],
+    ids=["a batch of one", "an identity", "a broadcast", "another output"],
+)
+def test_a_plan_writes_each_output_that_the_reference_writes(reference, inputs, elements):
+    _, written, plans = planned(reference, *inputs)
+    assert (plans.count or written).work.bytes == 2 * elements
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda s: torch.full_like(s, -math.inf).triu(1),
+        lambda s: torch.empty_like(s).fill_(-math.inf).triu_(1),
+        lambda s: (torch.ones_like(s) * -math.inf).triu(1),
+        lambda s: torch.full_like(s, -math.inf, dtype=torch.float64).float().triu(1),
+    ],
+)
+def test_an_infinity_is_not_multiplied_by_a_masks_zeros(mask):
+    def reference(q, k, v):
+        scores = q @ k.T
+        return ((scores + mask(scores)).softmax(-1) @ v)[-4:]
+
+    inputs = [randn(256, 64, dtype=torch.float32) for _ in range(3)]
+    _, _, plans = planned(reference, *inputs)
+    assert error_of(plans.least, reference, inputs) < 1e-5
+    # The last four queries see 253 to 256 keys.
+    assert sum(plans.count.work.matrix_flops.values()) == 4 * 64 * sum(range(253, 257))
+
+
+def test_a_plan_reads_a_tensor_that_was_assigned_a_number():
+    def reference(x, a, b):
+        y = x.clone()
+        y[0] = 0
+        return y @ (a @ b)
+
+    inputs = [randn(*sizes, dtype=torch.float64) for sizes in ((1, 512), (512, 4), (4, 512))]
+    version, _, plans = planned(reference, *inputs)
+    assert not version.faults
+    assert not plans.least.called_with_inputs(plans.least.program.function())(*inputs)[0].any()
 
 
 @pytest.mark.parametrize(

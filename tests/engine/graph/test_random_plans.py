@@ -12,7 +12,7 @@ from harness.engine.graph.planning import plans_of
 from harness.engine.graph.plans.rearranging import laid_out, merged, without_updates
 from harness.engine.graph.plans.rolling import rolled
 from harness.engine.graph.plans.search import Effort, Search
-from tests.engine.graph.networks import network
+from tests.engine.graph.networks import SIZES, WITH_ONES, network
 
 CARDS = [from_datasheet(datasheets()[name]) for name in ("h100_sxm", "b200", "a100_sxm_80gb")]
 BATCH = 20
@@ -38,16 +38,18 @@ def require_same(version, source, reference, inputs):
     assert error <= bound * (expected.norm() + 1), f"{source}\n{version.program.source}"
 
 
-def check(seed):
+def check(seed, sizes=SIZES):
     """Returns whether it has a plan."""
     torch.manual_seed(seed)
-    source, reference, make = network(seed)
+    source, reference, make = network(seed, sizes)
     written = version_of(reference, make(), has_tf32=False)
     count = count_version(written)
     found = plans_of(written, count)
     others = [rearrange(written) for rearrange in (merged, laid_out, without_updates, rolled)]
     for version in filter(None, [found.fastest, found.least, *others, *every_order(written)]):
         require_same(version, source, reference, make())
+        [old], [new] = written.graph.outputs, version.graph.outputs
+        assert old.buffer.is_input or (not new.buffer.is_input and new.bytes >= old.bytes), source
     for card in CARDS if found.count else ():
         assert floor_of(found.count.work, card).us <= floor_of(count.work, card).us, source
     return bool(found.fastest or found.least)
@@ -59,4 +61,10 @@ def check(seed):
 @torch.no_grad()
 def test_each_plan_of_a_random_network_is_right(first):
     planned = [check(seed) for seed in range(first, first + BATCH)]
+    assert 0 < sum(planned) < BATCH
+
+
+@torch.no_grad()
+def test_each_plan_is_right_where_sizes_are_one():
+    planned = [check(seed, WITH_ONES) for seed in range(800, 800 + BATCH)]
     assert 0 < sum(planned) < BATCH

@@ -7,7 +7,7 @@ import graphlib
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,7 @@ _LONGEST_PROBE = 2**18
 _MOST_COMPARED = 4096
 # More reads of values in Python than this are those of a loop.
 MOST_READS = 8
+_COPY = ".clone(memory_format=torch.contiguous_format)"
 _OTHER_VALUES = "this was written for other values"
 _IMPORTS = """\
 # The reference, rewritten. `prepare` is not timed, and `run` is. It takes the task's tensors.
@@ -228,13 +229,18 @@ class Program:
             self.held[self._names[value]] = self.graph.tensors[value]
         return self._names[value]
 
-    def finish(self) -> None:
-        """Writes the source of `prepare`, which takes the device and `held`."""
+    def finish(self, copied: Container[View] = ()) -> None:
+        """Writes the source of `prepare`, which takes the device and `held`.
+
+        The outputs that are `copied` get memory of their own.
+        """
         graph = self.graph
         last = Block(self, len(graph.steps))
         detach = ".detach()" if self.differentiated else ""
         leaves = [
-            Code(last.tensor(e) + detach) if isinstance(e, View) else e
+            Code(last.tensor(e) + detach + (_COPY if e in copied else ""))
+            if isinstance(e, View)
+            else e
             for e in tree_leaves(graph.answer)
         ]
         last.lines.append(f"return {called('', leaves, {})[1:-1]},")
@@ -318,7 +324,7 @@ class Program:
         if buffer.is_input:
             block.lines.append(f"{name}.copy_({text})")
             return
-        text = f"{permuted(text, order)}.clone(memory_format=torch.contiguous_format)"
+        text = f"{permuted(text, order)}{_COPY}"
         block.lines.append(f"{name} = {permuted(text, sorted(order, key=order.__getitem__))}")
 
     def _write_step(self, block: Block, step: Step) -> None:

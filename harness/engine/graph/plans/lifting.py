@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,11 @@ from harness.engine.graph.tracing import by_stride
 Coordinates = Sequence[Affine]
 _MOST_TERMS, _MOST_FACTORS, _MOST_VISITS = 8, 16, 200
 _MOST_DENSE, _MOST_SLICES = 0.5, 4
+# The operators for whose sake elements are set to infinity, and those that take one as a bound.
+_ENDS_INFINITY = re.compile(
+    r"exp|_(safe_)?softmax|\w*attention|sigmoid|tanh|relu|logsumexp|a?(max|min)|topk"
+    r"|clamp|nan_to_num|linalg_vector_norm"
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class _Split(Exception):
 class Lifter:
     def __init__(self, graph: Graph, rules: Mapping[str, Rule], elementwise: Rule) -> None:
         self.graph, self._rules, self._elementwise = graph, rules, elementwise
-        self._densities = densities_of(graph)
+        self._densities, self._infinite = densities_of(graph), _infinite_steps(graph)
         self._splits: dict[Index, int] = {}
         self._opened: frozenset[Step] | None = None
         self._frontier: dict[Step, None] = {}
@@ -74,8 +80,11 @@ class Lifter:
         is_random = torch.Tag.nondeterministic_seeded in getattr(step.func, "tags", ())
         if is_random or "out" in step.kwargs or step.writes[0].dtype.is_complex:
             return None
-        name = "fill" if step.fill is not None else step.name
-        return self._rules.get(name, self._elementwise if step.elementwise else None)
+        elementwise = self._elementwise if step.elementwise else None
+        # Rules write zeros as a product with a mask, which would turn an infinity into NaN.
+        if step in self._infinite:
+            return elementwise
+        return self._rules.get("fill" if step.fill is not None else step.name, elementwise)
 
     @functools.cached_property
     def input_widths(self) -> dict[Step | None, int]:
@@ -175,6 +184,19 @@ class Lifter:
         except Mismatch:
             return None
         return [parts[order.index(dim)] for dim in range(len(order))]
+
+
+def _infinite_steps(graph: Graph) -> set[Step]:
+    """Returns the steps whose results hold an infinity that the reference has put there."""
+    infinite: set[Step] = set()
+    for step in graph.steps:
+        given = (step.fill, *step.args, *step.kwargs.values())
+        makes_one = any(isinstance(each, float) and not math.isfinite(each) for each in given)
+        reads_one = any(view.source in infinite for view in step.reads)
+        can_hold_one = any(view.dtype.is_floating_point for view in step.writes)
+        if (makes_one or reads_one) and can_hold_one and not _ENDS_INFINITY.match(step.name):
+            infinite.add(step)
+    return infinite
 
 
 def broadcast(at: Coordinates, shape: Sequence[int]) -> list[Affine]:

@@ -85,7 +85,8 @@ def _on_rows(lifter: Lifter, step: Step, at: Coordinates) -> Network:
     source, is_norm = step.args[0], step.name in _NORMS
     dim = len(at) - 1 if is_norm else step.args[1] % len(at)
     along = sorted(at[dim].indices, key=lambda index: -at[dim].steps.get(index, 0))
-    is_whole = at[dim] == Affine.of(*along) and size_of(along) == source.shape[dim]
+    # A row of one element has no index, and would be taken for an elementwise step.
+    is_whole = at[dim] == Affine.of(*along) and size_of(along) == source.shape[dim] > 1
     is_apart = all(each.indices.isdisjoint(along) for each in _replaced(at, dim))
     if not (is_whole and is_apart and reads_part(step, at)) or (is_norm and len(step.args[1]) > 1):
         raise Mismatch
@@ -160,6 +161,8 @@ def _copy(lifter: Lifter, step: Step, at: Coordinates) -> Network:
 
 
 def _fill(lifter: Lifter, step: Step, at: Coordinates) -> Network:
+    if step.fill is None:  # its value is a tensor's
+        raise Mismatch
     return lifter.operand(step.fill, at)
 
 
