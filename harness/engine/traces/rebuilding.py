@@ -13,8 +13,16 @@ import torch
 
 from harness.engine.graph.codegen.text import Code, called, listed
 from harness.engine.graph.obstacles import Mismatch
-from harness.engine.internals import is_composite, is_dispatched, parameters_of, tree_leaves
+from harness.engine.internals import (
+    is_composite,
+    is_dispatched,
+    is_mutating,
+    parameters_of,
+    storage_id,
+    tree_leaves,
+)
 from harness.engine.regions.task_text import Given, task_text
+from harness.engine.tensors import tensors_in
 from harness.engine.traces.reading import Call
 
 _ATEN = "aten::"
@@ -168,10 +176,10 @@ class _Writer:
         """Tries the call on meta tensors, and returns lines that give what it computes."""
         try:
             meta = torch.device("meta")
-            tensors = (
+            tensors = [
                 torch.empty_strided(e.shape, e.strides, dtype=e.dtype, device=meta)
                 for e in self._given
-            )
+            ]
             scope = {"torch": torch, "aten": torch.ops.aten, "F": torch.nn.functional}
             result = eval(made, scope | {"device": meta} | dict(zip(names, tensors, strict=False)))
         except Exception as error:
@@ -179,6 +187,11 @@ class _Writer:
                 raise Mismatch("its work depends on values, which the trace lacks") from error
             cause = str(error).partition("\n")[0][:100]
             raise Mismatch(f"torch refuses its arguments as the trace has them ({cause})") from None
+        # Not every view is declared as one.
+        storages = {storage_id(each) for each in tensors_in(result) if each.layout == torch.strided}
+        is_given = storages and storages <= set(map(storage_id, tensors))
+        if is_given and not is_mutating(self._overload):
+            raise Mismatch("its result is a view of its input")
         if isinstance(result, torch.Tensor) and result.numel():
             return [f"return {made}"]
         if result is None and self._name.startswith("_foreach_"):

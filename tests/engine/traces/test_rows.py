@@ -54,6 +54,16 @@ def test_each_kernel_is_in_one_row_and_idle_time_in_none():
     assert "CUDA graph" in read.regions[3].region.why_no_task
 
 
+def test_a_view_that_torch_does_not_declare_keeps_its_time_and_is_no_task():
+    x = torch.randn(64, 8)
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as recorded:
+        x.unsafe_split(16)[0].relu_()
+    recorded.export_chrome_trace(str(FILE))
+    files = {each.region.name: each for each in regions_in(FILE).regions}
+    assert files["unsafe_split_1"].region.why_no_task == "its result is a view of its input"
+    assert any("relu" in each.text for each in files.values())
+
+
 def test_kernels_that_overlap_keep_their_times_and_are_busy_once():
     made = Made()
     made.run(made.product(8, 8, 8, 100), made.kernel("nccl", 60, delay=-80))
