@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.analysis.versions import mixed_code
+from harness.core.figures import short_id
 from harness.core.run import JUDGE, SEARCH, Run
 from harness.core.verdict import CAVEAT_MEANINGS
 
@@ -86,7 +87,7 @@ def by_short_name(runs: Sequence[Run]) -> dict[str, Run]:
     names = [run.params.get("region") or run.params.get("task", "run") for run in runs]
     uses = Counter(names)
     return {
-        name if uses[name] == 1 else f"{name} {run.run_id[:8]}": run
+        name if uses[name] == 1 else f"{name} {short_id(run)}": run
         for name, run in zip(names, runs, strict=True)
     }
 

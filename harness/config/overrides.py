@@ -50,6 +50,8 @@ def settings_of(argument: str, choices: Choices, multirun: bool) -> list[Setting
         raise BadInput(f"{argument}: a key cannot be removed. Give it another value, or null.")
     if not equals:
         hint = f" Did you mean task={key}?" if key in choices["task"] else ""
+        if key.endswith((".json.gz", "trace.json")):
+            hint = f" For a profiler's trace, type: harness rank task=trace task.path={key}"
         if not hint and Path(key).exists():
             hint = f" For a task, type task=file task.path={key}. For a kernel, candidate={key}."
         raise BadInput(f"{argument!r} is not of the form key=value.{hint}")

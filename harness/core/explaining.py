@@ -1,5 +1,6 @@
 """Why an implementation is as far from the floor as it is, in a sentence or two."""
 
+from harness.core.figures import percent
 from harness.core.kernel_names import short_kernel_name
 from harness.core.kernels import busiest_unit
 from harness.core.limits import NOTABLE, Limit
@@ -24,13 +25,14 @@ def why(
     if floor.us < LAUNCH_US and time_us < 10 * LAUNCH_US and not floor.copy_us:
         return f"Launch-bound: the floor is {floor.us:.2g} µs, and a launch costs 5 to 10."
     peak = "memory bandwidth" if floor.memory_us >= floor.compute_us else "compute peak"
-    reached = f"{100 * floor.us / time_us:.0f}% of the {peak}"
+    reached = f"{percent(100 * floor.us / time_us)} of the {peak}"
     if time_us < floor.us:
         return "It is under the floor: L2 helped, or the work is overstated."
     if time_us < NEAR * floor.reachable_us:
         return f"It reaches {reached}, {left}."
     if floor.why_unreachable:
-        reached = f"{100 * floor.reachable_us / time_us:.0f}% of the speed that a kernel can have"
+        share = percent(100 * floor.reachable_us / time_us)
+        reached = f"{share} of the speed that a kernel can have"
 
     launches = round(sum(kernel.launches for kernel in result.kernels))
     causes = [

@@ -23,8 +23,26 @@ def times(ratio: float | None) -> str:
     """
     if not ratio:
         return ""
-    decimals = 2 if ratio < 10 else 1
+    decimals = _decimals_of(ratio)
     return f"{math.floor(round(ratio * 10**decimals, 6)) / 10**decimals:,.{decimals}f}×"
+
+
+def interval(low: float, high: float) -> str:
+    """Writes the 95% interval of a ratio."""
+    return f"95% interval {low:.{_decimals_of(low)}f} to {high:.{_decimals_of(high)}f}"
+
+
+def _decimals_of(ratio: float) -> int:
+    if 0 < ratio < 0.1:
+        return 1 - math.floor(math.log10(ratio))
+    return 2 if ratio < 10 else 1
+
+
+def percent(pct: float) -> str:
+    """Writes a percentage as a whole number, unless that would make some read as none or all."""
+    if 0 < pct < 1:
+        return f"{digits(pct, 1)}%"
+    return f"{math.floor(pct * 10) / 10:.1f}%" if 99.5 <= pct < 100 else f"{pct:.0f}%"
 
 
 def prefixed(value: float, unit: str) -> str:
@@ -34,6 +52,15 @@ def prefixed(value: float, unit: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_id(run: "Run") -> str:
+    return shown_id(run)[:8]
+
+
+def shown_id(run: "Run") -> str:
+    """Returns the id that people see. A ranking's page has its ids before any store does."""
+    return run.journal_id if run.is_ranking or "region" in run.params else run.run_id
 
 
 def headroom_of(run: "Run") -> str:

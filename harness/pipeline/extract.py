@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from harness.core.dtypes import TORCH_NAMES
+from harness.core.figures import short_id
 from harness.core.implementations import LoggedImplementation, implementations_in
 from harness.core.logged_sweeps import LoggedRegion
 from harness.core.request import TaskRequest
@@ -30,9 +31,9 @@ _AS_A_PROGRAM = re.compile(r"^if __name__ == .__main__.:", re.MULTILINE)
 def extracted(records: Records, run: Run, trust: bool, observer: Observer) -> tuple[str, list[str]]:
     """Returns the file's text, and sentences that say what it leaves out."""
     if run.is_summary:
-        raise BadInput(f"{run.run_id} is a sweep. `harness show {run.run_id[:8]}` lists its runs.")
+        raise BadInput(f"that is a sweep. `harness show {short_id(run)}` lists its runs.")
     if why := LoggedRegion.of(run).why_no_task:
-        raise BadInput(f"run {run.run_id} has no task to extract, since {why}.")
+        raise BadInput(f"run {short_id(run)} has no task to extract, since {why}.")
     spec = records.spec(run)
     if spec and spec.region and not run.time_us:
         return spec.sources.texts[spec.sources.entry], [

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from harness.analysis.scores import scores_of, settings_tried
 from harness.analysis.versions import mixed_code
 from harness.core.ceilings import GIGA, TERA
-from harness.core.figures import counted, digits, prefixed, times
+from harness.core.figures import counted, digits, interval, percent, prefixed, times
 from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 
 # A label, a text, and whether it is bad news.
 Statement = tuple[str, str, bool]
 _MOSTLY_OWN_PCT = 90
+_INTERPRETED_SPEEDUP = 0.1  # Triton's interpreter is far slower than this
 
 
 def candidate_statements(stored: Run) -> list[Statement]:
@@ -36,6 +37,8 @@ def candidate_statements(stored: Run) -> list[Statement]:
         statements.append(("Torch's", share, False))
     if run.speedup:
         statements.append(("Speed-up", _speedup(run), False))
+        if "cpu" in run.caveats and run.speedup < _INTERPRETED_SPEEDUP:
+            statements.append(("", "On a CPU, a Triton kernel's time is its interpreter's.", False))
     if run.gate.result:
         statements.append(("Gate", _gate(run), run.gate.result == "fail"))
     return statements
@@ -86,11 +89,11 @@ def _speedup(run: LoggedRun) -> str:
     low, high = run.candidate.speedup_low, run.candidate.speedup_high
     assert low is not None
     assert high is not None
-    text = f"{times(run.speedup)} over {run.best} (95% interval {low:.2f} to {high:.2f})."
+    text = f"{times(run.speedup)} over {run.best} ({interval(low, high)})."
     if low <= 1 <= high:
         return f"{text} That is within the noise."
     if (recovered := run.candidate.recovered_pct or 0) > 0:
-        text += f" It recovers {recovered:.0f}% of the time above the floor."
+        text += f" It recovers {percent(recovered)} of the time above the floor."
     return text
 
 

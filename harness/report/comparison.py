@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from harness.analysis.compare.changes import Comparison, Pair, Row
-from harness.core.figures import counted, digits
+from harness.core.figures import counted, digits, short_id
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.formats import csv_text, markdown_table
-from harness.report.listing import SHORT_ID, varying_params
+from harness.report.listing import varying_params
 from harness.system.text import markdown_text, shortened
 
 COLUMNS = (
@@ -119,7 +119,7 @@ def _facts(comparison: Comparison) -> list[tuple[str, str]]:
     facts += [("Warning", text) for text in dict.fromkeys(w for p in pairs for w in p.warnings)]
     for side, runs in (("old", pairing.old_only), ("new", pairing.new_only)):
         if runs:
-            ids = _listed([f"{run.run_id[:SHORT_ID]} ({run.name})" for run in runs])
+            ids = _listed([f"{short_id(run)} ({run.name})" for run in runs])
             facts.append(("Unpaired", f"{counted(len(runs), f'{side} run')}: {ids}"))
     return [*facts, *_shared(pairs)]
 

@@ -13,13 +13,12 @@ from harness.analysis.compare.changes import Pair
 from harness.analysis.compare.pairing import differing_params
 from harness.analysis.history import LevelChange, Series
 from harness.analysis.summary import Statements, summary_of
-from harness.core.figures import counted, digits
+from harness.core.figures import counted, digits, short_id
 from harness.core.implementations import implementation_named
 from harness.core.logged_run import LoggedRun
 from harness.core.run import Run
 from harness.report.comparison import difference_text, kernels_text
 from harness.report.console import print_facts, say, styled
-from harness.report.listing import SHORT_ID
 from harness.report.plots import chart
 from harness.report.templates import render
 
@@ -48,7 +47,7 @@ class Finding:
     def command(self) -> str:
         devices = {LoggedRun.of(run).device for run in (self.old, self.new)}
         mixed = " --mixed" if len(devices) > 1 else ""
-        return f"harness compare {self.old.run_id[:SHORT_ID]} {self.new.run_id[:SHORT_ID]}{mixed}"
+        return f"harness compare {short_id(self.old)} {short_id(self.new)}{mixed}"
 
     @property
     def headline(self) -> str:

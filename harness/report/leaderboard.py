@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.analysis.leaderboard import RANKING_BY, Leaderboard, Standing, Submission
 from harness.analysis.summary import summary_of
-from harness.core.figures import counted, digits, times
+from harness.core.figures import counted, digits, interval, percent, short_id, times
 from harness.core.logged_run import LoggedRun
 from harness.report.console import print_facts, print_table, say
 from harness.report.formats import csv_text
@@ -101,7 +101,7 @@ def _figure(standing: Standing, key: str) -> str:
     value = standing.metrics.get(key)
     if value is None:
         return ""
-    return f"{value:.0f}%" if key.endswith("_pct") else times(value)
+    return percent(value) if key.endswith("_pct") else times(value)
 
 
 def _doubts(board: Leaderboard) -> list[tuple[str, str]]:
@@ -125,7 +125,7 @@ def _doubts(board: Leaderboard) -> list[tuple[str, str]]:
 
 
 def _cell(submission: Submission) -> dict[str, str]:
-    speedup, run_id = submission.speedup, submission.run.run_id[:8] if submission.run else ""
+    speedup, run_id = submission.speedup, short_id(submission.run) if submission.run else ""
     if speedup is None:
         kind = "missing" if submission.status == "missing" else "bad"
         return {
@@ -135,8 +135,8 @@ def _cell(submission: Submission) -> dict[str, str]:
             "run": run_id,
         }
     kind = "faster" if speedup.low > 1 else "slower" if speedup.high < 1 else "tie"
-    interval = f"95% interval {speedup.low:.2f} to {speedup.high:.2f}"
-    return {"kind": kind, "text": times(speedup.value), "more": interval, "run": run_id}
+    more = interval(speedup.low, speedup.high)
+    return {"kind": kind, "text": times(speedup.value), "more": more, "run": run_id}
 
 
 def _facts(submission: Submission) -> dict[str, Any]:

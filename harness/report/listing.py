@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Sequence
 
 from harness.analysis.summary import FAILED, summary_of_sweep
-from harness.core.figures import counted, digits, headroom_of, times
+from harness.core.figures import counted, digits, headroom_of, short_id, times
 from harness.core.logged_run import LoggedRun
 from harness.core.logged_sweeps import LoggedSweep
 from harness.core.run import Run
@@ -13,7 +13,6 @@ from harness.report.candidate import candidate_statements, score_statements
 from harness.report.console import Cell, print_facts, print_table, say, styled
 from harness.report.verdict import as_facts
 
-SHORT_ID = 8
 _FIGURES = ("time µs", "floor µs", "headroom")
 _JUDGED = ("candidate µs", "speed-up", "gate")
 
@@ -31,7 +30,7 @@ def print_sweep(parent: Run, runs: Sequence[Run]) -> None:
     headers = ("run", "task", *varying, "best", *_FIGURES, "tier", "bound", *_JUDGED, "caveats")
     rows = [
         [
-            run.run_id[:SHORT_ID],
+            short_id(run),
             run.name,
             *(run.params.get(key, "") for key in varying),
             run.best,
@@ -45,7 +44,7 @@ def print_sweep(parent: Run, runs: Sequence[Run]) -> None:
     print_table(headers, rows, (*_FIGURES, *_JUDGED[:2]))
     say()
     rejections = [
-        (label, f"{run.run_id[:SHORT_ID]}: {text[:400]}", True)
+        (label, f"{short_id(run)}: {text[:400]}", True)
         for run in points
         for label, text, bad in candidate_statements(run)
         if bad
@@ -65,7 +64,7 @@ def _best_trial(
         return []
     best = (min if direction == "minimize" else max)(scored, key=lambda run: run.metrics[metric])
     named = " ".join([best.name, *(f"{k}={best.params[k]}" for k in varying if k in best.params)])
-    return [("Best", f"{best.run_id[:SHORT_ID]}: {named}, {metric} {digits(best.metrics[metric])}")]
+    return [("Best", f"{short_id(best)}: {named}, {metric} {digits(best.metrics[metric])}")]
 
 
 def print_runs(runs: Sequence[Run]) -> None:
@@ -73,7 +72,7 @@ def print_runs(runs: Sequence[Run]) -> None:
     headers = ("run", "started", "experiment", "name", "label", "on", *_FIGURES, "tier", *_JUDGED)
     rows = [
         [
-            run.run_id[:SHORT_ID],
+            short_id(run),
             f"{datetime.datetime.fromtimestamp(run.started_ms / 1e3):%Y-%m-%d %H:%M}",
             run.experiment if experiments else "",
             run.name,
@@ -88,7 +87,7 @@ def print_runs(runs: Sequence[Run]) -> None:
 
 
 def short_name(run: Run) -> str:
-    return f"{'sweep' if run.is_sweep else 'run'} {run.run_id[:SHORT_ID]}"
+    return f"{'sweep' if run.is_sweep else 'run'} {short_id(run)}"
 
 
 def varying_params(runs: Sequence[Run]) -> list[str]:

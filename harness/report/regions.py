@@ -14,12 +14,11 @@ from harness.analysis.regions import (
     to_gain_us,
 )
 from harness.analysis.summary import FAILED, partial_of, summary_of_sweep
-from harness.core.figures import counted, digits, headroom_of, times
+from harness.core.figures import counted, digits, headroom_of, short_id, times
 from harness.core.logged_sweeps import LoggedRanking, LoggedRegion
 from harness.core.run import Run
 from harness.report.console import print_facts, print_table, say
 from harness.report.formats import filled_columns
-from harness.report.listing import SHORT_ID
 from harness.report.templates import render
 from harness.report.traces import TRACE_COLUMNS, TRACE_MEANINGS, trace_cells, trace_facts, trace_us
 from harness.system.text import markdown_facts, markdown_text, shortened
@@ -67,7 +66,7 @@ def _next(ranking: LoggedRanking, runs: Sequence[LoggedRegion]) -> Facts:
     """Returns the commands to go on with, and the ranking's id."""
     steps = "harness extract RUN --out task.py"
     if not (ranking.obstacle or ranking.trace_device or partial_of(ranking, len(runs))):
-        steps += f", or harness apply {ranking.journal_id[:SHORT_ID]} [REGION=FILE]"
+        steps += f", or harness apply {short_id(ranking)} [REGION=FILE]"
     return [*([("Next", steps)] if _meanings(ranking) else []), ("Ranking", ranking.journal_id)]
 
 
@@ -153,7 +152,7 @@ def _table(
         calls = "" if run.calls is None else f"{run.calls:.0f}"
         texts = [shortened(each, width) if width else each for each in (run.operator, run.modules)]
         figures = [*trace_cells(run, traced_us), *figures]
-        rows.append([run.region, run.phase, calls, *figures, *texts, run.journal_id[:SHORT_ID]])
+        rows.append([run.region, run.phase, calls, *figures, *texts, short_id(run)])
     headers = ["region", "phase", "calls", *TRACE_COLUMNS, *(_TIMED if is_timed else _PROJECTED)]
     return filled_columns([*headers, "operator", "modules", "run"], rows)
 
@@ -238,8 +237,7 @@ def _facts(ranking: LoggedRanking, every: Sequence[LoggedRegion]) -> Facts:
 def _other_cut(contest: Contest) -> str:
     """Says what the cut that was dropped would have taken, with each region's best kernel."""
     regions = ", ".join(
-        f"{each.region} ({each.best or 'no time'}, run {each.journal_id[:SHORT_ID]})"
-        for each in contest.other
+        f"{each.region} ({each.best or 'no time'}, run {short_id(each)})" for each in contest.other
     )
     how = "as one region" if contest.is_split else "split up, with a part as a product's epilogue"
     other_us, kept_us = cut_us(contest.other), cut_us(contest.kept)

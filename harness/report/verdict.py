@@ -1,7 +1,7 @@
 """One run in the terminal: a short table, the verdict, and what it means."""
 
 from harness.core.ceilings import GIGA, TERA, US_PER_S
-from harness.core.figures import digits, headroom_of, prefixed, times
+from harness.core.figures import digits, headroom_of, prefixed, shown_id, times
 from harness.core.implementations import LoggedImplementation, implementations_in, incumbents_asked
 from harness.core.logged_run import LoggedRun
 from harness.core.logged_sweeps import LoggedRegion
@@ -54,7 +54,7 @@ def print_run(stored: Run, best_kernel: str | None = None) -> None:
         print_table(headers, rows, figures=headers[1:-1])
         say()
     best: Facts = [("Best so far", best_kernel)] if best_kernel else []
-    print_facts([*run_facts(run), *best, ("Run", run.run_id or "not saved")])
+    print_facts([*run_facts(run), *best, ("Run", shown_id(run) or "not saved")])
 
 
 def implementation_table(run: LoggedRun) -> tuple[list[str], list[list[Cell]]]:

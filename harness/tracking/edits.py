@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+from harness.core.figures import short_id
 from harness.core.results import BAD_STATUSES
 from harness.core.run import Run
 from harness.core.tiers import tier_of
@@ -21,7 +22,7 @@ def without_edits(runs: list[Run], journal: Journal, warn: Callable[[str], None]
         if not (tag := _edited_tag(run)):
             sound.append(run)
             continue
-        said = f"the tag {tag} of run {run.run_id[:8]} was changed in MLflow"
+        said = f"the tag {tag} of run {short_id(run)} was changed in MLflow"
         if journal.has(run.journal_id):
             links = {key: text for key, text in run.tags.items() if key in _STORES_OWN}
             sound.append(dataclasses.replace(run, tags=journal.run(run.journal_id).tags | links))

@@ -1,4 +1,4 @@
-from harness.core.figures import digits, prefixed, times
+from harness.core.figures import digits, interval, percent, prefixed, times
 from harness.report.formats import csv_text, markdown_table
 
 
@@ -20,3 +20,10 @@ def test_a_headroom_never_rounds_into_the_next_tier():
 def test_figures():
     assert [digits(x) for x in (333.46, 12919.2, 0.5, None)] == ["333.5", "12,919", "0.5000", ""]
     assert prefixed(3.22e12, "B/s") == "3.22 TB/s"
+
+
+def test_a_small_ratio_or_share_does_not_read_as_none_and_nearly_all_not_as_all():
+    assert [times(e) for e in (0.000748, 0.0999, 0.1)] == ["0.00074×", "0.099×", "0.10×"]
+    assert interval(0.00041, 1.5) == "95% interval 0.00041 to 1.50"
+    shares = [percent(e) for e in (0, 0.004, 45.4, 100 * 249 / 250, 99.99, 100)]
+    assert shares == ["0%", "0.004%", "45%", "99.6%", "99.9%", "100%"]

@@ -174,6 +174,7 @@ def test_help_and_hints(bare):
     assert "def reference(" in bare("tasks", "softmax").out
     Path("mine.py").touch()
     assert bare("mine.py").refused("task=file task.path=mine.py")
+    assert bare("rank", "t.json.gz").refused("harness rank task=trace task.path=t.json.gz")
 
 
 def test_every_place_that_sums_a_sweep_up_says_what_failed_and_what_is_a_bound(quick, cli, steered):
@@ -220,6 +221,7 @@ def test_a_ranking_that_is_whole_has_a_page_with_its_rows_its_id_and_what_to_do_
     assert CAVEAT_MEANINGS["cpu"] in page
     in_order = sorted(regions, key=lambda run: -run["metrics"]["to_gain_us"])
     assert re.findall(r"<tr><th>(\w+)</th><td>", page) == [e["params"]["region"] for e in in_order]
-    terminal = cli("show", ranking).out
+    terminal, listed = cli("show", ranking).out, cli("runs").out
+    assert ranking[:8] in listed
     for short_id in (each["tags"]["journal_id"][:8] for each in regions):
-        assert (short_id in page, short_id in terminal) == (True, True)
+        assert (short_id in page, short_id in terminal, short_id in listed) == (True, True, True)

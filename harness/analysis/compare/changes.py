@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from harness.analysis.compare.intervals import Ratio, ratio_of
 from harness.analysis.compare.pairing import UNSET, Pairing, differing_params, other_instruments
+from harness.core.figures import short_id
 from harness.core.measurement import Measurement
 from harness.core.results import BAD_STATUSES, CANDIDATE, Result, by_incumbent, results_of
 from harness.core.run import Run
@@ -218,5 +219,5 @@ def _warnings(old: Run, new: Run) -> list[str]:
         warnings.append("The floors come from different calibrations, which can move a tier.")
     for run in (old, new):
         disturbed = [caveat for caveat in run.caveats if caveat in _DISTURBANCES]
-        warnings += [f"Run {run.run_id[:8]} has the caveat {caveat}." for caveat in disturbed]
+        warnings += [f"Run {short_id(run)} has the caveat {caveat}." for caveat in disturbed]
     return warnings
