@@ -13,7 +13,7 @@ from harness.core.verdict import CAVEAT_MEANINGS
 PARTIAL, FAILED, CAVEAT, MIXED = LABELS = "Partial", "Failed", "Caveat", "Mixed"
 _SUMMED_CAVEATS = (
     *("cpu", "shared_gpu", "throttled", "wrong_floor", "avoidable_work", "incumbent_failed"),
-    "upper_bound",
+    *("upper_bound", "estimated_work"),
 )
 _MOST_NAMES, _MOST_FAILURES, _MOST_ERROR = 8, 20, 300
 

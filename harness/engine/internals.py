@@ -91,11 +91,20 @@ def autograd_number() -> tuple[int, bool]:
     return torch.autograd._get_sequence_nr() - 1, False  # type: ignore[attr-defined]
 
 
-def fused_attention(*operands: torch.Tensor, **options: Any) -> torch.Tensor:
-    """Computes attention as one operator, with one for its gradient, on meta tensors too."""
-    operator = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    result: torch.Tensor = operator(*operands, **options)[0]
-    return result
+def fused_attention(
+    *operands: torch.Tensor, mask: torch.Tensor | None, is_causal: bool
+) -> torch.Tensor:
+    """Stands for attention on meta tensors as one operator, with one for its gradient."""
+    if mask is not None and mask.requires_grad:  # only this one gives a learned bias its gradient
+        query, key, _ = operands
+        bias = mask.expand(*query.shape[:3], key.shape[2])
+        operator = torch.ops.aten._scaled_dot_product_efficient_attention
+        results = operator(*operands, bias, True, is_causal=is_causal)
+    else:
+        operator = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        results = operator(*operands, is_causal=is_causal, attn_mask=mask)
+    output: torch.Tensor = results[0]
+    return output
 
 
 def arguments_of(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:

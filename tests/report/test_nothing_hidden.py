@@ -225,3 +225,17 @@ def test_a_ranking_that_is_whole_has_a_page_with_its_rows_its_id_and_what_to_do_
     assert ranking[:8] in listed
     for short_id in (each["tags"]["journal_id"][:8] for each in regions):
         assert (short_id in page, short_id in terminal, short_id in listed) == (True, True, True)
+
+
+@pytest.mark.slow
+def test_a_ranking_names_a_region_whose_floor_is_an_estimate(cli, task_file):
+    masked = """
+def make_inputs(n, *, dtype, device):
+    return (torch.randn(2, 16, n, 128, dtype=dtype, device=device),)
+def reference(x):
+    at = torch.arange(x.shape[2], device=x.device)
+    near = (at[:, None] - at).abs() < 16
+    return torch.nn.functional.scaled_dot_product_attention(x, x, x, attn_mask=near)
+"""
+    done = cli("rank", *task_file(masked), "hardware=h100_sxm")
+    assert f"In attention_1: {CAVEAT_MEANINGS['estimated_work']}" in " ".join(done.out.split())

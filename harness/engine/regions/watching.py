@@ -149,5 +149,7 @@ def _fused(
 ) -> torch.Tensor:
     if query.dim() != 4 or query.shape[-1] != value.shape[-1]:
         raise TypeError
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = query.new_zeros(()).where(attn_mask, -torch.inf)
     mask = None if attn_mask is None else attn_mask.to(query.dtype)
-    return fused_attention(query, key, value, is_causal=is_causal, attn_mask=mask)
+    return fused_attention(query, key, value, mask=mask, is_causal=is_causal)

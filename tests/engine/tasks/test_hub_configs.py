@@ -78,3 +78,14 @@ def test_experts_in_fp16_are_ranked_for_a_card_that_is_not_here(cli):
     words = "task.model=mine", "task.shape.seq=64", "task.dtype=fp16", "hardware=h100_sxm"
     done = cli("rank", "task=hf", *words)
     assert (done.status, "Failed" in done.out) == (0, False), done.err
+
+
+def test_training_with_a_learned_attention_bias_is_ranked_for_a_card_that_is_not_here(cli):
+    sizes = {"d_model": 32, "d_ff": 64, "d_kv": 16, "num_heads": 2, "num_layers": 1}
+    request_for("T5EncoderModel", sizes | {"vocab_size": 128, "is_encoder_decoder": False})
+    words = "task.model=mine", "task.phase=train", "task.shape.seq=64", "hardware=h100_sxm"
+    done = cli("rank", "task=hf", *words, "--json")
+    assert done.status == 0, done.err
+    flops = [e["metrics"]["flops"] for e in done.lines if "attention" in e["params"]["region"]]
+    # Two products forward and five backward, for each pair of a query and a key.
+    assert sorted(flops) == [2 * 64 * 64 * (2 * 16 * products + 5) for products in (2, 5)]
