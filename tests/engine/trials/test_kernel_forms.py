@@ -169,3 +169,15 @@ def run(x):
 """
     assert judge(peeking, "task.backward=true", task=SQUARE).run["tags"]["candidate.status"] == "ok"
     assert Path("seen").read_text().splitlines()[0] == "hidden 1"
+
+
+def test_parameters_named_as_the_sizes_are_a_factorys_but_not_as_a_regions_inputs(judge):
+    reason = judge("def run(n): return lambda x: x * 2").run["tags"]["candidate.reason"]
+    assert "Add candidate.factory=true" in reason
+    region = """
+SHAPE = {"x0": [1024]}
+def make_inputs(*, dtype, device, **shape):
+    return (torch.randn(shape["x0"], dtype=dtype, device=device),)
+del work
+"""
+    assert judge("def run(x0): return x0 * 2", task=region).run["tags"]["candidate.status"] == "ok"

@@ -167,7 +167,9 @@ def kernel_of(
         raise TypeError("a Triton kernel needs a grid. Name the Python function that launches it")
     if not callable(defined):
         raise TypeError(f"the kernel is a {type(defined).__name__}, which cannot be called")
-    if spec.shape and set(map(str.lower, _required(defined))) == set(map(str.lower, spec.shape)):
+    # A region's shape has no sizes of its own, and lists its inputs' under their names.
+    has_sizes = any(isinstance(size, int) for size in spec.shape.values())
+    if has_sizes and set(map(str.lower, _required(defined))) == set(map(str.lower, spec.shape)):
         hint = ". Add candidate.factory=true" if asked.name else ""
         raise TypeError(f"it takes the shape and not the inputs{hint}")
     return LoadedKernel(functools.partial(defined, **args), asked.out_param)
