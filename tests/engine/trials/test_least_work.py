@@ -1,6 +1,7 @@
 """What a run says of a reference that does more than it must."""
 
 import dataclasses
+import re
 
 import pytest
 
@@ -21,6 +22,16 @@ def reference(x, a, b):
 """
 COUNTED = CHAIN + "del work\n"
 DECLARED = CHAIN + "work = lambda n, dtype: {'matrix_flops': 2 * n**3, 'bytes': 4 * n * n}\n"
+MASKED_AND_REPEATED = """
+del work
+SHAPE, DTYPE = {"n": 512}, "bf16"
+def make_inputs(n, *, dtype, device):
+    return [torch.randn(rows, 64, dtype=dtype, device=device) / 4 for rows in (n, n, n, 1, 64)]
+def reference(q, k, v, row, w):
+    scores = q @ k.T
+    hidden = torch.full_like(scores, -torch.inf).triu(1)
+    return ((scores + hidden).softmax(-1) @ v)[-4:].clone(), row.repeat(len(q), 1) @ w
+"""
 SPARSE = """
 del work
 def make_inputs(n, *, dtype, device):
@@ -38,6 +49,19 @@ def test_the_plan_gives_the_floor_and_is_timed_and_kept(quick, task_file):
     assert run["tags"]["rewritten.plan.status"] == "ok"
     assert "waste" not in run["tags"]
     assert "def run" in (artifacts_of(run) / "code/rewritten.plan.py").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("auto", marks=pytest.mark.gpu, id="gpu")])
+def test_a_plan_with_an_infinite_mask_and_a_repeated_row_is_right(quick, task_file, device):
+    words = f"hardware={device}", "incumbent=rewritten"
+    run = quick(*task_file(MASKED_AND_REPEATED), *words).run
+    plans = [key for key in run["tags"] if re.fullmatch(r"rewritten\.plan\w*\.status", key)]
+    assert "ok" in [run["tags"][key] for key in plans], run["tags"]
+    assert run["metrics"]["flops"] < run["metrics"]["flops_as_written"] / 10
+    # Four queries, the keys and the values, a row and its weights, and both outputs.
+    elements = 64 * (4 + 2 * 512 + 1 + 64 + 4 + 512)
+    assert run["metrics"]["bytes"] == 2 * elements
 
 
 def test_a_cheaper_order_that_was_not_timed_makes_the_headroom_an_upper_bound(trial, task_file):
