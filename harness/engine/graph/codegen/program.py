@@ -17,6 +17,7 @@ from harness.engine.graph.codegen.text import (
     Code,
     Located,
     called,
+    cloned,
     listed,
     literal,
     permuted,
@@ -36,7 +37,6 @@ _LONGEST_PROBE = 2**18
 _MOST_COMPARED = 4096
 # More reads of values in Python than this are those of a loop.
 MOST_READS = 8
-_COPY = ".clone(memory_format=torch.contiguous_format)"
 _OTHER_VALUES = "this was written for other values"
 _IMPORTS = """\
 # The reference, rewritten. `prepare` is not timed, and `run` is. It takes the task's tensors.
@@ -237,12 +237,12 @@ class Program:
         graph = self.graph
         last = Block(self, len(graph.steps))
         detach = ".detach()" if self.differentiated else ""
-        leaves = [
-            Code(last.tensor(e) + detach + (_COPY if e in copied else ""))
-            if isinstance(e, View)
-            else e
-            for e in tree_leaves(graph.answer)
-        ]
+
+        def output(view: View) -> Code:
+            text = last.tensor(view) + detach
+            return Code(cloned(text) if view in copied else text)
+
+        leaves = [output(e) if isinstance(e, View) else e for e in tree_leaves(graph.answer)]
         last.lines.append(f"return {called('', leaves, {})[1:-1]},")
         last.needs += [(e, e.writer) for e in graph.bases if e.is_input and e.writer]
         last.needs += self._checks
@@ -324,7 +324,7 @@ class Program:
         if buffer.is_input:
             block.lines.append(f"{name}.copy_({text})")
             return
-        text = f"{permuted(text, order)}{_COPY}"
+        text = cloned(permuted(text, order))
         block.lines.append(f"{name} = {permuted(text, sorted(order, key=order.__getitem__))}")
 
     def _write_step(self, block: Block, step: Step) -> None:

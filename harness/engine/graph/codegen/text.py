@@ -107,11 +107,14 @@ def permuted(text: str, order: Sequence[int]) -> str:
     return text if list(order) == sorted(order) else f"{text}.permute({listed(order)})"
 
 
+def cloned(text: str) -> str:
+    return f"{text}.clone(memory_format=torch.contiguous_format)"
+
+
 def in_row_major(text: str, shape: Sequence[int]) -> str:
     """Returns source for a copy with those strides. Inductor would drop a mere `contiguous()`."""
     strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
-    copy = f"{text}.clone(memory_format=torch.contiguous_format)"
-    return called(f"{copy}.as_strided", [shape, strides], {})
+    return called(f"{cloned(text)}.as_strided", [shape, strides], {})
 
 
 @dataclass(frozen=True)
