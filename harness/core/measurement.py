@@ -47,6 +47,7 @@ class Timing:
     states: tuple[DeviceState, ...] = ()
     best_of: bool = False
     launches: tuple[Launch, ...] = ()
+    is_queued: bool = False  # each call was all launched before it began, so the host had no part
 
     @property
     def time_us(self) -> float:

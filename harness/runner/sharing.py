@@ -169,4 +169,4 @@ class Seat:
 def _waits_for_host(timing: Timing) -> bool:
     launches = sum(each.launches for each in timing.kernels)
     idle_us = timing.time_us - statistics.median(timing.busy_us or [0]) - _GAP_US * launches
-    return idle_us > _MOST_WAITING_SHARE * timing.time_us
+    return not timing.is_queued and idle_us > _MOST_WAITING_SHARE * timing.time_us

@@ -77,6 +77,14 @@ def test_the_hosts_time_to_launch_is_not_counted(cli, task_file):
     assert metrics["time_us"] < 100
 
 
+def test_the_timer_knows_whether_the_gpu_could_have_waited_for_the_host(cli, task_file):
+    more = "def library(x): return x * (2 + 0 * x[0].item())\n"
+    run = cli(*task_file(more), "incumbent=[eager,library]", "timer.max_s=0.1", "--json").run
+    [trial] = json.loads((artifacts_of(run) / "measurement.json").read_text())["trials"]
+    queued = {each["name"]: each["timing"]["is_queued"] for each in trial["outcomes"]}
+    assert queued == {"eager": True, "library": False}
+
+
 def test_inputs_that_fit_in_the_cache_come_from_memory(cli, task_file):
     more = """
 def reference(x): return x.sum()

@@ -110,6 +110,13 @@ def test_what_the_others_may_have_changed_is_redone(time_us, facts, is_redone):
     assert seat.may_have_suffered([Trial((Outcome("eager", "ok", timing=timing),))]) == is_redone
 
 
+def test_gaps_in_a_call_that_was_queued_ahead_are_not_the_hosts():
+    timing = Timing((130,), (100,), (Kernel("k", 2, 100),), is_queued=True)
+    with SharedDevice().seat(CARD, 0, Observer()) as seat:
+        seat.had_company = seat.had_busy_host = True
+    assert not seat.may_have_suffered([Trial((Outcome("eager", "ok", timing=timing),))])
+
+
 def test_a_compile_lets_go_of_the_device_and_tuning_within_it_needs_quiet(monkeypatch):
     from torch._inductor.runtime.benchmarking import benchmarker
 

@@ -108,6 +108,7 @@ def merged(readings: list[Timing]) -> Timing:
         samples_us=tuple(us for reading in readings for us in reading.samples_us),
         busy_us=tuple(us for reading in readings for us in reading.busy_us),
         states=tuple(state for reading in readings for state in reading.states),
+        is_queued=all(reading.is_queued for reading in readings),
     )
 
 

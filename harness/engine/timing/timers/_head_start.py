@@ -28,7 +28,11 @@ class HeadStart:
 
         If it did not, the sample must be dropped, and the next spin is longer.
         """
-        if not self._spun.query() or self._cycles[call] >= _MOST_CYCLES:
+        if not self._spun.query() or self.has_given_up_on(call):
             return True
         self._cycles[call] = min(4 * self._cycles[call], _MOST_CYCLES)
         return False
+
+    def has_given_up_on(self, call: object) -> bool:
+        """Says whether the call's samples are kept even if the GPU had to wait for the host."""
+        return self._cycles.get(call, 0) >= _MOST_CYCLES

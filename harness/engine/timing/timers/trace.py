@@ -4,6 +4,8 @@ A sample is one call on a cold cache, from its first kernel's start to its last 
 streams.
 """
 
+import dataclasses
+
 from harness.core.measurement import Timing
 from harness.core.request import TimerSettings
 from harness.engine.timing.devices import Device
@@ -42,7 +44,9 @@ class Trace:
         finally:
             records, launches = self._tracer.stop()
         traced = split_calls(records, launches, len(held))
-        return timing_of([each for each, keep in zip(traced, held, strict=True) if keep])
+        timing = timing_of([each for each, keep in zip(traced, held, strict=True) if keep])
+        may_wait = any(e.has_given_up_on(call) for e in (self._first_start, self._later_start))
+        return dataclasses.replace(timing, is_queued=not may_wait)
 
     def _sample(self, call: TimedCall, head_start: HeadStart) -> bool:
         self._device.flush_cache()
