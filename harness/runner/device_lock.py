@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Not TMPDIR, which differs from user to user.
 _USUAL_FOLDER = "/tmp"
 _REMINDER_S = 1.0
+_held_here: set[Path] = set()  # by any thread of this process
 
 
 @contextlib.contextmanager
@@ -37,7 +38,8 @@ def holding_device(device: DeviceInfo, observer: Observer) -> Iterator[list["Env
         nonlocal said_at
         if time.monotonic() - said_at > _REMINDER_S:
             said_at = time.monotonic()
-            observer.step(f"waiting for another run on {device.name}")
+            whom = "another point" if path in _held_here else "another run"
+            observer.step(f"waiting for {whom} on {device.name}")
 
     try:
         lock = file_lock(path)
@@ -46,12 +48,14 @@ def holding_device(device: DeviceInfo, observer: Observer) -> Iterator[list["Env
         raise BadInput(
             f"cannot open {path}: {error.strerror}. Set HARNESS_LOCKS to a shared folder."
         ) from error
+    _held_here.add(path)
     try:
         used: list[Environment] = []
         yield used
         for environment in used:
             environment.settle()
     finally:
+        _held_here.discard(path)
         lock.release()
 
 

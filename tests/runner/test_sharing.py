@@ -84,6 +84,20 @@ def test_another_run_that_waits_for_the_device_comes_before_the_next_point():
     assert seated == ["other run", "point"]
 
 
+def test_a_point_that_waits_for_its_own_sweep_does_not_blame_another_run():
+    observer, said = Observer(), []
+    observer.step = said.append
+
+    def wait():
+        with holding_device(CARD, observer):
+            pass
+
+    with ThreadPoolExecutor() as pool, holding_device(CARD, Observer()):
+        pool.submit(wait)
+        assert eventually(lambda: said)
+    assert said[0] == "waiting for another point on card"
+
+
 def test_closing_ends_a_wait():
     shared = SharedDevice()
     with shared.seat(CARD, 0, Observer()) as one, shared.seat(CARD, 0, Observer()) as other:
