@@ -1,5 +1,6 @@
 """Built-in tasks as each library's manual would have them called, with no adapter between."""
 
+import contextlib
 import functools
 
 import torch
@@ -25,6 +26,23 @@ def flashinfer(q: Tensor, cache: Tensor, latent: int) -> Tensor:
     wrapper = _latent_plan(*q.shape[:2], cache.shape[1], latent, q.shape[2] - latent)
     pages = cache.view(-1, PAGE, cache.shape[2])
     return wrapper.run(q[..., :latent], q[..., latent:], pages[..., :latent], pages[..., latent:])
+
+
+@functools.cache
+def _gates_last(up: Tensor) -> Tensor:
+    """Reorders the weights as FlashInfer wants them, which a server does as it loads them."""
+    return torch.cat(up.chunk(2, 1)[::-1], 1)
+
+
+def fused_moe(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int) -> Tensor:
+    """Calls FlashInfer's fused experts, which have no adapter. Its first call tunes them."""
+    from flashinfer import autotune, cutlass_fused_moe
+
+    scores, chosen = torch.mm(x, router.T, out_dtype=torch.float32).topk(k)
+    routed, out = (x, chosen.int(), scores.softmax(-1)), torch.empty_like(x)
+    with contextlib.nullcontext() if _gates_last.cache_info().currsize else autotune():
+        cutlass_fused_moe(*routed, _gates_last(up), down, x.dtype, [], output=out)
+    return out
 
 
 def flash_attn(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:

@@ -24,6 +24,16 @@ REQUEST = dataclasses.replace(
 )
 
 
+def test_the_callers_threads_are_as_they_were():
+    before = torch.get_num_threads()
+    torch.set_num_threads(before + 1)
+    try:
+        harness.bench(lambda x: x.softmax(-1), torch.randn(8, 8))
+        assert torch.get_num_threads() == before + 1
+    finally:
+        torch.set_num_threads(before)
+
+
 class Centred(nn.Module):
     def __init__(self):
         super().__init__()

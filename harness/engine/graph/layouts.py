@@ -4,10 +4,11 @@ Views, transposes, einsum and repeats all only move elements. So instead of a ru
 positions of a few elements are followed through them, and a Layout is fitted to where they end.
 """
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +18,20 @@ from torch import Tensor
 _RANDOM_POINTS = 32
 
 Stretch = tuple[int, int]  # a size, and a stride
+
+
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Keeps torch's work on probes on this thread.
+
+    It is hundreds of short operators, and waking a large host's threads can take 10 ms for each.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @dataclass(frozen=True)

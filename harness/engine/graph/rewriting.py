@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from harness.engine.graph.codegen.program import MOST_READS, Program
+from harness.engine.graph.layouts import on_one_thread
 from harness.engine.graph.obstacles import Mismatch, Unserved
 from harness.engine.graph.patterns import Pattern, with_options
 from harness.engine.graph.patterns.product import NARROW
@@ -123,6 +124,7 @@ def families_in(patterns: list[Pattern], device: torch.device) -> dict[str, tupl
     return {family: options for family, options in families.items() if family != NARROW}
 
 
+@on_one_thread()
 def rewrite(
     graph: Graph, patterns: list[Pattern], choice: Choice, device: torch.device
 ) -> Rewritten:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
+from harness.engine.graph.layouts import on_one_thread
 from harness.engine.graph.obstacles import contained
 from harness.engine.graph.patterns._protocol import Pattern as Pattern
 from harness.engine.graph.steps import Graph, Step, in_order
@@ -20,6 +21,7 @@ from harness.engine.internals import without_function_modes
 _USUAL_ORDER = 50
 
 
+@on_one_thread()
 def find_patterns(graph: Graph, faults: list[str] | None = None) -> list[Pattern]:
     """Returns the graph's patterns in order. Two of different modules share only copies."""
     names = [each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_")]
