@@ -42,7 +42,8 @@ def run(arguments: Namespace) -> int:
     selection = selected(arguments)
     runs = list({each.run_id: each for _, group in selection.groups for each in group}.values())
     if not runs:
-        raise BadInput("there are no runs to report. Try: harness task=rmsnorm")
+        why = next(iter(selection.summary.notices), "Try: harness task=rmsnorm")
+        raise BadInput(f"there are no runs to report. {why}")
 
     def read(each: Run) -> Measurement | None:
         return selection.home_of(each).readable_measurement(each)

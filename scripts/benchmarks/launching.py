@@ -8,11 +8,13 @@ import contextlib
 import io
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -34,6 +36,15 @@ def printed_by(*words: str, may_fail: bool = False) -> str:
 def harness(*words: str, may_fail: bool = False) -> list[Line]:
     """Runs a command in this process with `--json`, and returns its lines."""
     return lines_in(printed_by(*words, "--json", may_fail=may_fail))
+
+
+def swept(points: Iterable[Sequence[str]], *overrides: str) -> list[Line]:
+    """Measures points, each a list of overrides, as one sweep in this process. Some may fail."""
+    with tempfile.TemporaryDirectory() as conf:
+        Path(conf, "sweep").mkdir()
+        listed = json.dumps({"points": list(map(shlex.join, points))})
+        Path(conf, "sweep/benchmark.yaml").write_text(listed)
+        return harness("--config-dir", conf, "sweep=benchmark", *overrides, may_fail=True)
 
 
 def lines_in(printed: str) -> list[Line]:

@@ -3,14 +3,11 @@
 A spec is a task file that also defines `standard`, the same task written by hand in plain torch.
 """
 
-import json
-import shlex
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.launching import Line, harness
+from benchmarks.launching import Line, swept
 
 STANDARD = "standard"
 
@@ -25,12 +22,8 @@ def runs_of_specs(folder: Path, incumbent: str, words: Sequence[str]) -> dict[st
     if unknown := set(names) - set(paths):
         sys.exit(f"unknown spec {min(unknown)}. Choose from: {', '.join(paths)}")
     points = [
-        shlex.join(["task=file", f"task.path={e}", f"incumbent.extra.{STANDARD}={e}:standard"])
-        for e in map(paths.__getitem__, names)
+        ["task=file", f"task.path={path}", f"incumbent.extra.{STANDARD}={path}:standard"]
+        for path in map(paths.__getitem__, names)
     ]
-    overrides = f"incumbent={incumbent}", *(word for word in words if "=" in word)
-    with tempfile.TemporaryDirectory() as conf:
-        Path(conf, "sweep").mkdir()
-        Path(conf, "sweep/specs.yaml").write_text(json.dumps({"points": points}))
-        runs = harness("--config-dir", conf, "sweep=specs", *overrides, may_fail=True)
+    runs = swept(points, f"incumbent={incumbent}", *(word for word in words if "=" in word))
     return dict(zip(names, runs, strict=True))

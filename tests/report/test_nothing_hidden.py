@@ -211,6 +211,17 @@ def test_a_stopped_sweep_shows_in_its_experiments_report_and_views(cli, steered,
 
 
 @pytest.mark.slow
+def test_a_report_on_a_sweep_that_was_stopped_at_once_says_how_to_go_on(cli, steered, seen):
+    Path("hold-2").touch()
+    launcher = start("-m", *steered, *BRIEF, "task.shape.n=2,3")
+    assert eventually(seen)
+    launcher.send_signal(signal.SIGINT)
+    launcher.communicate()
+    [sweep] = Path(".harness/journal").iterdir()
+    assert cli("report", sweep.name).refused("Stopped after 0 of 2", f"resume={sweep.name}")
+
+
+@pytest.mark.slow
 def test_a_ranking_that_is_whole_has_a_page_with_its_rows_its_id_and_what_to_do_next(cli):
     words = "task=file", f"task.path={ROOT / 'examples/block.py'}", *QUICK
     regions = cli("rank", *words, "--json").lines

@@ -1,14 +1,27 @@
-"""Measures the card's ceilings, and seven built-in tasks with both recipes.
+"""Measures the card's ceilings, seven built-in tasks with both recipes, and what is left in all.
 
-python scripts/benchmarks catalogue [ceilings] [tasks] [classic]
+python scripts/benchmarks catalogue [ceilings] [tasks] [classic] [headroom]
+
+`headroom` needs the kernel libraries, and a first build of FlashInfer's kernels takes long.
 """
 
+import tempfile
 import time
+from pathlib import Path
 
-from benchmarks import SEVEN_TASKS
-from benchmarks.launching import empty_caches, harness
+from benchmarks import FOLDER, SEVEN_TASKS
+from benchmarks.launching import empty_caches, harness, printed_by, swept
 from benchmarks.printing import headed, table
 from harness.core.figures import times
+
+# Compilers keep these references' fp32 products, or take minutes on their loops.
+_UNCOMPILED = (
+    *("gated_delta", "ragged_prefill", "paged_decode", "mla_decode", "linear_cross_entropy"),
+    *("top_p", "decode_attention", "gemm_fp8_block", "grouped_gemm", "batched_gemm"),
+    *("gemm_epilogue", "gemm_fp8", "gemm_int8"),
+)
+_COMPILED = "add_rmsnorm", "layernorm", "rope", "embedding"
+_FEWER = "incumbent=[eager,library,rewritten,libraries]"
 
 
 def ceilings() -> None:
@@ -44,6 +57,17 @@ def classic() -> None:
     table("task|time µs|tier", rows)
 
 
+def headroom() -> None:
+    common = "experiment=headroom", "timer.max_s=0.5", "timeout_s=7200"
+    experts = "task=moe", _FEWER, f"incumbent.extra.flashinfer={FOLDER}/direct.py:fused_moe"
+    points = [[f"task={e}", _FEWER] for e in _UNCOMPILED] + [[f"task={e}"] for e in _COMPILED]
+    sweeps = harness("-m", *SEVEN_TASKS, *common), swept([experts, *points], *common)
+    with tempfile.TemporaryDirectory() as folder:
+        ids = (run["run_id"] for runs in sweeps for run in runs)
+        printed_by("report", *ids, "--out", f"{folder}/table.md")
+        print(Path(folder, "table.md").read_text())
+
+
 def main(*names: str) -> None:
-    for section in headed([ceilings, tasks, classic], names):
+    for section in headed([ceilings, tasks, classic, headroom], names):
         section()

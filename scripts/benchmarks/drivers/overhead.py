@@ -1,17 +1,19 @@
 """Times the harness itself: a sweep, a judge's rounds, an audit of many graders, and starting up.
 
-python scripts/benchmarks overhead [sweep] [rounds] [graders] [startup]
+python scripts/benchmarks overhead [sweep] [lanes] [rounds] [graders] [startup]
 """
 
+import os
 import statistics
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
-from benchmarks import ROOT
-from benchmarks.launching import empty_caches, harness, lines_in, timed
-from benchmarks.printing import headed, table
+from benchmarks import PLANTED_TASK, ROOT, SEVEN_TASKS
+from benchmarks.launching import Line, empty_caches, harness, lines_in, timed
+from benchmarks.printing import headed, off, table
 from harness import judge
 
 _JUDGED = {"rows": 4096, "cols": 4096}
@@ -32,6 +34,32 @@ def sweep() -> None:
         warm_s = time.monotonic() - started
         rows.append([incumbent, f"{whole_s:.1f}", f"{whole_s / 12:.2f}", f"{warm_s / 12:.2f}"])
     table("incumbent|12 points, s|s a point|without start-up", rows)
+
+
+def lanes() -> None:
+    """Sets the times of points that are measured side by side beside those of one at a time."""
+
+    def both_ways(*words: str) -> tuple[list[Line], list[Line]]:
+        with mock.patch.dict(os.environ, HARNESS_WORKERS="1"):
+            alone = harness("-m", *words)
+        return alone, harness("-m", *words)
+
+    rows = []
+    for runs in zip(*both_ways(*SEVEN_TASKS), strict=True):
+        alone_us, beside_us = (run["metrics"]["time_us"] for run in runs)
+        winners = (run["tags"]["best"] for run in runs)
+        rows.append([runs[0]["params"]["task"], *winners, off(beside_us, alone_us)])
+    table("task|best alone|best beside others|difference", rows)
+    rows, operators = [], ("add", "softmax", "gemm")
+    sweeps = both_ways(*PLANTED_TASK, f"task.shape.op={','.join(operators)}", "seed=1,2,3,4,5")
+    for op in operators:
+        times_us = [
+            [e["metrics"]["time_us"] for e in runs if e["params"]["shape.op"] == op]
+            for runs in sweeps
+        ]
+        alone_us, beside_us = map(statistics.median, times_us)
+        rows.append([op, *(off(max(us), min(us)) for us in times_us), off(beside_us, alone_us)])
+    table("kernel|spread of five alone|beside others|difference", rows)
 
 
 def rounds() -> None:
@@ -79,5 +107,5 @@ def startup() -> None:
 
 
 def main(*names: str) -> None:
-    for section in headed([sweep, rounds, graders, startup], names):
+    for section in headed([sweep, lanes, rounds, graders, startup], names):
         section()

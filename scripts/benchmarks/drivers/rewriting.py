@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import FOLDER
-from benchmarks.launching import Line, harness
+from benchmarks.launching import Line, harness, swept
 from benchmarks.printing import table
 from benchmarks.serving import write_tasks
 from benchmarks.spec_commands import STANDARD, runs_of_specs
@@ -52,7 +52,7 @@ def specs(*words: str) -> None:
 def serving(definitions: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         paths = write_tasks(Path(definitions), Path(folder))
-        runs = [harness("task=file", f"task.path={path}", SERVING)[0] for path in paths]
+        runs = swept((["task=file", f"task.path={path}"] for path in paths), SERVING)
     rows = [[*figures(run), *after_libraries(run)] for run in runs]
     table(f"{HEADERS}|best µs|by|headroom|tier", rows)
 
