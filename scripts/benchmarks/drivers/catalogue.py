@@ -18,9 +18,9 @@ from harness.core.figures import times
 _UNCOMPILED = (
     *("gated_delta", "ragged_prefill", "paged_decode", "mla_decode", "linear_cross_entropy"),
     *("top_p", "decode_attention", "gemm_fp8_block", "grouped_gemm", "batched_gemm"),
-    *("gemm_epilogue", "gemm_fp8", "gemm_int8"),
+    *("gemm_epilogue", "gemm_fp8"),
 )
-_COMPILED = "add_rmsnorm", "layernorm", "rope", "embedding"
+_COMPILED = "gemm_int8", "add_rmsnorm", "layernorm", "rope", "embedding"
 _FEWER = "incumbent=[eager,library,rewritten,libraries]"
 
 
