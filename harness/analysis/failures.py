@@ -13,7 +13,8 @@ _INTERPRETER = ("env.python", "env.torch", "env.triton", "env.packages")
 def with_failures_placed(runs: Sequence[Run], apart_from: str = "") -> list[Run]:
     """Gives each such run the params that it would have found out, such as its default sizes.
 
-    They are those of the timed run that is most like it. The param `apart_from` is never taken.
+    They are those of the timed run that is most like it. The param `apart_from` is taken only
+    from its own sweep.
     """
     timed = [run for run in runs if run.timed]
     return [
@@ -23,6 +24,8 @@ def with_failures_placed(runs: Sequence[Run], apart_from: str = "") -> list[Run]
 
 
 def _placed(failed: Run, timed: list[Run], apart_from: str) -> Run:
+    if text := _in_its_sweep(failed, timed, apart_from):
+        failed = dataclasses.replace(failed, params={apart_from: text} | failed.params)
     asked = {key: text for key, text in failed.params.items() if key != "timer"}
     problem = {k: v for k, v in asked.items() if meaning_of_param(k).role is Role.PROBLEM}
     alike = [run for run in timed if problem and problem.items() <= run.params.items()]
@@ -40,6 +43,17 @@ def _placed(failed: Run, timed: list[Run], apart_from: str) -> Run:
     found.pop(apart_from, None)
     pins = {name: asked[f"env.{name}"] for name in ("torch", "triton") if f"env.{name}" in asked}
     return dataclasses.replace(failed, params=failed.params | found | pins | asked)
+
+
+def _in_its_sweep(failed: Run, timed: list[Run], key: str) -> str | None:
+    """Returns the device or the version that all of its sweep had in the same interpreter."""
+    texts = {
+        run.params.get(key)
+        for run in timed
+        if run.tags.get("sweep", "") == failed.tags.get("sweep")
+        and all(run.params.get(e) == failed.params.get(e) for e in (*_INTERPRETER, "hardware"))
+    }
+    return texts.pop() if len(texts) == 1 and field_of_param(key) is None else None
 
 
 def _is_found_out(key: str) -> bool:

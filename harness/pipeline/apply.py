@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.analysis.regions import Choice, contests_in, winner
 from harness.analysis.shipping import predicted_us, shipped
+from harness.analysis.summary import partial_of
 from harness.core.codec import decode
 from harness.core.logged_sweeps import LoggedRanking
 from harness.core.point import Point
@@ -76,6 +77,8 @@ def apply(
     runs = {run.params["region"]: run for run in pipeline.records.points(ranking)}
     for name in own.keys() - runs.keys():
         raise unknown("region", name, runs)
+    if lack := partial_of(ranking, len(runs)):
+        pipeline.observer.warn(f"a region of this ranking that has no run gets no kernel. {lack}")
     dropped = _dropped(list(runs.values()), own)
     names = [Path(file).stem for file in files if file.startswith("regions/")]
     names = [name for name in names if name not in dropped]

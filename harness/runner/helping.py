@@ -78,8 +78,10 @@ def _helpers_for(spec: Spec, device: DeviceInfo) -> int:
 
 def _stamp_of(spec: Spec, caches: dict[str, str]) -> Path:
     """Returns the file which says that these caches hold the compiles of this task and shape."""
-    request = spec.request
-    text = to_json([spec.sources.texts, spec.shape, spec.dtype, request.task, request.incumbent])
+    task = dataclasses.replace(spec.request.task, shape=spec.shape, dtype=spec.dtype)
+    text = to_json(
+        [spec.sources.texts, dataclasses.replace(task, path=None), spec.request.incumbent]
+    )
     name = hashlib.sha256(text.encode()).hexdigest()[:32]
     return Path(caches["TORCHINDUCTOR_CACHE_DIR"], "measured", name)
 

@@ -1,6 +1,5 @@
 """Built-in tasks as each library's manual would have them called, with no adapter between."""
 
-import contextlib
 import functools
 
 import torch
@@ -40,7 +39,7 @@ def fused_moe(x: Tensor, router: Tensor, up: Tensor, down: Tensor, k: int) -> Te
 
     scores, chosen = torch.mm(x, router.T, out_dtype=torch.float32).topk(k)
     routed, out = (x, chosen.int(), scores.softmax(-1)), torch.empty_like(x)
-    with contextlib.nullcontext() if _gates_last.cache_info().currsize else autotune():
+    with autotune(not _gates_last.cache_info().currsize, tuning_buckets=(len(x),)):
         cutlass_fused_moe(*routed, _gates_last(up), down, x.dtype, [], output=out)
     return out
 

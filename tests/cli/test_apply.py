@@ -83,6 +83,15 @@ def test_the_fastest_form_is_shipped_and_named(
     assert parent_of(ranked).data.metrics["applied_us"] == applied_us
 
 
+def test_a_ranking_that_was_stopped_is_applied_with_a_warning(cli, ranked, timed):
+    assert "Stopped" not in cli("apply", "latest").err
+    ranking = parent_of(ranked).info.run_id
+    mlflow_client().log_metric(ranking, "planned_points", 99)
+    mlflow_client().set_tag(ranking, "error", "stopped")
+    done = cli("apply", ranking)
+    assert (done.status, f"Stopped after {len(ranked)} of 99" in done.err) == (0, True)
+
+
 def test_a_named_kernel_that_is_slower_is_shipped_and_said_to_be(cli, ranked, timed):
     timed(eager=100, compiled=80, kernels=90)
     assert "Plain torch.compile is faster" in cli("apply", "latest", "norm_1=norm.py:run").out

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.analysis.compilers import slowdowns_in
+from harness.analysis.failures import with_failures_placed
 from harness.analysis.history import series_in
 from harness.config.plugins import space_of
 from harness.core.run import DESCRIPTION, Run
@@ -47,6 +48,17 @@ def test_lucky_nights_are_no_level_and_hide_no_step(step, least, most):
             yield night(number, {"eager": us * (step if number >= 15 else 1)})
 
     assert least <= sum(has_regressed(list(series())) for _ in range(400)) / 400 <= most
+
+
+def test_a_point_that_failed_early_belongs_to_the_card_of_its_sweep():
+    def in_sweep(run, sweep):
+        return dataclasses.replace(run, tags=run.tags | {"sweep": sweep})
+
+    old, new = night(0, {"eager": 9}), night(1, {"eager": 5}, device="new", **{"shape.n": "4"})
+    failed = Run("2", "t", "e", 2, 2, {"task": "t", "shape.n": "8"}, {}, {"status": "failed"})
+    timed = [in_sweep(old, "a"), in_sweep(new, "b")]
+    placed = with_failures_placed([*timed, in_sweep(failed, "b"), failed], apart_from="device")
+    assert [run.params.get("device") for run in placed] == ["card", "new", "new", None]
 
 
 def test_whatever_had_a_time_and_has_none_is_a_regression_until_it_is_back():

@@ -79,7 +79,7 @@ def test_compiles_overlap_once_and_no_helper_is_left_when_timing_begins(helped, 
     helped("", *words)
     assert len(set(Path("compiling").read_text().split())) == 2
     assert len(Path("alive").read_text().splitlines()[-1].split()) == 1
-    helped("", *words)
+    helped("", *words, "task.shape.n=1024", "task.dtype=fp32")  # its defaults
     assert len(set(Path("compiling").read_text().split())) == 3
 
 
