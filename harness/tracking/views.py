@@ -97,9 +97,9 @@ def _describe(
 
 
 def _tiers(runs: Sequence[Run], has_failures: bool) -> ViewState:
-    columns = ["tags.tier", "metrics.headroom", "tags.caveats", "metrics.time_us"]
-    columns += ["metrics.floor_us", "tags.best", "tags.bound"]
+    columns = ["tags.tier", "metrics.headroom", "tags.caveats"]
     columns += [f"params.{key}" for key in _varying(runs, ("device", "hardware", "label", "torch"))]
+    columns += ["metrics.time_us", "metrics.floor_us", "tags.best", "tags.bound"]
     if any(run.speedup for run in runs):
         columns.append("metrics.candidate.speedup")
     columns += [
