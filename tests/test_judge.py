@@ -1,6 +1,8 @@
 """A judge that stays up measures the incumbents once, and each kernel in a fresh process."""
 
+import contextlib
 import dataclasses
+import itertools
 import os
 import signal
 import threading
@@ -194,22 +196,38 @@ WHO = "import os\nprint(os.getpid(), os.getppid(), file=open('who', 'a'))\n" + R
 
 
 def workers():
-    """Returns the ids of the processes that warm parents of this one have forked."""
+    """Returns the processes that warm parents of this one have forked, each with its parent."""
     children = (each for each in psutil.Process().children() if is_running(each.pid))
     parents = (each for each in children if str(BOOT) in each.cmdline())
-    forks = (fork for each in parents for fork in each.children(recursive=True))
-    return {str(each.pid) for each in forks if is_running(each.pid)}
+    found = {}
+    for fork in (fork for each in parents for fork in each.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if is_running(fork.pid):
+                found[fork.pid] = fork.ppid()
+    return found
+
+
+def ready_worker():
+    """Returns the ids of a keeper, its judge and the judge's fork, if no other worker is there.
+
+    A count would not do: the last worker's keeper can still be ending while these start.
+    """
+    parent_of = workers()
+    for keeper, judge, fork in itertools.permutations(parent_of, 3):
+        if len(parent_of) == 3 and (parent_of[judge], parent_of[fork]) == (keeper, judge):
+            return keeper, judge, fork
+    return None
 
 
 def test_the_next_rounds_processes_are_there_before_its_kernel_and_serve_once(cli, task_file):
     with harness.judge(*task_file(), **BRIEF) as judge:
         for _ in range(2):
-            assert eventually(lambda: len(workers()) == 3)  # a keeper, a judge and its fork
-            waiting = workers()
+            ready = eventually(ready_worker)
+            assert ready
             assert judge(source=WHO).passed
-            used = set(Path("who").read_text().splitlines()[-1].split())
-            assert used < waiting
-            assert eventually(lambda used=used: not used & workers())
+            fork, its_judge = map(int, Path("who").read_text().splitlines()[-1].split())
+            assert (its_judge, fork) == ready[1:]
+            assert eventually(lambda ready=ready: not any(map(is_running, ready)))
     assert eventually(lambda: not workers())
 
 
@@ -217,12 +235,13 @@ def test_a_ready_worker_gives_way_to_another_run_and_its_death_costs_no_round(
     cli, quick, task_file
 ):
     with harness.judge(*task_file(), **BRIEF) as judge:
-        assert eventually(lambda: len(workers()) == 3)
+        assert eventually(ready_worker)
         assert quick(*task_file()).status == 0
         assert eventually(lambda: not workers())
         assert judge(source=RIGHT).passed
-        assert eventually(lambda: len(workers()) == 3)
-        os.kill(sorted(map(int, workers()))[1], signal.SIGKILL)
+        ready = eventually(ready_worker)
+        assert ready
+        os.kill(ready[1], signal.SIGKILL)
         assert eventually(lambda: not workers())
         assert judge(source=RIGHT).passed
 

@@ -74,7 +74,7 @@ def contest(task_file):
 @pytest.mark.slow
 def test_a_leaderboard_is_killed_resumed_and_logged(cli, contest):
     process = start(*contest, "--out", "results")
-    eventually(lambda: len(list(Path(".harness/journal").glob("[!.]*"))) >= 3)
+    assert eventually(lambda: len(list(Path(".harness/journal").glob("[!.]*"))) >= 3)
     process.kill()
     said = process.communicate()[1]
     assert "lazy lacks a task, and has files that fit none: tow.py" in said
