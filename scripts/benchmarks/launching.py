@@ -47,6 +47,15 @@ def swept(points: Iterable[Sequence[str]], *overrides: str) -> list[Line]:
         return harness("--config-dir", conf, "sweep=benchmark", *overrides, may_fail=True)
 
 
+def has_times(run: Line, *names: str) -> bool:
+    """Says whether these implementations all have a time, and prints why any has none."""
+    tags, lacking = run["tags"], [e for e in names if f"{e}.time_us" not in run["metrics"]]
+    for name in lacking:
+        cause = tags.get(f"{name}.reason") or tags.get("error", "it was not tried")
+        print(f"{run['params'].get('task')}: {name} has no time: {cause}", file=sys.stderr)
+    return not lacking
+
+
 def lines_in(printed: str) -> list[Line]:
     return [json.loads(line) for line in printed.splitlines()]
 

@@ -5,10 +5,8 @@
 The specs are in scripts/benchmarks/algebra, and `keypad` needs einops.
 """
 
-import sys
-
 from benchmarks import FOLDER
-from benchmarks.launching import Line
+from benchmarks.launching import Line, has_times
 from benchmarks.spec_commands import STANDARD, runs_of_specs
 from harness.core.figures import digits
 from harness.report.formats import markdown_table
@@ -44,12 +42,9 @@ def row(name: str, run: Line) -> list[str]:
 
 
 def main(*words: str) -> None:
-    runs, close = runs_of_specs(FOLDER / "algebra", "quick", words), 0
+    runs = runs_of_specs(FOLDER / "algebra", "quick", words)
     print(markdown_table(HEADERS, [row(name, run) for name, run in runs.items()]))
-    for name, run in runs.items():
-        if ratio := ratio_of(run):
-            close += ratio <= CLOSE_RATIO
-        elif why := run["tags"].get("error") or run["tags"].get(f"{STANDARD}.reason"):
-            print(f"{name}: {why}", file=sys.stderr, flush=True)
+    ratios = [ratio_of(run) for run in runs.values() if has_times(run, STANDARD)]
+    close = sum(ratio <= CLOSE_RATIO for ratio in ratios if ratio)
     share = f"{close} of {len(runs)} ({close / len(runs):.0%})"
     print(f"\n{share} are within {CLOSE_RATIO}× of `standard`. One that failed counts as a miss.")

@@ -20,7 +20,6 @@ _UNCOMPILED = (
     *("top_p", "decode_attention", "gemm_fp8_block", "grouped_gemm", "batched_gemm"),
     *("gemm_epilogue", "gemm_fp8"),
 )
-_COMPILED = "gemm_int8", "add_rmsnorm", "layernorm", "rope", "embedding"
 _FEWER = "incumbent=[eager,library,rewritten,libraries]"
 
 
@@ -60,10 +59,15 @@ def classic() -> None:
 def headroom() -> None:
     common = "experiment=headroom", "timer.max_s=0.5", "timeout_s=7200"
     experts = "task=moe", _FEWER, f"incumbent.extra.flashinfer={FOLDER}/direct.py:fused_moe"
-    points = [[f"task={e}", _FEWER] for e in _UNCOMPILED] + [[f"task={e}"] for e in _COMPILED]
-    sweeps = harness("-m", *SEVEN_TASKS, *common), swept([experts, *points], *common)
+    seven = harness("-m", *SEVEN_TASKS, *common)
+    listed, done = ({each["params"]["task"] for each in e} for e in (harness("tasks"), seven))
+    points = [
+        [f"task={name}", _FEWER] if name in _UNCOMPILED else [f"task={name}"]
+        for name in sorted(listed - done - {"moe"})
+    ]
+    others = swept([experts, *points], *common)
     with tempfile.TemporaryDirectory() as folder:
-        ids = (run["run_id"] for runs in sweeps for run in runs)
+        ids = (run["run_id"] for run in seven + others)
         printed_by("report", *ids, "--out", f"{folder}/table.md")
         print(Path(folder, "table.md").read_text())
 

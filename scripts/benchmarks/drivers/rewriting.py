@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import FOLDER
-from benchmarks.launching import Line, harness, swept
+from benchmarks.launching import Line, harness, has_times, swept
 from benchmarks.printing import table
 from benchmarks.serving import write_tasks
 from benchmarks.spec_commands import STANDARD, runs_of_specs
@@ -45,7 +45,7 @@ HEADERS = "task|floor µs|eager µs|best µs|by|headroom|tier"
 
 def specs(*words: str) -> None:
     runs = runs_of_specs(FOLDER / "specs", INCUMBENTS, words)
-    rows = [beside(STANDARD, run) for run in runs.values()]
+    rows = [beside(STANDARD, run) for run in runs.values() if has_times(run, "eager", STANDARD)]
     table(f"{HEADERS}|by hand µs|ratio", rows)
 
 
@@ -53,7 +53,7 @@ def serving(definitions: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         paths = write_tasks(Path(definitions), Path(folder))
         runs = swept((["task=file", f"task.path={path}"] for path in paths), SERVING)
-    rows = [[*figures(run), *after_libraries(run)] for run in runs]
+    rows = [[*figures(run), *after_libraries(run)] for run in runs if has_times(run, "eager")]
     table(f"{HEADERS}|best µs|by|headroom|tier", rows)
 
 
