@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile
+from torch.profiler import DeviceType, ProfilerActivity, profile
 
 import harness
 from tests.engine.traces.made import busy_day
@@ -67,6 +67,34 @@ def test_a_recorded_trace_is_rebuilt_and_timed(cli):
     assert metrics["eager.time_us"] > 0
     assert cli("extract", regions["addmm_1"]["run_id"], "--out", "task.py").status == 0
     assert "aten.addmm(" in Path("task.py").read_text()
+
+
+@pytest.mark.gpu
+def test_a_training_steps_trace_adds_up_and_is_rebuilt_on_its_gpu(cli):
+    nn, tokens = torch.nn, torch.randint(512, (4096,), device="cuda")
+    model = nn.Sequential(nn.Embedding(512, 1024), nn.LayerNorm(1024), nn.Linear(1024, 512))
+    optimiser = torch.optim.AdamW(model.to(tokens.device, torch.bfloat16).parameters())
+
+    def step():
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(model(tokens), tokens).backward()
+        optimiser.step()
+        torch.cuda.synchronize()
+
+    step()
+    with profile(record_shapes=True) as seen:
+        step()
+    seen.export_chrome_trace("trace.json")
+    kernels = (each for each in seen.events() if each.device_type == DeviceType.CUDA)
+    gpu_us = sum(each.device_time for each in kernels if not each.is_user_annotation)
+    regions = by_region(cli("rank", *TRACE, "incumbent=eager", "timer.max_s=0.05", "--json"))
+    rows = [each["metrics"] for each in regions.values()]
+    assert sum(each["trace_us"] for each in rows) == pytest.approx(gpu_us, rel=0.02)
+    assert all("eager.time_us" in each for each in rows if "floor_us" in each)
+    product = regions["addmm_1"]["metrics"]
+    assert product["flops"] == 2 * 4096 * 1024 * 512 + 4096 * 512
+    assert product["eager.time_us"] > 0
+    assert regions["optimiser"]["tags"]["status"] == "not_applicable"
 
 
 @pytest.mark.parametrize(
