@@ -36,8 +36,11 @@ def figures(run: Line) -> list[str]:
     metrics, tags = run["metrics"], run["tags"]
     us = [f"{each:,.0f}" for each in (metrics["floor_us"], metrics["eager.time_us"], torch_us(run))]
     best = tags.get(f"{tags['torch_best']}.backend", tags["torch_best"])
-    headroom = ("at most " if "untried" in tags else "") + times(metrics["torch_headroom"])
-    return [run["params"]["task"], *us, best, headroom, tags["torch_tier"]]
+    return [run["params"]["task"], *us, best, headroom(run, "torch_headroom"), tags["torch_tier"]]
+
+
+def headroom(run: Line, metric: str) -> str:
+    return ("at most " if "untried" in run["tags"] else "") + times(run["metrics"][metric])
 
 
 HEADERS = "task|floor µs|eager µs|best µs|by|headroom|tier"
@@ -59,7 +62,7 @@ def serving(definitions: str) -> None:
 
 def after_libraries(run: Line) -> list[str]:
     metrics, tags = run["metrics"], run["tags"]
-    return [f"{metrics['time_us']:,.0f}", tags["best"], times(metrics["headroom"]), tags["tier"]]
+    return [f"{metrics['time_us']:,.0f}", tags["best"], headroom(run, "headroom"), tags["tier"]]
 
 
 def searched(*problems: str) -> None:
