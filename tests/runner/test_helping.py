@@ -58,13 +58,14 @@ def test_each_compile_goes_to_one_worker_and_the_runs_own_waits_for_it(tmp_path)
 
 
 @pytest.fixture
-def helped(cli, task_file, monkeypatch):
+def helped(cli, task_file, monkeypatch, tmp_path):
     monkeypatch.setenv("HARNESS_WORKERS", "2")
     monkeypatch.setattr(lanes, "_is_gpu", lambda kind: True)
 
     def run(more, *words):
         brief = "incumbent=[compile,max_autotune,library]", "timer.max_s=0.01", "timeout_s=200"
-        done = cli(*task_file(MEETING + more), *brief, *words, "--json")
+        # Tests share their compile caches, and a task that those have seen gets no helpers.
+        done = cli(*task_file(f"{MEETING}{more}# {tmp_path}\n"), *brief, *words, "--json")
         names = "compile", "max_autotune", "library"
         assert [done.run["tags"][f"{name}.status"] for name in names] == ["ok"] * 3, done.err
         return done.run
