@@ -42,7 +42,7 @@ def test_logged_benches_are_compared_and_shown_as_text(cli):
         scale.__name__ = "a<b>c"
         return harness.bench(scale, torch.ones(8), log=True)
 
-    old, new = sleeper(0.001), sleeper(0.05)
+    old, new = sleeper(0.01), sleeper(0.2)  # a busy machine wakes a sleeper up to 15 ms late
     assert list(harness.compare(old, new)["change"]) == ["slower"]
     assert "a&lt;b&gt;c" in new._repr_html_()
     assert cli("show", new.run_id).status == 0

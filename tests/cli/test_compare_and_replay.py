@@ -20,7 +20,7 @@ def sleeper(quick, task_file):
 
 
 def test_check_fails_on_a_slowdown_only(cli, sleeper):
-    fast, slow = sleeper(0.005)["run_id"], sleeper(0.1, "label==cmd()")["run_id"]
+    fast, slow = sleeper(0.01)["run_id"], sleeper(0.2, "label==cmd()")["run_id"]
     assert cli("compare", slow, fast, "--check").status == 0
     assert cli("compare", fast, slow).status == 0
     done = cli("compare", fast[:10], slow, "--check", "--csv")
@@ -100,11 +100,11 @@ def test_a_sweep_replays_as_a_sweep(cli, quick):
 
 
 @pytest.mark.parametrize(
-    ("delay", "status"), [("0.001", 0), ("0.02", 125), ("0.3", 1), ("not a number", 125)]
+    ("delay", "status"), [("0.01", 0), ("0.15", 125), ("0.8", 1), ("not a number", 125)]
 )
 @pytest.mark.slow
 def test_bisect_answers_as_git_expects(cli, sleeper, delay, status):
-    run_id = sleeper(0.02)["run_id"]
+    run_id = sleeper(0.15)["run_id"]
     Path("delay").write_text(delay)
     done = cli("replay", run_id, "--bisect", "--json")
     assert (done.status, done.run["params"]["cache"]) == (status, "cold")
