@@ -9,6 +9,7 @@ and munge.
 
 import contextlib
 import getpass
+import http.client
 import os
 import shutil
 import signal
@@ -53,9 +54,10 @@ PartitionName=brief Nodes=ALL MaxTime=1
 """
 
 
-def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return probe.getsockname()[1]
+def two_free_ports() -> tuple[int, int]:
+    """Returns two ports that nothing listens on. Both are held at once, so they differ."""
+    with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
+        return first.getsockname()[1], second.getsockname()[1]
 
 
 def postgres_programs() -> Path | None:
@@ -106,10 +108,20 @@ def _listens(port: int) -> bool:
         return not probe.connect_ex((HOST, port))
 
 
+def _is_healthy(port: int) -> bool:
+    """Says whether MLflow answers on the port. Another program may have taken it."""
+    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+
+
 @contextlib.contextmanager
 def server() -> Iterator[tuple[str, Daemon, str]]:
     """MLflow's address, its process, and its database's URI."""
-    programs, (database_port, port) = postgres_programs(), (free_port(), free_port())
+    programs, (database_port, port) = postgres_programs(), two_free_ports()
     if programs is None:
         raise RuntimeError("PostgreSQL is not installed.")
     with tempfile.TemporaryDirectory(prefix="harness-server-") as name:
@@ -134,7 +146,7 @@ def server() -> Iterator[tuple[str, Daemon, str]]:
         with (
             Daemon(postgres, accepts, folder / "postgres.log", **owner),
             Daemon(
-                command, lambda: _listens(port), folder / "mlflow.log", env=env, cwd=folder
+                command, lambda: _is_healthy(port), folder / "mlflow.log", env=env, cwd=folder
             ) as mlflow,
         ):
             yield f"http://{HOST}:{port}", mlflow, uri
@@ -144,7 +156,7 @@ def server() -> Iterator[tuple[str, Daemon, str]]:
 def slurm() -> Iterator[Path]:
     """The file for SLURM_CONF to name."""
     with tempfile.TemporaryDirectory(prefix="harness-slurm-") as name:
-        folder, ports = Path(name), (free_port(), free_port())
+        folder, ports = Path(name), two_free_ports()
         conf, key, node = folder / "slurm.conf", folder / "key", socket.gethostname().split(".")[0]
         user = getpass.getuser()
         conf.write_text(
