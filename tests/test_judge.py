@@ -213,8 +213,10 @@ def ready_worker():
     A count would not do: the last worker's keeper can still be ending while these start.
     """
     parent_of = workers()
-    for keeper, judge, fork in itertools.permutations(parent_of, 3):
-        if len(parent_of) == 3 and (parent_of[judge], parent_of[fork]) == (keeper, judge):
+    if len(parent_of) != 3:
+        return None
+    for keeper, judge, fork in itertools.permutations(parent_of):
+        if (parent_of[judge], parent_of[fork]) == (keeper, judge):
             return keeper, judge, fork
     return None
 

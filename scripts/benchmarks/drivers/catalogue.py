@@ -60,7 +60,8 @@ def headroom() -> None:
     common = "experiment=headroom", "timer.max_s=0.5", "timeout_s=7200"
     experts = "task=moe", _FEWER, f"incumbent.extra.flashinfer={FOLDER}/direct.py:fused_moe"
     seven = harness("-m", *SEVEN_TASKS, *common)
-    listed, done = ({each["params"]["task"] for each in e} for e in (harness("tasks"), seven))
+    listed = {each["params"]["task"] for each in harness("tasks")}
+    done = {run["params"]["task"] for run in seven}
     points = [
         [f"task={name}", _FEWER] if name in _UNCOMPILED else [f"task={name}"]
         for name in sorted(listed - done - {"moe"})
