@@ -42,7 +42,7 @@ def helped_trial(
     device's lock, or else has a seat, where other points keep the cores busy and it gets no helper.
     """
     given = environment, spec, device.kind, ceilings, caches, observer
-    count, stamp = _helpers_for(spec, device), _stamp_of(spec, caches)
+    count, stamp = _helpers_for(spec, device), _stamp_of(spec, device, caches)
     if seat or count < 1 or stamp.exists():
         trial, files = incumbents_trial(*given, seat)
     else:
@@ -76,12 +76,10 @@ def _helpers_for(spec: Spec, device: DeviceInfo) -> int:
     return min(compiles, that_fit, lanes_for_one_run(spec.request, device)) - 1
 
 
-def _stamp_of(spec: Spec, caches: dict[str, str]) -> Path:
-    """Returns the file which says that these caches hold the compiles of this task and shape."""
-    task = dataclasses.replace(spec.request.task, shape=spec.shape, dtype=spec.dtype)
-    text = to_json(
-        [spec.sources.texts, dataclasses.replace(task, path=None), spec.request.incumbent]
-    )
+def _stamp_of(spec: Spec, device: DeviceInfo, caches: dict[str, str]) -> Path:
+    """Returns the file which says that these caches hold this task's compiles for this card."""
+    task = dataclasses.replace(spec.request.task, path=None, shape=spec.shape, dtype=spec.dtype)
+    text = to_json([spec.sources.texts, task, spec.request.incumbent, device.name])
     name = hashlib.sha256(text.encode()).hexdigest()[:32]
     return Path(caches["TORCHINDUCTOR_CACHE_DIR"], "measured", name)
 

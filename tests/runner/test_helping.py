@@ -1,13 +1,17 @@
 """Helpers compile one run's incumbents side by side. The CPU stands in for a GPU."""
 
+import dataclasses
 import threading
 from pathlib import Path
 
 import pytest
 
+from harness.engine.timing.devices import open_device
 from harness.engine.timing.turns import Turns
 from harness.engine.trials.claims import Claims
 from harness.runner import lanes
+from harness.runner.helping import _stamp_of
+from tests.inline import spec_for
 from tests.kit import UNFLUSHED
 
 # Each process that compiles says so, and waits until another has too.
@@ -82,6 +86,16 @@ def test_compiles_overlap_once_and_no_helper_is_left_when_timing_begins(helped, 
     assert len(Path("alive").read_text().splitlines()[-1].split()) == 1
     helped("", *words, "task.shape.n=1024", "task.dtype=fp32")  # its defaults
     assert len(set(Path("compiling").read_text().split())) == 3
+
+
+def test_what_one_card_has_compiled_does_not_count_for_another(tmp_path):
+    spec = spec_for(["task=rmsnorm", "hardware=b200"], tmp_path)
+
+    def stamp(name, identity):
+        card = dataclasses.replace(open_device("cpu").info(), name=name, identity=identity)
+        return _stamp_of(spec, card, {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)})
+
+    assert stamp("H100", "first") == stamp("H100", "second") != stamp("H200", "third")
 
 
 @pytest.mark.slow
