@@ -1,7 +1,7 @@
 """Starts what a team has, on loopback, until Ctrl-C. Nothing is kept. Prints how to reach it.
 
-    python scripts/services.py server    # MLflow with PostgreSQL and served artifacts
-    python scripts/services.py slurm     # one node, with two make-believe GPUs
+    .venv/bin/python scripts/services.py server    # MLflow with PostgreSQL and served artifacts
+    .venv/bin/python scripts/services.py slurm     # one node, with two make-believe GPUs
 
 They need Debian's postgresql and the package psycopg2-binary, or slurmctld, slurmd, slurm-client
 and munge.
@@ -9,7 +9,6 @@ and munge.
 
 import contextlib
 import getpass
-import http.client
 import os
 import shutil
 import signal
@@ -20,6 +19,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from harness.tracking.server import is_healthy
 
 HOST = "127.0.0.1"
 _SERVER_SETTINGS = {
@@ -108,16 +109,6 @@ def _listens(port: int) -> bool:
         return not probe.connect_ex((HOST, port))
 
 
-def _is_healthy(port: int) -> bool:
-    """Says whether MLflow answers on the port. Another program may have taken it."""
-    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
-        try:
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-        except (OSError, http.client.HTTPException):
-            return False
-
-
 @contextlib.contextmanager
 def server() -> Iterator[tuple[str, Daemon, str]]:
     """MLflow's address, its process, and its database's URI."""
@@ -146,7 +137,7 @@ def server() -> Iterator[tuple[str, Daemon, str]]:
         with (
             Daemon(postgres, accepts, folder / "postgres.log", **owner),
             Daemon(
-                command, lambda: _is_healthy(port), folder / "mlflow.log", env=env, cwd=folder
+                command, lambda: is_healthy(port), folder / "mlflow.log", env=env, cwd=folder
             ) as mlflow,
         ):
             yield f"http://{HOST}:{port}", mlflow, uri

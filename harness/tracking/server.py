@@ -1,6 +1,7 @@
 """Runs MLflow's server for one store, on loopback, in its light configuration."""
 
 import contextlib
+import http.client
 import os
 import signal
 import socket
@@ -17,6 +18,7 @@ from harness.tracking.connection import MLFLOW_DEFAULTS, artifact_root, tracking
 _LOOPBACK = "127.0.0.1"
 _USUAL_PORT = 5000
 _START_S = 120.0
+_ANSWER_S = 5.0
 
 
 @contextlib.contextmanager
@@ -69,10 +71,21 @@ def _free_port(wanted: int | None) -> int:
 def _comes_up(process: subprocess.Popen[bytes], port: int) -> bool:
     deadline = time.monotonic() + _START_S
     while process.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(OSError), socket.create_connection((_LOOPBACK, port), timeout=1):
+        if is_healthy(port):
             return True
         time.sleep(0.2)
     return False
+
+
+def is_healthy(port: int) -> bool:
+    """Says whether MLflow answers on the port. Another program may have taken it meanwhile."""
+    connection = http.client.HTTPConnection(_LOOPBACK, port, timeout=_ANSWER_S)
+    with contextlib.closing(connection):
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -3,9 +3,12 @@
 import json
 import socket
 import urllib.parse
+from pathlib import Path
 
 import pytest
 
+from harness.system.errors import Failure
+from harness.tracking import server as ui
 from tests.kit import TINY, eventually, start
 
 pytestmark = pytest.mark.slow
@@ -68,3 +71,15 @@ def test_a_port_that_is_taken_is_refused(cli):
     cli("hardware=b200")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert cli("ui", "--port", taken.getsockname()[1]).refused("is taken")
+
+
+@pytest.mark.integration
+def test_a_program_that_takes_the_port_while_mlflow_starts_is_not_taken_for_it(cli, monkeypatch):
+    cli("hardware=b200")
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        monkeypatch.setattr(ui, "_free_port", lambda wanted: other.getsockname()[1])
+        with (
+            pytest.raises(Failure, match="did not start"),
+            ui.serving(Path(".harness").resolve(), None),
+        ):
+            pass
