@@ -30,6 +30,8 @@ def serve(control_fd: int, bytecode_folder: str) -> None:
     control = socket.socket(fileno=control_fd)
     # Torch's deprecation notices are about its own code. Users can do nothing with them.
     warnings.filterwarnings("ignore", module=r"torch\.")
+    # A rewritten reference, which has no module's name, tries attention backends that may refuse.
+    warnings.filterwarnings("ignore", message=".*/sdp_utils", module="<string>")
     pin_to_core()
     keep_bytecode_in(bytecode_folder)
     warm_up(bytecode_folder)

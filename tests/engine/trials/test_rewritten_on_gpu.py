@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.trials.test_rewritten import SPECS
+from tests.engine.trials.test_rewritten import ATTENTION, SPECS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
@@ -36,6 +36,14 @@ def test_cudnns_search_is_timed_and_left_off_for_the_others(cli, task_file):
     tags = cli(*task_file(CONVOLUTION), "incumbent=[rewritten,eager]", "--json").run["tags"]
     names = "rewritten.search", "rewritten.channels_last", "eager"
     assert [tags[f"{name}.status"] for name in names] == ["ok"] * 3
+
+
+def test_a_backend_that_refuses_the_inputs_is_skipped_without_torchs_warnings(cli, task_file):
+    task = ATTENTION.format("(s.softmax(-1) @ v.float()).to(q.dtype)").replace("64, 16", "64, 520")
+    done = cli(*task_file(task), "incumbent=rewritten", "timer.max_s=0.02", "--json")
+    tags = done.run["tags"]
+    assert (tags["rewritten.cudnn.status"], tags["rewritten.status"]) == ("skipped", "ok")
+    assert "UserWarning" not in done.err
 
 
 def test_quick_does_not_tune_fp32_products_that_cannot_win(cli):
