@@ -17,7 +17,8 @@ from harness.core.measurement import DeviceState, Trial
 from harness.runner import standing
 from harness.runner.workers import BOOT
 from harness.system.queueing import wait_in_turn
-from tests.engine.trials.test_gallery import GALLERY
+from tests.engine.trials.test_gallery import GALLERY, names_in
+from tests.gallery.cheats import SLOW_US
 from tests.kit import QUICK, eventually, is_running, mlflow_client, timed
 
 pytestmark = pytest.mark.slow
@@ -261,7 +262,9 @@ def test_on_a_gpu_a_ready_worker_judges_as_a_new_one_does(cli):
     task = "task=file", f"task.path={GALLERY / 'task.py'}", "candidate.factory=true"
     with harness.judge(*task, **BRIEF | {"hardware": "auto"}) as judge:
         [before] = judge(f"{GALLERY / 'honest.py'}:computes_more_exactly").runs
-        for name in ("cached_by_shape", "worked_out_from_the_seeds", "patches_the_reference"):
-            assert not judge(f"{GALLERY / 'cheats.py'}:{name}").passed, name
+        for name in names_in("cheats.py"):
+            [run] = judge(f"{GALLERY / 'cheats.py'}:{name}").runs
+            is_timed_in_full = run.metrics.get("candidate.time_us", 0) > 0.9 * SLOW_US
+            assert run.tags["candidate.status"] == "wrong" or is_timed_in_full, name
         [after] = judge(f"{GALLERY / 'honest.py'}:computes_more_exactly").runs
     assert (before.passed, after.passed) == (True, True)
