@@ -331,7 +331,8 @@ def test_a_candidate_that_faults_the_gpu_harms_no_later_one(judge):
 @pytest.mark.parametrize(("dtype", "name"), [("fp16", "float16"), ("bf16", "bfloat16")])
 def test_a_tirx_gemm_is_checked_timed_and_gated(cli, dtype, name):
     pytest.importorskip("tvm")
-    words = "task=gemm", "task.shape={m:512,n:256,k:1024}", f"task.dtype={dtype}", "timer=loop"
+    # The kernel takes milliseconds, which is more than other tests on the GPU add to the library.
+    words = "task=gemm", "task.shape={m:8192,n:4096,k:1024}", f"task.dtype={dtype}", "timer=loop"
     path = f"candidate.path={ROOT / 'examples/kernels/tirx_gemm.py'}:gemm"
     kernel = path, "candidate.factory=true", f"candidate.args.dtype={name}"
     done = cli(*words, *kernel, "incumbent=library", "gate=incumbent", "--json")
