@@ -112,6 +112,10 @@ def rebuilt(call: Call) -> Rebuilt:
     """Returns a task that makes this call. Raises Mismatch with what keeps it from being one."""
     if not call.types or len(call.types) != len(call.sizes):
         raise Mismatch("the trace lacks its shapes")
+    # A trace that has strides leaves them out for a sparse tensor, and gives its dense sizes.
+    operands = zip(call.types, call.sizes, call.strides, strict=False)
+    if any(noted in _DTYPES and sizes and not strides for noted, sizes, strides in operands):
+        raise Mismatch("it has a sparse operand, and the trace lacks its number of values")
     reasons = []
     for overload in _overloads(call):
         try:
@@ -230,9 +234,9 @@ class _Writer:
         if "List" not in parameter.kind:
             return self._tensor(at, noted, sizes, strides)
         if not (_is_list(noted) and sizes):
-            raise Mismatch(f"the trace lacks the sizes of its {parameter.name}")
+            raise Mismatch(f"the trace lacks the sizes of its argument {parameter.name!r}")
         if noted == "TensorList":
-            raise Mismatch(f"the trace lacks the dtype of its {parameter.name}")
+            raise Mismatch(f"the trace lacks the dtype of its argument {parameter.name!r}")
         self._made_up.append("the dtype")
         forms = zip(
             sizes, strides if len(strides) == len(sizes) else [()] * len(sizes), strict=True

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 
 BF16 = "c10::BFloat16"
 H100 = "NVIDIA H100 80GB HBM3"
@@ -68,7 +69,14 @@ def _noted(argument):
         return "", [], [], ""
     if isinstance(argument, str):
         return "ScalarList" if argument.startswith("[") else "Scalar", [], [], argument
-    return argument[0], argument[1], [], ""
+    kind, sizes = argument
+    return kind, sizes, _strides(sizes), ""
+
+
+def _strides(sizes):
+    if sizes and isinstance(sizes[0], list):  # a list of tensors
+        return list(map(_strides, sizes))
+    return [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
 
 
 def busy_day(card=H100):

@@ -126,7 +126,7 @@ def test_what_the_trace_lacks_is_said_or_leaves_the_operator_without_a_task():
     regions = {name: each.region for name, each in regions_of(made).items()}
     assert regions["embedding_1"].traced.made_up == ("indices",)
     assert regions["attention_1"].traced.made_up == ("a mask",)
-    assert "sizes of its indices" in regions["index_1"].why_no_task
+    assert "sizes of its argument 'indices'" in regions["index_1"].why_no_task
     assert "depends on values" in regions["nonzero_1"].why_no_task
     assert "value of an argument" in regions["softmax_1"].why_no_task
 
@@ -183,6 +183,21 @@ def test_a_training_step_is_rebuilt_with_the_flops_that_torch_counts():
             results = results if isinstance(results, tuple) else [results]
             assert all(each.isfinite().all() for each in results), file.region.name
     assert rebuilt.get_total_flops() == whole.get_total_flops() > 0
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_operand_gets_no_dense_floor(layout):
+    dense, other = torch.eye(64), torch.randn(64, 8)
+    sparse = dense.to_sparse(layout=layout)
+    with profile(record_shapes=True) as seen:
+        torch.mm(sparse, other), torch.mm(dense, other), torch.mm(dense, other)
+    seen.export_chrome_trace(str(FILE))
+    regions = [each.region for each in regions_in(FILE).regions if "mm" in each.region.name]
+    assert {(each.calls, "sparse" in (each.why_no_task or "")) for each in regions} == {
+        (1, True),
+        (2, False),
+    }
 
 
 def test_an_operand_keeps_its_strides():
