@@ -24,6 +24,7 @@ from harness.engine.internals import (
 from harness.engine.regions.task_text import Given, task_text
 from harness.engine.tensors import tensors_in
 from harness.engine.traces.reading import Call
+from harness.system.text import shortened
 
 _ATEN = "aten::"
 ATTENTION = "scaled_dot_product_attention"
@@ -69,6 +70,11 @@ _ENUMS: dict[str, dict[int, Any]] = {
 }
 _NUMBERS = ("Scalar", "ScalarList", "GenericList", "Int", "Double", "Bool")
 _POSITIVE = re.compile(r"^(log\d*|log1p|r?sqrt|pow|reciprocal|div)_?$|var$|std$|scale|total_weight")
+_OF_PROBABILITIES = re.compile(
+    r"^(multinomial|bernoulli|poisson|binary_cross_entropy(_backward)?)_?$"
+)
+# They iterate until they converge, or stop at a matrix that is not positive definite.
+_BY_ITS_MATRIX = re.compile(r"cholesky(_ex)?$|linalg_(eig|svd|matrix_exp)")
 _INDICES = ("index", "indices", "target")
 _LENGTHS = re.compile(r"^cu(m_seq|_seqlens)|^offs|lengths")
 # Their other results are seeds, or are not written at all.
@@ -115,7 +121,7 @@ def rebuilt(call: Call) -> Rebuilt:
     # A trace that has strides leaves them out for a sparse tensor, and gives its dense sizes.
     operands = zip(call.types, call.sizes, call.strides, strict=False)
     if any(noted in _DTYPES and sizes and not strides for noted, sizes, strides in operands):
-        raise Mismatch("it has a sparse operand, and the trace lacks its number of values")
+        raise Mismatch("an operand is sparse or opaque, so its sizes do not give its work")
     reasons = []
     for overload in _overloads(call):
         try:
@@ -189,7 +195,9 @@ class _Writer:
         except Exception as error:
             if torch.Tag.dynamic_output_shape in self._overload.tags:
                 raise Mismatch("its work depends on values, which the trace lacks") from error
-            cause = str(error).partition("\n")[0][:100]
+            if isinstance(error, NotImplementedError):
+                raise Mismatch("torch cannot size its result without running it") from error
+            cause = shortened(str(error).partition("\n")[0], 100)
             raise Mismatch(f"torch refuses its arguments as the trace has them ({cause})") from None
         # Not every view is declared as one.
         storages = {storage_id(each) for each in tensors_in(result) if each.layout == torch.strided}
@@ -270,8 +278,11 @@ class _Writer:
         dtype = form[-1]
         if "mask" in name or name in ("condition", "attn_bias"):
             self._made_up.append("a mask")
+        if _BY_ITS_MATRIX.search(self._name):
+            self._made_up.append("the matrix")
         if dtype.is_floating_point or dtype.is_complex:
             is_positive = _POSITIVE.search(self._name) or _POSITIVE.search(name)
+            is_positive = is_positive or _OF_PROBABILITIES.search(self._name)
             return called("drawn", [*form, *(_ABOVE_ZERO if is_positive else _NORMAL)], {})
         if name == "offs" and [len(each) for each in self._call.sizes[:2]] == [2, 3]:
             self._made_up.append("the groups' sizes")

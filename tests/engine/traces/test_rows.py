@@ -200,6 +200,28 @@ def test_a_sparse_operand_gets_no_dense_floor(layout):
     }
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda p: p.multinomial(1),
+        torch.bernoulli,
+        torch.poisson,
+        lambda p: F.binary_cross_entropy(p, p),
+    ],
+)
+def test_an_operator_that_takes_only_probabilities_is_given_them(call):
+    chances = torch.rand(8, 50)
+    [file] = [each for each in recorded(lambda: call(chances)) if each.text]
+    reference, inputs = call_of(file)
+    assert reference(*inputs).shape == call(chances).shape
+
+
+def test_a_factorisation_says_that_its_matrix_is_made_up():
+    matrix = torch.eye(8)
+    [file] = [each for each in recorded(lambda: torch.linalg.cholesky_ex(matrix)) if each.text]
+    assert file.region.traced.made_up == ("the matrix",)
+
+
 def test_an_operand_keeps_its_strides():
     x = torch.randn(6, 8)
     [file] = [each for each in recorded(lambda: x[:, ::2].T.exp()) if each.text]
