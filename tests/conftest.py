@@ -1,5 +1,6 @@
 """Every test gets a home and a folder of its own. They share caches and warm parents."""
 
+import fcntl
 import functools
 import gc
 import json
@@ -113,6 +114,18 @@ def _apart(shared, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         yield
         monkeypatch.undo()
+
+
+@pytest.fixture(autouse=True)
+def _turn_on_the_gpu(request, once):
+    """Makes a test marked `gpu(alone=True)` wait until no other test uses the GPU."""
+    if not (mark := request.node.get_closest_marker("gpu")):
+        yield
+        return
+    with (once("turns", lambda _: None) / "gpu").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX if mark.kwargs.get("alone") else fcntl.LOCK_SH)
+        yield
+        fcntl.flock(file, fcntl.LOCK_UN)  # a forked process may keep the file open
 
 
 @pytest.fixture(autouse=True)

@@ -51,7 +51,11 @@ def test_without_the_profiler_events_take_over(cli, task_file):
     assert "events was used" in run["tags"]["warnings"]
 
 
-@pytest.mark.parametrize(("timer", "more"), [("events", ""), ("trace", NO_PROFILER)])
+# Without the profiler the second clock is the host's, which counts other programs' turns too.
+@pytest.mark.gpu(alone=True)
+@pytest.mark.parametrize(
+    ("timer", "more"), [("events", ""), ("trace", NO_PROFILER)], ids=["asked for", "as a fallback"]
+)
 def test_under_events_a_candidate_gains_nothing_by_a_side_stream(judge, timer, more):
     kernels, words = f"import torch{ON_A_SIDE_STREAM}", ("hardware=auto", f"timer={timer}")
     honest, hiding = (
