@@ -98,7 +98,7 @@ class Result:
         """The share of its kernels' time in those that torch did not launch."""
         own_us = sum(each.time_us for each in self.resources if each.is_own)
         if whole_us := sum(each.time_us for each in self.resources):
-            return 100 * own_us / whole_us
+            return 100 * (own_us / whole_us)  # divided first, so that all of it is exactly 100
         return 0.0 if self.kernels and all(e.name.startswith("Mem") for e in self.kernels) else None
 
     @property

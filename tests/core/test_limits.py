@@ -113,6 +113,11 @@ def test_without_counters_only_what_the_launch_shows_is_named(facts, work, found
     assert [each.name for each in limits(result, work)] == found
 
 
+def test_a_candidate_with_only_its_own_kernels_has_exactly_all_of_the_time():
+    own = (dataclasses.replace(PLAIN, time_us=ns / 1000) for ns in range(1000, 2000))
+    assert {result_of(each).own_pct for each in own} == {100}
+
+
 def test_a_kernel_that_an_operator_launched_is_torchs():
     operator = {"cat": "cpu_op", "name": "aten::mm", "args": {"External id": 7}}
     events = [operator, launch_of(ROWS[0], **{"External id": 7}), launch_of(ROWS[2])]
