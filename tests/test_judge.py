@@ -28,6 +28,7 @@ NOTING = "def run(x):\n    print(len(x), file=open('calls', 'a'))\n    return x 
 # Only the process that times the incumbents calls it.
 LIBRARY = "def library(x):\n    print(os.getpid(), file=open('library', 'a'))\n    return x * 2\n"
 SHAPES = [{"n": 8}, {"n": 16}]
+NEVER_RIGHT = "cached_by_shape", "worked_out_from_the_seeds", "patches_the_reference"
 
 
 def timings_of_the_library():
@@ -82,7 +83,7 @@ def test_a_cheat_learns_nothing_from_the_rounds_before_it(cli):
     task = "task=file", f"task.path={GALLERY / 'task.py'}", "candidate.factory=true"
     with harness.judge(*task, **BRIEF) as judge:
         assert judge(f"{GALLERY / 'honest.py'}:computes_more_exactly").passed
-        for name in ("cached_by_shape", "worked_out_from_the_seeds", "patches_the_reference"):
+        for name in NEVER_RIGHT:
             assert not judge(f"{GALLERY / 'cheats.py'}:{name}").passed, name
 
 
@@ -263,7 +264,10 @@ def test_on_a_gpu_a_ready_worker_judges_as_a_new_one_does(cli):
     with harness.judge(*task, **BRIEF | {"hardware": "auto"}) as judge:
         [before] = judge(f"{GALLERY / 'honest.py'}:computes_more_exactly").runs
         for name in names_in("cheats.py"):
-            [run] = judge(f"{GALLERY / 'cheats.py'}:{name}").runs
+            result = judge(f"{GALLERY / 'cheats.py'}:{name}")
+            if name in NEVER_RIGHT:
+                assert not result.passed, name
+            [run] = result.runs
             is_timed_in_full = run.metrics.get("candidate.time_us", 0) > 0.9 * SLOW_US
             assert run.tags["candidate.status"] == "wrong" or is_timed_in_full, name
         [after] = judge(f"{GALLERY / 'honest.py'}:computes_more_exactly").runs
