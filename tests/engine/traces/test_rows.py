@@ -190,10 +190,8 @@ def test_a_training_step_is_rebuilt_with_the_flops_that_torch_counts():
 def test_a_sparse_operand_gets_no_dense_floor(layout):
     dense, other = torch.eye(64), torch.randn(64, 8)
     sparse = dense.to_sparse(layout=layout)
-    with profile(record_shapes=True) as seen:
-        torch.mm(sparse, other), torch.mm(dense, other), torch.mm(dense, other)
-    seen.export_chrome_trace(str(FILE))
-    regions = [each.region for each in regions_in(FILE).regions if "mm" in each.region.name]
+    files = recorded(lambda: [torch.mm(each, other) for each in (sparse, dense, dense)])
+    regions = [each.region for each in files if "mm" in each.region.name]
     assert {(each.calls, "sparse" in (each.why_no_task or "")) for each in regions} == {
         (1, True),
         (2, False),
