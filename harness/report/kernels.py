@@ -21,7 +21,7 @@ def with_shares(result: Result) -> list[tuple[Kernel, float]]:
     kernels = sorted(result.kernels, key=lambda kernel: -kernel.time_us)
     # Kernels that overlap add up to more than the call.
     whole_us = max(result.time_us or 0, sum(kernel.time_us for kernel in kernels))
-    return [(kernel, 100 * (kernel.time_us / whole_us)) for kernel in kernels]
+    return [(kernel, 100 * kernel.time_us / whole_us) for kernel in kernels]
 
 
 def kernel_table(results: list[Result]) -> str:
