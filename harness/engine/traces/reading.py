@@ -111,28 +111,29 @@ class _Collector:
         """Keeps what matters of an event, and returns any other object of the file as it is."""
         if "ph" not in event:
             return event
-        if event["ph"] != "X" or event.get("dur") is None:
+        if event["ph"] != "X":
             return None
         category, name = str(event.get("cat")).lower(), str(event["name"])
-        times, args = _times_of(event), event.get("args") or {}
+        args = event.get("args") or {}
         external = args.get("External id", args.get("external id"))
         if category in _ON_THE_DEVICE:
             grid, device = tuple(args.get("grid") or ()), args.get("device", event.get("pid"))
-            links = args.get("correlation"), external
+            times, links = _times_of(event), (args.get("correlation"), external)
             self.trace.device.append(DeviceEvent(*times, sys.intern(name), grid, device, *links))
         elif category in _LAUNCHES:
-            self._add(event, HostEvent(*times, None, args.get("correlation")))
+            self._add(event, None, args.get("correlation"))
             if "GraphLaunch" in name:
                 self.trace.graph_launches.add(args.get("correlation", 0))
         elif name.startswith("ProfilerStep#"):
             self.trace.steps += category != "gpu_user_annotation"
         elif name.startswith((MODULE, OPTIMISER)) and category != "gpu_user_annotation":
-            self._add(event, HostEvent(*times, self._shared(Call(name)), None))
+            self._add(event, self._shared(Call(name)), None)
         elif category in _OPERATORS:
-            self._add(event, HostEvent(*times, self._call(name, args), external))
+            self._add(event, self._call(name, args), external)
         return None
 
-    def _add(self, event: dict[str, Any], kept: HostEvent) -> None:
+    def _add(self, event: dict[str, Any], call: Call | None, link: int | None) -> None:
+        kept = HostEvent(*_times_of(event), call, link)
         self.trace.host[str(event.get("pid")), str(event.get("tid"))].append(kept)
 
     def _call(self, name: str, args: dict[str, Any]) -> Call:
@@ -160,6 +161,8 @@ def _require_sound(call: Call) -> None:
 
 
 def _times_of(event: dict[str, Any]) -> tuple[float, float]:
+    if event.get("ts") is None or event.get("dur") is None:
+        raise ValueError(f"{str(event['name'])[:60]} has no start or no duration")
     start_us, duration_us = float(event["ts"]), float(event["dur"])
     if not math.isfinite(start_us + duration_us):
         raise ValueError("an event's time is not finite")

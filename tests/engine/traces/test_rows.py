@@ -19,6 +19,7 @@ from harness.system.errors import BadInput
 from tests.engine.traces.made import BF16, Made, busy_day
 
 FILE = Path("trace.json")
+UNUSED_SPAN = {"ph": "X", "cat": "python_function", "name": "never ended", "ts": 0}
 
 
 def regions_of(made):
@@ -239,6 +240,7 @@ def test_a_trace_without_shapes_says_how_to_record_one():
         lambda text: text.encode("utf-16"),
         lambda text: json.dumps(json.loads(text)["traceEvents"][::-1]).encode(),
         lambda text: text.replace("gemm", "ge\tmm").encode(),
+        lambda text: json.dumps([UNUSED_SPAN, *json.loads(text)["traceEvents"]]).encode(),
     ],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(saved):
@@ -257,6 +259,8 @@ def test_a_trace_reads_the_same_however_it_was_saved(saved):
         (lambda text: b'{"name": "a config"}', "no operator or kernel"),
         (lambda text: text.replace("1024", '"x"').encode(), "not lists of integers"),
         (lambda text: text.replace('"dur": 100', '"dur": NaN').encode(), "not finite"),
+        (lambda text: text.replace('"dur": 100', '"dur": null').encode(), "has no start or no"),
+        (lambda text: text.replace('"dur": 100', '"gone": 100').encode(), "has no start or no"),
         (lambda text: b"[" * 10**5, "no trace"),
         (lambda text: gzip.compress(b" " * 2**21), "larger than"),
     ],
