@@ -69,9 +69,9 @@ _ENUMS: dict[str, dict[int, Any]] = {
     "Layout": {0: torch.strided},
 }
 _NUMBERS = ("Scalar", "ScalarList", "GenericList", "Int", "Double", "Bool")
-_POSITIVE = re.compile(r"^(log\d*|log1p|r?sqrt|pow|reciprocal|div)_?$|var$|std$|scale|total_weight")
-_OF_PROBABILITIES = re.compile(
-    r"^(multinomial|bernoulli|poisson|binary_cross_entropy(_backward)?)_?$"
+_POSITIVE = re.compile(
+    r"^(log\d*|log1p|r?sqrt|pow|reciprocal|div)_?$|var$|std$|scale|total_weight"
+    r"|^(multinomial|bernoulli|poisson|binary_cross_entropy(_backward)?)_?$"
 )
 # They iterate until they converge, or stop at a matrix that is not positive definite.
 _BY_ITS_MATRIX = re.compile(r"cholesky(_ex)?$|linalg_(eig|svd|matrix_exp)")
@@ -282,7 +282,6 @@ class _Writer:
             self._made_up.append("the matrix")
         if dtype.is_floating_point or dtype.is_complex:
             is_positive = _POSITIVE.search(self._name) or _POSITIVE.search(name)
-            is_positive = is_positive or _OF_PROBABILITIES.search(self._name)
             return called("drawn", [*form, *(_ABOVE_ZERO if is_positive else _NORMAL)], {})
         if name == "offs" and [len(each) for each in self._call.sizes[:2]] == [2, 3]:
             self._made_up.append("the groups' sizes")
